@@ -1,0 +1,1 @@
+"""What runs: the supervisor, the task engine and one Faust agent per job."""

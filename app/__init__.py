@@ -1,0 +1,1 @@
+"""What people touch: the Faust app, the HTTP API and the CLI."""

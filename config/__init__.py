@@ -1,0 +1,1 @@
+"""Worker settings, common connector keys and the files that hold them."""

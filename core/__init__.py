@@ -1,0 +1,1 @@
+"""Shared types, errors, the memory budget and metrics."""

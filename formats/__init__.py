@@ -1,0 +1,1 @@
+"""Bytes to columns and back: converters, parsers and file encoders."""

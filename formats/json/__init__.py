@@ -1,0 +1,1 @@
+"""JSON text in columns: checking it, splitting it and giving it types."""

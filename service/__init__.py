@@ -1,0 +1,1 @@
+"""Each verb, written once for every interface."""

@@ -1,0 +1,1 @@
+"""What the cluster remembers: Faust tables of specs and status."""

@@ -1,0 +1,1 @@
+"""Outside systems that connectors write to."""

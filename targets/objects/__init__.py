@@ -1,0 +1,1 @@
+"""Object stores: names, cuts and uploads."""

@@ -1,0 +1,1 @@
+"""The sandbox, and helpers for testing agents with no broker."""

@@ -1,0 +1,1 @@
+"""Kafka's protocol: fetch, produce, groups, admin and the batch kernels."""
