@@ -1,0 +1,74 @@
+"""What a connector plugin provides, and what the engine gives each of its tasks."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from tailrace.agents.link import Link, sink_link
+from tailrace.config.connector import ConnectorSettings
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.budget import Account
+from tailrace.core.events import Event
+from tailrace.core.positions import Pending, TopicPartition
+
+S = TypeVar("S", bound=ConnectorSettings)
+
+
+class Positions(Protocol):
+    """A task's stored positions. Both calls raise `Fenced` if another task owns a partition."""
+
+    async def announce(self, pending: Mapping[TopicPartition, Pending]) -> None:
+        """Record what is about to be published. Call it before anything becomes visible.
+
+        A later owner finds it in its `Position`, and runs under the settings that shape output
+        as they are now until it has committed `end`.
+        """
+
+    async def commit(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Move positions past what is published. A pending end that lies further on is kept."""
+
+
+class Messages(Protocol):
+    """A one-partition topic for small messages, which may be lost or repeated."""
+
+    async def send(self, key: bytes, value: bytes) -> None:
+        """Append a message of up to 8 MB."""
+
+    async def receive(self) -> list[tuple[bytes, bytes]]:
+        """Wait for the next messages, as (key, value), from any sender, this one included."""
+
+
+class Kafka(Protocol):
+    """The cluster that holds a task's group. What is opened here closes with the assignment."""
+
+    async def messages(self, topic: str) -> Messages:
+        """Create the topic if need be, and follow it from its present end."""
+
+
+@dataclass(frozen=True)
+class Task(Generic[S]):
+    """One task during one assignment."""
+
+    settings: S
+    index: int
+    worker: WorkerSettings
+    positions: Positions
+    memory: Account
+    kafka: Kafka
+    #: Shows a fault that the job is riding out by itself in status, or clears it with None.
+    report: Callable[[str | None], None]
+    #: Seconds since the epoch.
+    clock: Callable[[], float] = time.time
+
+
+@dataclass(frozen=True)
+class Connector(Generic[S]):
+    """What a `tailrace.connectors` entry point names."""
+
+    settings: type[S]
+    #: The body of the agent. It lives for one assignment and yields after each event. When it
+    #: raises or is cancelled, all that it held is dropped; a new one starts from the positions.
+    job: Callable[[Task[S], AsyncIterable[Event]], AsyncGenerator[Any, None]]
+    kind: Literal["sink", "source"] = "sink"
+    link: Callable[[Any, WorkerSettings], Link] = sink_link

@@ -1,0 +1,23 @@
+"""Every Prometheus metric that a worker exports."""
+
+from prometheus_client import Counter, Gauge
+
+RECORDS_READ = Counter(
+    "tailrace_records_read", "Records handed to a job, replays included.", ["connector"]
+)
+BYTES_READ = Counter("tailrace_bytes_read", "Bytes fetched from the source.", ["connector"])
+RECORDS_COMMITTED = Counter(
+    "tailrace_records_committed", "Records that a committed position has passed.", ["connector"]
+)
+LAST_COMMIT = Gauge(
+    "tailrace_last_commit_timestamp_seconds", "When a position last moved.", ["connector"]
+)
+LAG = Gauge(
+    "tailrace_lag_records",
+    "Offsets between the committed position and the readable end of a partition.",
+    ["connector", "topic", "partition"],
+)
+FAULTS = Counter(
+    "tailrace_faults", "Faults of tasks: transient, fenced or fatal.", ["connector", "kind"]
+)
+MEMORY_USED = Gauge("tailrace_memory_used_bytes", "Bytes held against the memory budget.")

@@ -1,0 +1,38 @@
+"""Where a connector stands in each source partition."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class TopicPartition(NamedTuple):
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"topic {self.topic} partition {self.partition}"
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """Records up to `end` that an owner was about to publish, and may have published in part."""
+
+    end: int
+    #: What the job needs to publish the same thing again: JSON, of 3,000 characters at most.
+    detail: Mapping[str, Any] = field(default_factory=dict)
+    #: Names the settings that shaped the output. The engine fills it in.
+    rules: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    #: The next offset to read. Everything before it is in the target.
+    offset: int
+    #: The id of the source topic, or "" on brokers that have no topic ids.
+    topic_id: str = ""
+    #: The leader epoch of the record before `offset`, or -1 if it is not known.
+    epoch: int = -1
+    pending: Pending | None = None
+    #: For a Kafka target: the id of the topic written to, and the offset after the last write.
+    target_id: str = ""
+    target_offset: int = 0
