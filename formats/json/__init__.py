@@ -1,1 +1,5 @@
-"""JSON text in columns: checking it, splitting it and giving it types."""
+"""Columns of JSON text: quoting, picking members, inferring schemas and typing."""
+
+from tailrace.formats.json.strings import quote
+
+__all__ = ["quote"]

@@ -1,0 +1,128 @@
+"""Between text and JSON's string literals."""
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.core.errors import Rejected
+from tailrace.core.kernels import Bytes, Flags, Int32s, column_of, copy_bytes, kernel, spans
+from tailrace.core.records import JSON
+from tailrace.formats.json.scan import (
+    BACKSLASH,
+    LETTER_U,
+    NINE,
+    QUOTE,
+    SPACE,
+    ZERO,
+    byte_at,
+    find_quote_or_escape,
+    find_special,
+)
+
+_HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
+_LETTER_FOR = np.full(256, LETTER_U, np.uint8)
+_LETTER_FOR[list(b'"\\\b\f\n\r\t')] = list(b'"\\bfnrt')
+_BYTE_FOR = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
+
+
+def utf8(column: pa.Array, reason: str = "not valid UTF-8") -> pa.Array:
+    """A binary column as strings, with no copy. Raises `Rejected`."""
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid:
+        rows = enumerate(column.to_pylist())
+        bad = [row for row, raw in rows if raw and raw.decode(errors="ignore").encode() != raw]
+        raise Rejected(bad, reason) from None
+
+
+def quote(strings: pa.Array) -> pa.Array:
+    """Strings as `JSON`, with only quotes, backslashes and control characters escaped."""
+    data, offsets, valid = spans(strings)
+    text = data[offsets[0] : offsets[-1]]
+    escapes = np.count_nonzero(text == QUOTE) + np.count_nonzero(text == BACKSLASH)
+    room = len(text) + 2 * len(valid) + escapes + 5 * np.count_nonzero(text < SPACE)
+    if room > np.iinfo(np.int32).max:
+        raise OverflowError("the quoted strings of one batch exceed 2 GiB")
+    out, bounds = np.empty(room, np.uint8), np.zeros(len(offsets), np.int32)
+    _quote(data, offsets, valid, out, bounds)
+    return column_of(JSON, out, bounds, valid)
+
+
+@kernel
+def _quote(data: Bytes, offsets: Int32s, valid: Flags, out: Bytes, bounds: Int32s) -> None:
+    written = 0
+    for row in range(len(valid)):
+        if valid[row]:
+            at, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+            out[written] = QUOTE
+            written += 1
+            while True:
+                stop = find_special(data, at, end)
+                written = copy_bytes(out, written, data, at, stop - at)
+                if stop == end:
+                    break
+                byte = data[stop]
+                out[written] = BACKSLASH
+                out[written + 1] = _LETTER_FOR[byte]
+                written += 2
+                if _LETTER_FOR[byte] == LETTER_U:
+                    out[written] = out[written + 1] = ZERO
+                    out[written + 2] = _HEX_DIGITS[byte >> 4]
+                    out[written + 3] = _HEX_DIGITS[byte & 15]
+                    written += 4
+                at = stop + 1
+            out[written] = QUOTE
+            written += 1
+        bounds[row + 1] = written
+
+
+def gather(data: Bytes, starts: Int32s, ends: Int32s, kinds: Bytes) -> tuple[Bytes, Int32s, bool]:
+    """Join spans of `data`, unquoting those whose kind is `QUOTE` and leaving out those of 0.
+
+    Returns the bytes, their offsets, and whether any string held half a surrogate pair, which
+    comes out as three bytes that are not valid UTF-8.
+    """
+    out = np.empty((ends - starts).sum(), np.uint8)
+    bounds = np.zeros(len(kinds) + 1, np.int32)
+    halves = _gather(data, starts, ends, kinds, out, bounds)
+    return out, bounds, halves > 0
+
+
+@kernel
+def _gather(
+    data: Bytes, starts: Int32s, ends: Int32s, kinds: Bytes, out: Bytes, bounds: Int32s
+) -> int:
+    written = halves = 0
+    for row in range(len(kinds)):
+        quoted = kinds[row] == QUOTE
+        at, end = np.int64(starts[row]) + quoted, np.int64(ends[row]) - quoted
+        high, after_high = 0, -1
+        while kinds[row] and at < end:
+            stop = find_quote_or_escape(data, at, end) if quoted else end
+            written = copy_bytes(out, written, data, at, stop - at)
+            if stop == end:
+                break
+            at = stop + 2
+            if data[stop + 1] != LETTER_U:
+                out[written] = _BYTE_FOR[data[stop + 1]]
+                written += 1
+                continue
+            code = 0
+            for _ in range(4):
+                digit = byte_at(data, at, end)
+                code = code * 16 + (digit & 15) + 9 * (digit > NINE)
+                at += 1
+            if 0xDC00 <= code <= 0xDFFF and stop == after_high:
+                code = 0x10000 + ((high & 0x3FF) << 10) + (code & 0x3FF)
+                written -= 3
+                halves -= 1
+            elif 0xD800 <= code <= 0xDFFF:
+                halves += 1
+                if code < 0xDC00:
+                    high, after_high = code, at
+            more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+            out[written] = (0xFF80 >> more & 0xFF if more else 0) | code >> 6 * more
+            for index in range(1, more + 1):
+                out[written + index] = 0x80 | code >> 6 * (more - index) & 0x3F
+            written += more + 1
+        bounds[row + 1] = written
+    return halves
