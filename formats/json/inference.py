@@ -1,0 +1,98 @@
+"""Finding a schema for JSON objects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.core.errors import Rejected
+from tailrace.formats.json.numbers import TOO_LARGE, scaled_int64
+from tailrace.formats.json.values import ARRAY, BOOLEAN, NULL, NUMBER, OBJECT, STRING, Values
+
+#: Counted over all levels.
+MAX_COLUMNS = 2000
+MAX_COLUMN_DEPTH = 32
+
+_EXACT_IN_DOUBLE = 2**53
+
+
+def infer(values: pa.Array, *, case_insensitive: bool = False) -> pa.Schema:
+    """The columns, all nullable, for the objects in a `JSON` column. Other rows are ignored.
+
+    A member that is only ever null or empty gets no column. One of several kinds takes the
+    first, and `to_arrow` then converts or rejects the rest. Raises `Rejected` past the limits.
+    """
+    return pa.schema(_Inference(case_insensitive).fields(Values.of(values), 1))
+
+
+@dataclass(slots=True)
+class _Inference:
+    case_insensitive: bool
+    columns: int = 0
+
+    def fields(self, objects: Values, depth: int) -> list[pa.Field]:
+        members = objects.split(OBJECT)
+        names, codes = members.distinct_names()
+        if self.case_insensitive:
+            first: dict[str, int] = {}
+            merged = [first.setdefault(name.lower(), code) for code, name in enumerate(names)]
+            codes = np.array(merged, np.int32)[codes]
+        kept = members.last_of_each(codes)
+        kept = kept[_telling(members.values)[kept]]
+        kept = kept[np.argsort(codes[kept], kind="stable")]
+        _, starts = np.unique(codes[kept], return_index=True)
+        fields = []
+        for start, end in zip(starts, [*starts[1:], len(kept)], strict=False):
+            group = kept[start:end]
+            self.columns += 1
+            with members.blaming_parents(group):
+                if self.columns > MAX_COLUMNS:
+                    raise Rejected([0], f"the records would need over {MAX_COLUMNS} columns")
+                kind = self._type(members.values.take(group), depth)
+            if kind is not None:
+                fields.append(pa.field(names[codes[group[0]]], kind))
+        return fields
+
+    def _type(self, values: Values, depth: int) -> pa.DataType | None:
+        telling = np.flatnonzero(_telling(values))
+        if len(telling) and depth > MAX_COLUMN_DEPTH:
+            reason = f"columns would be nested more than {MAX_COLUMN_DEPTH} levels deep"
+            raise Rejected(telling.tolist(), reason)
+        for kind in dict.fromkeys(values.kinds[telling].tolist()):
+            if kind == STRING:
+                return pa.string()
+            if kind == BOOLEAN:
+                return pa.bool_()
+            if kind == NUMBER:
+                return _number_type(values.take(np.flatnonzero(values.kinds == NUMBER)))
+            if kind == OBJECT and (fields := self.fields(values, depth + 1)):
+                return pa.struct(fields)
+            if kind == ARRAY:
+                items = values.split(ARRAY)
+                with items.blaming_parents():
+                    element = self._type(items.values, depth + 1)
+                if element is not None:
+                    return pa.list_(element)
+        return None
+
+
+def _telling(values: Values) -> np.ndarray:
+    """Which values are other than null, `[]` and `{}`."""
+    nested = (values.kinds == OBJECT) | (values.kinds == ARRAY)
+    return (values.kinds != NULL) & ~(nested & (values.ends - values.starts == 2))
+
+
+def _number_type(numbers: Values) -> pa.DataType:
+    """String, where a numeric type would not hold some integer exactly or some number at all."""
+    text = numbers.text("a number")
+    whole = ~pc.match_substring_regex(text, "[.eE]").to_numpy(zero_copy_only=False)
+    integers, outcomes = scaled_int64(numbers.take(np.flatnonzero(whole)))
+    if (outcomes == TOO_LARGE).any():
+        return pa.string()
+    if whole.all():
+        return pa.int64()
+    inexact = (integers > _EXACT_IN_DOUBLE) | (integers < -_EXACT_IN_DOUBLE)
+    if inexact.any() or np.isinf(text.cast(pa.float64()).to_numpy()).any():
+        return pa.string()
+    return pa.float64()

@@ -1,0 +1,109 @@
+"""Reading JSON objects into the columns of a given schema."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.core.errors import Rejected
+from tailrace.core.kernels import Flags
+from tailrace.formats.json.scalars import Column, scalar_buffers
+from tailrace.formats.json.values import ARRAY, NULL, OBJECT, Values
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    batch: pa.RecordBatch
+    #: Dotted paths of the members that are not null and that the schema lacks. Lists and maps
+    #: add no step to a path.
+    unknown: set[str]
+
+
+def to_arrow(values: pa.Array, schema: pa.Schema, *, case_insensitive: bool = False) -> Typed:
+    """A `JSON` column of objects as a batch with exactly this schema.
+
+    Raises `Rejected` for rows that do not fit, and that includes null rows.
+    """
+    rows = Values.of(values)
+    if len(bad := np.flatnonzero(rows.kinds != OBJECT)):
+        raise Rejected(bad.tolist(), "the value is not a JSON object")
+    reader = _Reader(case_insensitive, set())
+    columns = reader.members(rows, list(schema), "")
+    table = pa.Array.from_buffers(pa.struct(schema), len(rows), [None], children=columns)
+    batch = pa.RecordBatch.from_struct_array(table).replace_schema_metadata(schema.metadata)
+    return Typed(batch, reader.unknown)
+
+
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    case_insensitive: bool
+    unknown: set[str]
+
+    def members(self, objects: Values, fields: list[pa.Field], prefix: str) -> list[pa.Array]:
+        members = objects.split(OBJECT)
+        names, codes = members.distinct_names()
+        exact = {field.name: index for index, field in enumerate(fields)}
+        folded = {name.lower(): exact[name] for name in exact} if self.case_insensitive else {}
+        targets = [exact.get(name, folded.get(name.lower(), -1)) for name in names]
+        if -1 in targets:
+            used = np.zeros(len(names), np.bool_)
+            used[codes[members.values.kinds != NULL]] = True
+            strangers = np.flatnonzero(used & (np.array(targets) < 0)).tolist()
+            self.unknown.update(prefix + names[code] for code in strangers)
+        present = objects.kinds != NULL
+        return [
+            self.field(values, field, prefix + field.name, present)
+            for values, field in zip(
+                members.columns(codes, targets, len(fields)), fields, strict=True
+            )
+        ]
+
+    def field(
+        self, values: Values, field: pa.Field, path: str, has_parent: Flags | bool = True
+    ) -> pa.Array:
+        kind = field.type
+        column = Column(values, kind, path)
+        valid = values.kinds != NULL
+        bitmap = None
+        if not valid.all():
+            if field.nullable:
+                bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+            else:
+                # Under a null parent it stays unmarked: Parquet's writer refuses any null here.
+                column.refuse(has_parent & ~valid, "but is required")
+        children = None
+        if pa.types.is_struct(kind):
+            column.expect(OBJECT)
+            buffers, children = [], self.members(values, kind.fields, path + ".")
+        elif pa.types.is_map(kind):
+            buffers, children = self._entries(column)
+        elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            buffers, children = self._elements(column)
+        else:
+            buffers = scalar_buffers(column)
+        return pa.Array.from_buffers(kind, len(values), [bitmap, *buffers], children=children)
+
+    def _elements(self, column: Column) -> tuple[list[pa.Buffer], list[pa.Array]]:
+        column.expect(ARRAY)
+        items = column.values.split(ARRAY)
+        with items.blaming_parents():
+            elements = self.field(items.values, column.type.value_field, column.path)
+        large = pa.types.is_large_list(column.type)
+        return [pa.py_buffer(items.offsets.astype(np.int64 if large else np.int32))], [elements]
+
+    def _entries(self, column: Column) -> tuple[list[pa.Buffer], list[pa.Array]]:
+        column.expect(OBJECT)
+        kind, members = column.type, column.values.split(OBJECT)
+        kept = np.arange(len(members.values))
+        with members.blaming_parents():
+            keys = self.field(members.names(kept), kind.key_field, f"{column.path} (a key)")
+        if len(keys):
+            plain = keys.storage if isinstance(keys, pa.ExtensionArray) else keys
+            kept = members.last_of_each(plain.dictionary_encode().indices.to_numpy())
+        with members.blaming_parents(kept):
+            items = self.field(members.values.take(kept), kind.item_field, column.path)
+        entries = pa.Array.from_buffers(
+            kind.field(0).type, len(kept), [None], children=[keys.take(kept), items]
+        )
+        offsets = np.searchsorted(kept, members.offsets).astype(np.int32)
+        return [pa.py_buffer(offsets)], [entries]
