@@ -1,0 +1,1 @@
+web: faust -A tailrace.app worker -p ${PORT:-8083}
