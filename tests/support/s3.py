@@ -18,9 +18,13 @@ def s3_client(minio):
     )
 
 
-def list_keys(minio, bucket, prefix=""):
+def list_objects(minio, bucket, prefix=""):
     pages = s3_client(minio).get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-    return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+    return [entry for page in pages for entry in page.get("Contents", [])]
+
+
+def list_keys(minio, bucket, prefix=""):
+    return [entry["Key"] for entry in list_objects(minio, bucket, prefix)]
 
 
 def read_object(minio, bucket, key):

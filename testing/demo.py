@@ -1,0 +1,213 @@
+"""All three jobs at work on generated events, with each result read back."""
+
+import asyncio
+import gzip
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from pyiceberg.catalog.sql import SqlCatalog
+
+from tailrace.testing.events import EVENT_TYPES, events
+from tailrace.testing.sandbox import Kafka, Minio, SandboxError, Worker
+from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
+
+EVENT_COUNT = 20_000
+TOPIC = "events"
+PARTITIONS = 4
+BUCKET = "demo"
+TIMEOUT_SECONDS = 120
+
+_JSON_SINK = {
+    "topics": TOPIC,
+    "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    "value.converter.schemas.enable": "false",
+}
+
+
+@dataclass
+class Job:
+    name: str
+    config: dict[str, str]
+    #: Gives the events that have arrived, by the place that holds them.
+    read: Callable[[], dict[str, list[dict]]]
+
+
+def run_demo() -> int:
+    """Returns 0 if every event reached every target once and unchanged."""
+    print("Starting two Kafka clusters, MinIO and a worker...", flush=True)
+    try:
+        with (
+            sigterm_as_interrupt(),
+            tempfile.TemporaryDirectory(prefix="tailrace-demo-") as folder,
+            Kafka() as source,
+            Kafka() as target,
+            Minio() as minio,
+            Worker(source.bootstrap, properties={"offset.flush.interval.ms": 1000}) as worker,
+        ):
+            minio.create_bucket(BUCKET)
+            catalog = Path(folder) / "catalog.db"
+            jobs = [_mirror(source, target), _archive(minio), _iceberg(minio, catalog)]
+            _run(jobs, source, worker)
+    except SandboxError as error:
+        print(f"The demo failed. {error}", file=sys.stderr)
+        return 1
+    print(
+        "\nThe servers are stopped and their data is removed."
+        "\nTo look around by hand, run `tailrace sandbox` and start from the configs in examples/."
+    )
+    return 0
+
+
+def _run(jobs: list[Job], source: Kafka, worker: Worker) -> None:
+    values = list(events(EVENT_COUNT))
+    asyncio.run(_produce(source, values))
+    print(f"\nWrote {len(values):,} events to topic {TOPIC} on {source.bootstrap}, such as:")
+    print(f"  {values[0].decode()}")
+    for job in jobs:
+        body = {"name": job.name, "config": {**job.config, "tasks.max": "2"}}
+        status, answer = worker.request("POST", "/connectors", body)
+        if status != 201:
+            raise SandboxError(f"The worker refused {job.name}: {answer}")
+    print(f"Created {len(jobs)} connectors at {worker.url}/connectors", flush=True)
+
+    sent = [orjson.loads(value) for value in values]
+    for job in jobs:
+        places = _await_arrival(job, worker)
+        arrived = [event for held in places.values() for event in held]
+        if sorted(arrived, key=lambda event: event["id"]) != sent:
+            raise SandboxError(f"What {job.name} delivered differs from what was sent.")
+        print(f"\n{job.name}: all {len(arrived):,} events arrived, once each and unchanged")
+        for place, held in places.items():
+            print(f"  {len(held):>6,}  {place}", flush=True)
+
+
+def _await_arrival(job: Job, worker: Worker) -> dict[str, list[dict]]:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        places = job.read()
+        count = sum(map(len, places.values()))
+        if count >= EVENT_COUNT:
+            return places
+        _, status = worker.request("GET", f"/connectors/{job.name}/status")
+        if time.monotonic() > deadline or any(t["state"] == "FAILED" for t in status["tasks"]):
+            raise SandboxError(
+                f"{job.name} delivered {count:,} of {EVENT_COUNT:,} events. Its status: {status}\n"
+                f"The worker's log ends:\n{worker.log_tail()}"
+            )
+        time.sleep(0.5)
+
+
+def _mirror(source: Kafka, target: Kafka) -> Job:
+    config = {
+        "connector.class": "org.apache.kafka.connect.mirror.MirrorSourceConnector",
+        "topics": TOPIC,
+        "source.cluster.alias": "primary",
+        "source.cluster.bootstrap.servers": source.bootstrap,
+        "target.cluster.bootstrap.servers": target.bootstrap,
+        "replication.factor": "1",
+    }
+    return Job("mirror", config, lambda: asyncio.run(_consume(target, f"primary.{TOPIC}")))
+
+
+def _archive(minio: Minio) -> Job:
+    config = {
+        **_JSON_SINK,
+        "connector.class": "io.aiven.kafka.connect.s3.AivenKafkaConnectS3SinkConnector",
+        "aws.s3.bucket.name": BUCKET,
+        "aws.s3.endpoint": minio.endpoint,
+        "aws.s3.region": minio.region,
+        "aws.access.key.id": minio.access_key,
+        "aws.secret.access.key": minio.secret_key,
+        "format.output.type": "jsonl",
+        "file.compression.type": "gzip",
+        "file.name.template": "archive/{{topic}}-{{partition}}-{{start_offset}}.jsonl.gz",
+    }
+    client = minio.client()
+
+    def read_file(key: str) -> list[dict]:
+        text = gzip.decompress(client.get_object(Bucket=BUCKET, Key=key)["Body"].read())
+        return [orjson.loads(line)["value"] for line in text.splitlines()]
+
+    def read() -> dict[str, list[dict]]:
+        files = client.list_objects_v2(Bucket=BUCKET, Prefix="archive/").get("Contents", [])
+        return {f"s3://{BUCKET}/{file['Key']}": read_file(file["Key"]) for file in files}
+
+    return Job("s3", config, read)
+
+
+def _iceberg(minio: Minio, catalog_path: Path) -> Job:
+    store = {
+        "warehouse": f"s3://{BUCKET}/warehouse",
+        "s3.endpoint": minio.endpoint,
+        "s3.access-key-id": minio.access_key,
+        "s3.secret-access-key": minio.secret_key,
+        "client.region": minio.region,
+    }
+    tables = {f"shop.{event_type}": event_type for event_type in EVENT_TYPES}
+    config = {
+        **_JSON_SINK,
+        "connector.class": "org.apache.iceberg.connect.IcebergSinkConnector",
+        "iceberg.catalog.type": "jdbc",
+        "iceberg.catalog.uri": f"jdbc:sqlite:{catalog_path}",
+        "iceberg.catalog.s3.path-style-access": "true",
+        **{f"iceberg.catalog.{name}": value for name, value in store.items()},
+        "iceberg.tables": ",".join(tables),
+        "iceberg.tables.route-field": "type",
+        **{f"iceberg.table.{table}.route-regex": route for table, route in tables.items()},
+        "iceberg.tables.auto-create-enabled": "true",
+        "iceberg.control.commit.interval-ms": "1000",
+    }
+    catalog = SqlCatalog("iceberg", uri=f"sqlite:///{catalog_path}", **store)
+
+    def read() -> dict[str, list[dict]]:
+        found = {name: catalog.load_table(name) for name in tables if catalog.table_exists(name)}
+        return {
+            f"table {name} at {table.location()}": table.scan().to_arrow().to_pylist()
+            for name, table in found.items()
+        }
+
+    return Job("iceberg", config, read)
+
+
+async def _produce(kafka: Kafka, values: list[bytes]) -> None:
+    admin = AIOKafkaAdminClient(bootstrap_servers=kafka.bootstrap)
+    try:
+        await admin.start()
+        await admin.create_topics([NewTopic(TOPIC, PARTITIONS, replication_factor=1)])
+    finally:
+        await admin.close()
+    async with AIOKafkaProducer(
+        bootstrap_servers=kafka.bootstrap, enable_idempotence=True, linger_ms=20
+    ) as producer:
+        receipts = [
+            await producer.send(TOPIC, value, partition=number % PARTITIONS)
+            for number, value in enumerate(values)
+        ]
+        await asyncio.gather(*receipts)
+
+
+async def _consume(kafka: Kafka, topic: str) -> dict[str, list[dict]]:
+    async with AIOKafkaConsumer(
+        bootstrap_servers=kafka.bootstrap,
+        isolation_level="read_committed",
+        auto_offset_reset="earliest",
+    ) as consumer:
+        if topic not in await consumer.topics():
+            return {}
+        partitions = [TopicPartition(topic, number) for number in range(PARTITIONS)]
+        consumer.assign(partitions)
+        places = {}
+        for partition, end in (await consumer.end_offsets(partitions)).items():
+            held = []
+            while await consumer.position(partition) < end:
+                fetched = await consumer.getmany(partition, timeout_ms=200)
+                held += [orjson.loads(record.value) for record in fetched.get(partition, [])]
+            places[f"topic {topic} partition {partition.partition} on {kafka.bootstrap}"] = held
+        return dict(sorted(places.items()))
