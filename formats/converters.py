@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field, field_validator
+from pydantic import field_validator, model_validator
 
 from tailrace.config.keys import AnyCase, Settings, key
+from tailrace.core.errors import InvalidConfig
 from tailrace.core.records import JSON
 from tailrace.formats.json.strings import quote, utf8
 from tailrace.formats.json.syntax import SOUND, checked, compact
@@ -66,21 +67,19 @@ class JsonSettings(ConverterSettings):
         "decimal.format", "base64", "How decimals with a schema are written. Reading ignores it."
     )
 
-    @field_validator("schemas")
-    @classmethod
-    def _no_envelopes(cls, schemas: bool) -> bool:
-        if schemas:
-            raise ValueError(
+    @model_validator(mode="after")
+    def _no_envelopes(self) -> Self:
+        if self.schemas:
+            problem = (
                 "{schema, payload} envelopes are not supported, and JsonConverter expects them "
                 "by default: set this key to false to read plain JSON"
             )
-        return schemas
+            raise InvalidConfig({"schemas.enable": problem})
+        return self
 
 
 class ConnectJsonSettings(JsonSettings):
-    schemas: Annotated[bool, Field(validate_default=True)] = key(
-        "schemas.enable", True, _SCHEMAS_DOC
-    )
+    schemas: bool = key("schemas.enable", True, _SCHEMAS_DOC)
 
 
 def _json(_settings: Settings, column: pa.Array) -> pa.Array:

@@ -3,7 +3,17 @@
 import numpy as np
 
 from tailrace.core.kernels import Bytes, Int32s, Int64s, kernel
-from tailrace.formats.json.scan import LETTER_E, LOWER, MINUS, NINE, PLUS, POINT, ZERO, byte_at
+from tailrace.formats.json.scan import (
+    LETTER_E,
+    LOWER,
+    MINUS,
+    NINE,
+    PLUS,
+    POINT,
+    ZERO,
+    byte_at,
+    wide,
+)
 from tailrace.formats.json.values import Values
 
 EXACT, ROUNDED, TOO_LARGE, MALFORMED = range(4)
@@ -49,7 +59,7 @@ def _scale(
     for row in range(len(kinds)):
         if not kinds[row]:
             continue
-        at, end = np.int64(starts[row]), np.int64(ends[row])
+        at, end = wide(starts[row]), wide(ends[row])
         sign = byte_at(data, at, end)
         first = at = at + ((sign == MINUS) | (sign == PLUS))
         low = 0

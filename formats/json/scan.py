@@ -5,9 +5,10 @@ reads zeros past the end of the array.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -18,6 +19,9 @@ PLUS, MINUS, POINT, ZERO, NINE = b"+-.09"
 LETTER_E, LETTER_F, LETTER_N, LETTER_T, LETTER_U, LETTER_Z = b"efntuz"
 #: The bit that makes an ASCII letter lower case.
 LOWER = 0x20
+
+#: An offset as the 64-bit integer that kernels count in. Their `int` would leave it 32 bits wide.
+wide = cast(Callable[[Any], int], np.int64)
 
 _INDEX = ir.IntType(64)
 _LANES = 16
@@ -57,7 +61,7 @@ def _reader(body: Callable[[Any, Any, Any, Any], Any]) -> Callable[[Any, int, in
 
         return numba.int64(data, numba.int64, numba.int64), emit
 
-    return intrinsic(declare)
+    return cast(Callable[[Any, int, int], int], intrinsic(declare))
 
 
 def _least(builder: Any, left: Any, right: Any) -> Any:

@@ -16,6 +16,7 @@ from tailrace.formats.json.scan import (
     byte_at,
     find_quote_or_escape,
     find_special,
+    wide,
 )
 
 _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
@@ -52,7 +53,7 @@ def _quote(data: Bytes, offsets: Int32s, valid: Flags, out: Bytes, bounds: Int32
     written = 0
     for row in range(len(valid)):
         if valid[row]:
-            at, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+            at, end = wide(offsets[row]), wide(offsets[row + 1])
             out[written] = QUOTE
             written += 1
             while True:
@@ -94,7 +95,7 @@ def _gather(
     written = halves = 0
     for row in range(len(kinds)):
         quoted = kinds[row] == QUOTE
-        at, end = np.int64(starts[row]) + quoted, np.int64(ends[row]) - quoted
+        at, end = wide(starts[row]) + quoted, wide(ends[row]) - quoted
         high, after_high = 0, -1
         while kinds[row] and at < end:
             stop = find_quote_or_escape(data, at, end) if quoted else end

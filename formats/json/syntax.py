@@ -26,6 +26,7 @@ from tailrace.formats.json.scan import (
     ZERO,
     byte_at,
     find_special,
+    wide,
     word_at,
 )
 
@@ -88,10 +89,10 @@ def _compact(
     closers: Bytes,
 ) -> bool:
     """Returns whether any byte was dropped. Until one is, nothing is written to `out`."""
-    uncopied = np.int64(offsets[0])
+    uncopied = wide(offsets[0])
     written = 0
     for row in range(len(valid)):
-        start, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        start, end = wide(offsets[row]), wide(offsets[row + 1])
         at = start if valid[row] else end
         if word_at(data, at, min(at + 3, end)) == _BOM:
             written = copy_bytes(out, written, data, uncopied, at - uncopied)

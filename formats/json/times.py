@@ -15,6 +15,7 @@ from tailrace.formats.json.scan import (
     SPACE,
     ZERO,
     byte_at,
+    wide,
     word_at,
 )
 from tailrace.formats.json.values import STRING, Values
@@ -57,7 +58,7 @@ def _parse(
     for row in range(len(sound)):
         if not sound[row]:
             continue
-        at, end = np.int64(starts[row]), np.int64(ends[row])
+        at, end = wide(starts[row]), wide(ends[row])
         good, total = True, 0
         if date:
             word = word_at(data, at, end)

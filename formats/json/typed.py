@@ -71,10 +71,11 @@ class _Reader:
             else:
                 # Under a null parent it stays unmarked: Parquet's writer refuses any null here.
                 column.refuse(has_parent & ~valid, "but is required")
+        buffers: list[pa.Buffer] = []
         children = None
         if pa.types.is_struct(kind):
             column.expect(OBJECT)
-            buffers, children = [], self.members(values, kind.fields, path + ".")
+            children = self.members(values, kind.fields, path + ".")
         elif pa.types.is_map(kind):
             buffers, children = self._entries(column)
         elif pa.types.is_list(kind) or pa.types.is_large_list(kind):

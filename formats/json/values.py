@@ -21,6 +21,7 @@ from tailrace.formats.json.scan import (
     find_quote_or_bracket,
     find_quote_or_escape,
     find_scalar_end,
+    wide,
     word_at,
 )
 from tailrace.formats.json.strings import gather, utf8
@@ -170,7 +171,7 @@ def _split(
 ) -> int:
     count = 0
     for row in range(len(chosen)):
-        at, end = np.int64(parent_starts[row]) + 1, np.int64(parent_ends[row]) - 1
+        at, end = wide(parent_starts[row]) + 1, wide(parent_ends[row]) - 1
         named = byte_at(data, at - 1, end) == OPEN_OBJECT
         while chosen[row] and at < end:
             item = np.uint64(count)
@@ -224,7 +225,7 @@ def _number_names(
     """
     count = 0
     for member in range(len(codes)):
-        start, end = np.int64(name_starts[member]) + 1, np.int64(value_starts[member]) - 2
+        start, end = wide(name_starts[member]) + 1, wide(value_starts[member]) - 2
         head = word_at(data, start, end)
         mixed = head * _HASH_FACTOR
         for at in range(start + 8, end, 8):
@@ -236,7 +237,7 @@ def _number_names(
                 slots[slot] = count
                 break
             first = np.uint32(firsts[np.uint32(slots[slot])])
-            other, other_end = np.int64(name_starts[first]) + 1, np.int64(value_starts[first]) - 2
+            other, other_end = wide(name_starts[first]) + 1, wide(value_starts[first]) - 2
             same = other_end - other == end - start and word_at(data, other, other_end) == head
             for step in range(8, end - start, 8):
                 same &= word_at(data, start + step, end) == word_at(data, other + step, other_end)
