@@ -5,12 +5,14 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from tailrace.agents.link import Link, sink_link
+from tailrace.agents.link import Link, SinkLink
 from tailrace.config.connector import ConnectorSettings
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account
 from tailrace.core.events import Event
 from tailrace.core.positions import Pending, TopicPartition
+from tailrace.wire.outgoing import Outgoing
+from tailrace.wire.produce import Written
 
 S = TypeVar("S", bound=ConnectorSettings)
 
@@ -39,11 +41,30 @@ class Messages(Protocol):
         """Wait for the next messages, as (key, value), from any sender, this one included."""
 
 
+class Writer(Protocol):
+    """Writes to a Kafka target. Readers see them with the next `Positions.commit`, or never."""
+
+    #: Bytes that are not yet acknowledged.
+    queued: int
+
+    async def send(self, tp: TopicPartition, batch: Outgoing) -> None:
+        """Queue a batch, and wait while the queue is full."""
+
+    async def flush(self) -> dict[TopicPartition, list[Written]]:
+        """Wait for every acknowledgement, and return those since the last flush."""
+
+
 class Kafka(Protocol):
     """The cluster that holds a task's group. What is opened here closes with the assignment."""
 
     async def messages(self, topic: str) -> Messages:
         """Create the topic if need be, and follow it from its present end."""
+
+    async def max_batch_size(self, topic: str) -> int: ...
+
+    @property
+    def writer(self) -> Writer:
+        """Only for a connector whose link has a transactional id."""
 
 
 @dataclass(frozen=True)
@@ -71,4 +92,4 @@ class Connector(Generic[S]):
     #: raises or is cancelled, all that it held is dropped; a new one starts from the positions.
     job: Callable[[Task[S], AsyncIterable[Event]], AsyncGenerator[Any, None]]
     kind: Literal["sink", "source"] = "sink"
-    link: Callable[[Any, WorkerSettings], Link] = sink_link
+    link: Callable[[Any, WorkerSettings], Link] = SinkLink

@@ -63,6 +63,7 @@ class ConnectorSettings(Settings):
         "predicates.*": "the predicate is not named in predicates",
         "tasks.max.enforce": "there are never more tasks than tasks.max",
         "config.action.reload": "there are no config providers",
+        "*.isolation.level": "only committed records are ever read",
         "consumer.override.*": CLIENT_TUNING,
         "producer.override.*": CLIENT_TUNING,
         "admin.override.*": CLIENT_TUNING,

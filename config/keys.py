@@ -13,7 +13,7 @@ from pydantic_core import PydanticUndefined
 from tailrace.core.errors import InvalidConfig
 
 REQUIRED: Any = PydanticUndefined
-TYPO_SIMILARITY = 0.85
+TYPO_SIMILARITY, SLIP_SIMILARITY = 0.85, 0.96
 
 
 def key(
@@ -119,6 +119,10 @@ class Settings(BaseModel):
             elif reason := cls._reason("unsupported", name):
                 problems[name] = reason
             elif reason := cls._reason("inert", name):
+                # A pattern of inert keys must not swallow the misspelling of one that matters.
+                declared = [field.alias or "" for field in cls.model_fields.values()]
+                if slip := difflib.get_close_matches(name, declared, 1, SLIP_SIMILARITY):
+                    problems[name] = f"unknown key; did you mean {slip[0]}?"
                 notes[name] = reason
             elif alias:
                 values.setdefault(alias, {})[name.removeprefix(alias[:-1])] = value

@@ -40,7 +40,7 @@ class Budget:
 
     def _change(self, by: int) -> None:
         self.used += by
-        metrics.MEMORY_USED.set(self.used)
+        metrics.MEMORY_USED.inc(by)
         if self.used < self.limit:
             self._has_room.set()
         else:

@@ -1,0 +1,69 @@
+"""Which partitions a connector reads, and where its group keeps their positions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tailrace.config.connector import SinkSettings
+from tailrace.config.worker import WorkerSettings
+from tailrace.wire.cluster import Cluster
+
+
+@dataclass
+class Discovered:
+    #: The partition count of each source topic that is ready to be read.
+    topics: dict[str, int] = field(default_factory=dict)
+    #: Why some topics are not.
+    problems: list[str] = field(default_factory=list)
+
+
+class Link(ABC):
+    source: Sequence[str]
+    #: The cluster of the connector's group: the source for a sink, and else the target.
+    home: Sequence[str]
+    group: str
+    #: Tasks that may share a group have the same strategy.
+    strategy = "tailrace"
+    #: Where a partition with no position starts: "earliest" or "latest".
+    offset_reset: str
+    #: Seconds between looks for new topics and partitions.
+    refresh_interval: float
+    #: Set for a Kafka target: with the task's index, its transactional id.
+    transactional_prefix: str | None = None
+    transactions_required = False
+    transaction_timeout_ms = 0
+
+    @abstractmethod
+    def selects(self, topic: str) -> bool: ...
+
+    @abstractmethod
+    async def discover(self, source: Cluster, home: Cluster) -> Discovered:
+        """Find the topics to read, and make ready for them. Any task may do so, at any time."""
+
+    def home_topic(self, topic: str) -> str:
+        """The topic under which the group keeps a source topic's positions."""
+        return topic
+
+
+class SinkLink(Link):
+    def __init__(self, settings: SinkSettings, worker: WorkerSettings) -> None:
+        self._settings = settings
+        self.source = self.home = settings.bootstrap or worker.bootstrap
+        self.group = settings.group_id or f"connect-{settings.name}"
+        self.offset_reset = settings.offset_reset or worker.offset_reset
+        self.refresh_interval = (settings.metadata_max_age_ms or worker.metadata_max_age_ms) / 1000
+
+    def selects(self, topic: str) -> bool:
+        return self._settings.selects(topic)
+
+    async def discover(self, source: Cluster, home: Cluster) -> Discovered:
+        listed = self._settings.topics
+        found = await source.refresh(listed or None)
+        return Discovered(
+            {
+                name: len(topic.leaders)
+                for name, topic in found.items()
+                if self.selects(name) and (listed or not topic.internal)
+            },
+            [f"topic {name} does not exist yet" for name in listed if name not in found],
+        )

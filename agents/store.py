@@ -1,0 +1,154 @@
+"""Loading and saving one assignment's positions.
+
+The group's offsets are the record, because the broker fences them by generation. Kafka forgets
+them when a group has been stopped for a week, so each save is copied to a compacted topic.
+"""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tailrace.agents import stored
+from tailrace.agents.link import Link
+from tailrace.agents.plan import Plan
+from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.core.errors import Fatal
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.wire import log
+from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.fetch import check_log
+from tailrace.wire.group import Assignment
+from tailrace.wire.offsets import Committed, GroupOffsets
+from tailrace.wire.produce import Producer
+
+POSITIONS_TOPIC = f"{INTERNAL_PREFIX}positions"
+
+
+class PositionStore:
+    def __init__(
+        self,
+        link: Link,
+        source: Cluster,
+        home: Cluster,
+        offsets: GroupOffsets,
+        assignment: Assignment,
+        producer: Producer,
+    ) -> None:
+        #: Partitions that had no position until `load`.
+        self.fresh: set[TopicPartition] = set()
+        self._link = link
+        self._source = source
+        self._home = home
+        self._offsets = offsets
+        self._assignment = assignment
+        self._producer = producer
+        self._to_kafka = link.transactional_prefix is not None
+
+    async def load(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, Position]:
+        """Each partition's position, checked against the logs that it speaks of."""
+        if not partitions:
+            return {}
+        await self._source.await_leaders(partitions)
+        await self._home.await_leaders(map(self._at_home, partitions))
+        await ensure_own_topic(self._home, POSITIONS_TOPIC, log.COMPACTED)
+        found = await self._from_group(partitions)
+        in_group = dict(found)
+        if missing := [tp for tp in partitions if tp not in found]:
+            found |= await self._from_copy(missing)
+        if missing := [tp for tp in partitions if tp not in found]:
+            edge = Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE
+            starts = await list_offsets(self._source, missing, edge)
+            found |= {tp: Position(offset) for tp, offset in starts.items()}
+            self.fresh.update(missing)
+        positions = {tp: self._tied_to_logs(tp, found[tp]) for tp in partitions}
+        if self._to_kafka:
+            self._producer.ends |= {self._at_home(tp): at.target_offset for tp, at in found.items()}
+        if unsaved := {tp: at for tp, at in positions.items() if at != in_group.get(tp)}:
+            await self.save(unsaved)
+        return positions
+
+    async def save(self, positions: Mapping[TopicPartition, Position]) -> None:
+        """For a Kafka target, this commits what has been written too."""
+        if self._to_kafka:
+            await self._producer.flush()
+        offsets, copies, now = {}, [], time.time()
+        for tp, position in positions.items():
+            home = self._at_home(tp)
+            if self._to_kafka:
+                position = replace(position, target_offset=self._producer.ends[home])
+            fields = stored.position_fields(position)
+            offsets[home] = Committed(
+                self._group_offset(position), stored.encode(**fields).decode()
+            )
+            key = stored.position_key(self._link.group, home)
+            copies.append((key, stored.encode(at=now, **fields)))
+        transaction = self._producer.transaction
+        await self._offsets.commit(self._assignment, offsets, transaction)
+        await self._copy(copies)
+        if transaction:
+            await transaction.commit()
+
+    async def keep_rules(self, plan: Plan) -> None:
+        key = stored.rules_key(self._link.group, plan.rules_id)
+        await self._copy([(key, stored.encode(at=time.time(), rules=plan.rules))])
+
+    async def recall_rules(self, rules_id: str) -> dict[str, str]:
+        key = stored.rules_key(self._link.group, rules_id)
+        if not (copies := await self._read_copies({key})):
+            raise Fatal(
+                f"work was left unfinished under settings that {POSITIONS_TOPIC} no longer holds:"
+                " restore the connector's earlier config until it has committed"
+            )
+        return dict(copies[key]["rules"])
+
+    def _at_home(self, tp: TopicPartition) -> TopicPartition:
+        return TopicPartition(self._link.home_topic(tp.topic), tp.partition)
+
+    def _group_offset(self, position: Position) -> int:
+        return position.target_offset if self._to_kafka else position.offset
+
+    def _tied_to_logs(self, tp: TopicPartition, position: Position) -> Position:
+        topic_id = self._source.topics[tp.topic].id
+        check_log(tp, position.topic_id, topic_id)
+        if self._to_kafka:
+            target_id = self._home.topics[self._at_home(tp).topic].id
+            check_log(self._at_home(tp), position.target_id, target_id)
+            position = replace(position, target_id=target_id)
+        return replace(position, topic_id=topic_id)
+
+    async def _from_group(
+        self, partitions: Collection[TopicPartition]
+    ) -> dict[TopicPartition, Position]:
+        homes = {self._at_home(tp): tp for tp in partitions}
+        found = {}
+        for home, committed in (await self._offsets.read(homes)).items():
+            position = stored.from_metadata(home, committed.metadata)
+            if position and self._group_offset(position) == committed.offset:
+                found[homes[home]] = position
+            elif not self._to_kafka:
+                found[homes[home]] = Position(committed.offset)
+        return found
+
+    async def _from_copy(self, partitions: list[TopicPartition]) -> dict[TopicPartition, Position]:
+        keys = {stored.position_key(self._link.group, self._at_home(tp)): tp for tp in partitions}
+        copies = await self._read_copies(keys)
+        return {keys[key]: stored.position_from(fields) for key, fields in copies.items()}
+
+    async def _copy(self, pairs: log.Pairs) -> None:
+        await log.append(self._producer.send, POSITIONS_TOPIC, pairs)
+        await self._producer.flush()
+
+    async def _read_copies(self, keys: Collection[bytes]) -> dict[bytes, dict[str, Any]]:
+        """The newest by the writer's clock, since a frozen owner may append its copy late."""
+        newest: dict[bytes, dict[str, Any]] = {}
+        async for pairs in log.read_all(self._home, POSITIONS_TOPIC):
+            for key, value in pairs:
+                if key in keys and not value:
+                    newest.pop(key, None)
+                elif key in keys:
+                    fields = stored.decode(f"a record of {POSITIONS_TOPIC}", value)
+                    if fields["at"] >= newest.get(key, fields)["at"]:
+                        newest[key] = fields
+        return newest

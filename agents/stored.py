@@ -1,0 +1,50 @@
+"""How positions are written down: in a group's offsets, and in the topic that copies them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import orjson
+
+from tailrace.core.errors import require_format
+from tailrace.core.positions import Pending, Position, TopicPartition
+
+FORMAT = 1
+_MARK = '{"tailrace":'
+
+
+def encode(**fields: Any) -> bytes:
+    return orjson.dumps({"tailrace": FORMAT, **fields})
+
+
+def decode(what: str, stored: str | bytes) -> dict[str, Any]:
+    fields: dict[str, Any] = orjson.loads(stored)
+    require_format(what, fields.get("tailrace"), FORMAT)
+    return fields
+
+
+def position_fields(position: Position) -> dict[str, Any]:
+    unset = asdict(Position(-1))
+    return {name: value for name, value in asdict(position).items() if value != unset[name]}
+
+
+def position_from(fields: Mapping[str, Any]) -> Position:
+    known = {name: fields[name] for name in Position.__dataclass_fields__ if name in fields}
+    if pending := known.get("pending"):
+        known["pending"] = Pending(pending["end"], pending["detail"], pending["rules"])
+    return Position(**known)
+
+
+def from_metadata(tp: TopicPartition, metadata: str) -> Position | None:
+    """None if something else committed the offset: a Java connector, or a reset by hand."""
+    if not metadata.startswith(_MARK):
+        return None
+    return position_from(decode(f"the position of {tp}", metadata))
+
+
+def position_key(group: str, tp: TopicPartition) -> bytes:
+    return orjson.dumps([group, "position", *tp])
+
+
+def rules_key(group: str, rules_id: str) -> bytes:
+    return orjson.dumps([group, "rules", rules_id])

@@ -1,0 +1,151 @@
+"""A task: one member of a connector's group, working shift after shift until it is stopped."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any
+
+import faust
+
+from tailrace.agents.health import Health
+from tailrace.agents.plan import Plan
+from tailrace.agents.shift import Post, Shift
+from tailrace.core import metrics
+from tailrace.core.budget import Budget
+from tailrace.core.errors import Fenced, TailraceError, Transient
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.group import Assignment, Member
+from tailrace.wire.offsets import GroupOffsets
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF, MAX_BACKOFF = 0.1, 8.0
+#: Being fenced is part of any handover. It is reported only when it keeps happening.
+QUIET_FENCES = 3
+
+
+async def run_task(
+    app: faust.App,
+    plan: Plan,
+    index: int,
+    budget: Budget,
+    stop: asyncio.Event,
+    report: Callable[[str | None], None],
+) -> None:
+    """Run until `stop` is set and the job has drained, or raise why the task has failed.
+
+    Transient faults are retried for ever. `report` hears their cause, and None when they are over.
+    """
+    name, link = plan.settings.name, plan.connector.link(plan.settings, plan.worker)
+    health = Health(f"connector {name} task {index}", report)
+    with (
+        Cluster(link.source, f"connector-consumer-{name}-{index}") as source,
+        Cluster(link.home, f"connector-producer-{name}-{index}") as target,
+    ):
+        home = target if link.transactional_prefix else source
+        offsets = GroupOffsets(home, link.group)
+        post = Post(app, plan, index, link, source, home, offsets, budget, health, stop)
+        try:
+            await _Runner(post).run()
+        except Exception:
+            metrics.FAULTS.labels(name, "fatal").inc()
+            raise
+
+
+class _Runner:
+    def __init__(self, post: Post) -> None:
+        self._post = post
+        self._failures = 0
+        self._shift: Shift | None = None
+        self._member = Member(
+            post.home,
+            post.link.group,
+            post.link.strategy,
+            post.plan.worker.task_session_timeout_ms,
+            post.plan.worker.task_heartbeat_interval_ms,
+            post.link.home_topic,
+        )
+
+    async def run(self) -> None:
+        watcher = asyncio.create_task(self._watch_topics())
+        try:
+            while not self._post.stop.is_set():
+                self._shift = None
+                try:
+                    await self._next_shift()
+                except (Transient, Fenced) as error:
+                    await self._back_off(error)
+        finally:
+            watcher.cancel()
+            await self._member.leave()
+
+    async def _next_shift(self) -> None:
+        if not await _unless(self._join(), self._post.stop):
+            return
+        assignment = self._member.assignment
+        assert assignment is not None
+        async with AsyncExitStack() as stack:
+            shift = self._shift = Shift(self._post, assignment, stack)
+            if await _unless(shift.prepare(), *self._interruptions(assignment)):
+                await _unless(shift.work(), assignment.lost)
+
+    async def _join(self) -> None:
+        if not (self._member.assignment and self._member.assignment.is_current):
+            await self._member.join(await self._discover())
+
+    async def _discover(self) -> dict[str, int]:
+        found = await self._post.link.discover(self._post.source, self._post.home)
+        self._post.health.set("topics", "\n".join(found.problems[:10]) or None)
+        return found.topics
+
+    async def _watch_topics(self) -> None:
+        """The group's leader starts a rebalance when there are other partitions to share out."""
+        while True:
+            await asyncio.sleep(self._post.link.refresh_interval)
+            assignment = self._member.assignment
+            if not (assignment and assignment.leads):
+                self._post.health.set("topics", None)
+                continue
+            try:
+                if await self._discover() != assignment.topics:
+                    assignment.ending.set()
+            except TailraceError as error:
+                self._post.health.set("topics", str(error))
+
+    async def _back_off(self, error: TailraceError) -> None:
+        post, shift = self._post, self._shift
+        self._failures = 1 if shift and shift.is_well else self._failures + 1
+        is_fence = isinstance(error, Fenced)
+        metrics.FAULTS.labels(post.plan.settings.name, "fenced" if is_fence else "transient").inc()
+        if is_fence and self._failures < QUIET_FENCES:
+            log.info("connector %s task %d: %s", post.plan.settings.name, post.index, error)
+        elif shift and shift.has_begun:
+            # A store may accept connections and still refuse writes: only a commit clears this.
+            post.health.set("work", str(error))
+        else:
+            post.health.set("start", str(error))
+            post.health.set("work", None)
+        pause = min(MAX_BACKOFF, FIRST_BACKOFF * 2 ** min(self._failures, 20))
+        assignment = self._member.assignment
+        wakers = self._interruptions(assignment) if assignment and assignment.is_current else []
+        await _unless(asyncio.sleep(pause * random.uniform(0.5, 1)), post.stop, *wakers)
+
+    def _interruptions(self, assignment: Assignment) -> list[asyncio.Event]:
+        return [self._post.stop, assignment.ending, assignment.lost]
+
+
+async def _unless(work: Coroutine[Any, Any, Any], *events: asyncio.Event) -> bool:
+    """Do the work, but cancel it if one of the events is set first. True if it was done."""
+    task = asyncio.create_task(work)
+    contenders = [task, *(asyncio.create_task(event.wait()) for event in events)]
+    try:
+        done, _ = await asyncio.wait(contenders, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for contender in contenders:
+            contender.cancel()
+        await asyncio.gather(*contenders, return_exceptions=True)
+    if task in done:
+        task.result()
+    return task in done

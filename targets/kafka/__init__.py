@@ -1,0 +1,1 @@
+"""A Kafka cluster as the target of a mirror."""

@@ -1,0 +1,220 @@
+"""Kafka in memory, for testing a job's agent with no broker."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+import faust
+
+from tailrace.agents.agent import deliver, job_agent
+from tailrace.agents.job import Task
+from tailrace.agents.ledger import Ledger
+from tailrace.agents.plan import Plan, make_plan
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.budget import Account, Budget
+from tailrace.core.errors import Fenced
+from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.testing.records import Record, from_batch, to_batch
+from tailrace.wire.batches import RawBatch, read_batches
+from tailrace.wire.columns import to_records
+from tailrace.wire.outgoing import Outgoing
+from tailrace.wire.produce import Written
+
+
+class FakeKafka:
+    """Source logs, stored positions, message topics and a clock, which outlive tasks."""
+
+    def __init__(self, worker: WorkerSettings | None = None) -> None:
+        self.worker = worker or WorkerSettings.parse({})[0]
+        self.budget = Budget(self.worker.memory_bytes)
+        self.now = 1_700_000_000.0
+        self.logs: dict[TopicPartition, list[Record]] = defaultdict(list)
+        self.ends: dict[TopicPartition, int] = defaultdict(int)
+        self.positions: dict[TopicPartition, Position] = {}
+        #: What jobs with a Kafka target have committed there.
+        self.target: dict[TopicPartition, list[Record]] = defaultdict(list)
+        self.max_batch_size = 1 << 20
+        self.messages: dict[str, list[tuple[bytes, bytes]]] = defaultdict(list)
+        #: Called before and after each announce, commit and send. Raise to stop a job there.
+        self.on_step: Callable[[str], None] = lambda step: None
+        self._owners: dict[TopicPartition, FakeTask] = {}
+        self._new_message = asyncio.Condition()
+
+    def append(
+        self,
+        tp: TopicPartition,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Sequence[tuple[str, bytes | None]]] | None = None,
+        timestamps: Sequence[int] | None = None,
+    ) -> None:
+        self.logs[tp] += (
+            Record(
+                self.ends[tp] + row,
+                timestamps[row] if timestamps else int(self.now * 1000),
+                keys[row] if keys else None,
+                value,
+                list(headers[row]) if headers else [],
+            )
+            for row, value in enumerate(values)
+        )
+        self.ends[tp] += len(values)
+
+    def remove(self, tp: TopicPartition, offsets: Iterable[int]) -> None:
+        """Take records away, as compaction does."""
+        gone = set(offsets)
+        self.logs[tp] = [record for record in self.logs[tp] if record.offset not in gone]
+
+    @asynccontextmanager
+    async def task(
+        self,
+        config: Mapping[str, str],
+        partitions: Iterable[TopicPartition] | None = None,
+        index: int = 0,
+    ) -> AsyncIterator["FakeTask"]:
+        """Run a connector's agent in Faust's `test_context()`, and assign it partitions.
+
+        That fences their earlier owners. Leaving without a `Drain` is a crash.
+        """
+        plan = make_plan(config, self.worker)
+        owned = list(self.logs if partitions is None else partitions)
+        starts = {tp: self.positions.get(tp, Position(0)) for tp in owned}
+        app = faust.App("tailrace-test", store="memory://", web_enabled=False)
+        with self.budget.account() as memory:
+            task = FakeTask(self, plan, index, starts, memory)
+            self._owners |= dict.fromkeys(owned, task)
+            async with job_agent(app, plan.connector, task.context).test_context() as task.agent:
+                await task.put(Assigned(starts, frozenset((*self.logs, *owned))))
+                yield task
+
+
+class FakeTask:
+    #: Faust's test wrapper. Its `results` hold what the agent has yielded.
+    agent: Any
+
+    def __init__(
+        self,
+        kafka: FakeKafka,
+        plan: Plan,
+        index: int,
+        starts: Mapping[TopicPartition, Position],
+        memory: Account,
+    ) -> None:
+        #: What the job last reported for its status.
+        self.problem: str | None = None
+        self.writer = _Writer(kafka)
+        self._kafka = kafka
+        self._plan = plan
+        self._read = {tp: position.offset for tp, position in starts.items()}
+        self._ledger = Ledger(plan.settings.name, plan.rules_id, starts, self._save)
+        self.context = Task(
+            plan.settings, index, plan.worker, self._ledger, memory, self, self._report, self._clock
+        )
+
+    async def put(self, event: Event) -> None:
+        """Hand the agent an event, and raise what its job raised."""
+        await deliver(self._exchange, event)
+
+    async def tick(self, seconds: float = 0) -> None:
+        self._kafka.now += seconds
+        await self.put(Tick())
+
+    async def consume(self, limit: int | None = None) -> None:
+        """Deliver each partition's unread records, or `limit` of them, through the converters."""
+        for tp, start in self._read.items():
+            unread = [record for record in self._kafka.logs[tp] if record.offset >= start]
+            rows = unread[:limit]
+            end = unread[len(rows)].offset if len(rows) < len(unread) else self._kafka.ends[tp]
+            if end > start:
+                self._read[tp] = end
+                self._ledger.delivering(tp, end, 0, len(rows))
+                await self._deliver(replace(read_batches(tp, start, to_batch(rows)), end=end))
+
+    async def messages(self, topic: str) -> "_Messages":
+        return _Messages(self._kafka, topic)
+
+    async def max_batch_size(self, topic: str) -> int:
+        return self._kafka.max_batch_size
+
+    async def _deliver(self, raw: RawBatch) -> None:
+        conversion = self._plan.conversion
+        if conversion is None:
+            await self.put(Batch(raw))
+            return
+        for records, error in map(conversion, to_records(raw, conversion.converters)):
+            await self.put(Batch(records))
+            if error:
+                await self.put(Drain())
+                raise error
+
+    async def _exchange(self, event: Event) -> Any:
+        await self.agent.put(event)
+        return self.agent.results[self.agent.processed_offset - 1]
+
+    async def _save(self, positions: Mapping[TopicPartition, Position]) -> None:
+        kafka = self._kafka
+        moves = any(at.offset != self._ledger.positions[tp].offset for tp, at in positions.items())
+        step = "commit" if moves else "announce"
+        kafka.on_step(f"before {step}")
+        if any(kafka._owners[tp] is not self for tp in self._read):
+            raise Fenced("another task owns the partitions")
+        kafka.positions.update(positions)
+        self.writer.commit()
+        kafka.on_step(f"after {step}")
+
+    def _report(self, problem: str | None) -> None:
+        self.problem = problem
+
+    def _clock(self) -> float:
+        return self._kafka.now
+
+
+class _Messages:
+    def __init__(self, kafka: FakeKafka, topic: str) -> None:
+        self._kafka = kafka
+        self._log = kafka.messages[topic]
+        self._read = len(self._log)
+
+    async def send(self, key: bytes, value: bytes) -> None:
+        self._kafka.on_step("before send")
+        async with self._kafka._new_message:
+            self._log.append((key, value))
+            self._kafka._new_message.notify_all()
+        self._kafka.on_step("after send")
+
+    async def receive(self) -> list[tuple[bytes, bytes]]:
+        async with self._kafka._new_message:
+            await self._kafka._new_message.wait_for(lambda: len(self._log) > self._read)
+        new, self._read = self._log[self._read :], len(self._log)
+        return new
+
+
+class _Writer:
+    queued = 0
+
+    def __init__(self, kafka: FakeKafka) -> None:
+        self._kafka = kafka
+        self._open: dict[TopicPartition, list[Record]] = defaultdict(list)
+        self._written: dict[TopicPartition, list[Written]] = defaultdict(list)
+
+    async def send(self, tp: TopicPartition, batch: Outgoing) -> None:
+        self._kafka.on_step("before send")
+        offset = len(self._kafka.target[tp]) + len(self._open[tp])
+        records = from_batch(b"".join(batch.sealed()))
+        self._open[tp] += (record._replace(offset=offset + record.offset) for record in records)
+        self._written[tp].append(Written(batch.offsets, offset))
+        self._kafka.on_step("after send")
+
+    async def flush(self) -> dict[TopicPartition, list[Written]]:
+        written, self._written = self._written, defaultdict(list)
+        return written
+
+    def commit(self) -> None:
+        self._written.clear()
+        while self._open:
+            tp, records = self._open.popitem()
+            self._kafka.target[tp] += records

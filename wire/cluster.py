@@ -1,0 +1,194 @@
+"""A Kafka cluster as one client sees it: connections, metadata and coordinators."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from tailrace.core.compute import compute
+from tailrace.core.errors import Transient
+from tailrace.core.positions import TopicPartition
+from tailrace.wire import apis
+from tailrace.wire.codes import COORDINATOR_BUSY, Code, check, failure
+from tailrace.wire.connection import REQUEST_TIMEOUT, Connection
+from tailrace.wire.schema import Api
+
+#: How long a request is repeated, through an election for instance, before its task hears of it.
+PATIENCE = 5.0
+
+
+class Leader(NamedTuple):
+    node: int
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Topic:
+    #: In hex, or "" on brokers that have no topic ids.
+    id: str
+    internal: bool
+    leaders: Mapping[int, Leader]
+
+
+class Cluster:
+    def __init__(self, bootstrap: Sequence[str], client_id: str) -> None:
+        self.id: str | None = None
+        self.brokers: dict[int, str] = {}
+        self.controller = -1
+        self.topics: dict[str, Topic] = {}
+        self._bootstrap = bootstrap
+        self._client_id = client_id
+        self._last_good: str | None = None
+        self._connections: dict[tuple[str, object], Connection] = {}
+        self._opening: dict[tuple[str, object], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    async def connect(self, address: str, lane: object = None) -> Connection:
+        """A broker answers a connection's requests in turn, so slow ones get their own lane."""
+        key = (address, lane)
+        async with self._opening[key]:
+            if key not in self._connections or self._connections[key].closed:
+                self._connections[key] = await Connection.open(address, self._client_id)
+        return self._connections[key]
+
+    def close_lane(self, lane: object) -> None:
+        for key in [key for key in self._opening if key[1] is lane]:
+            del self._opening[key]
+            if key in self._connections:
+                self._connections.pop(key).close()
+
+    async def any_broker(self) -> Connection:
+        known = filter(None, [self._last_good, *self.brokers.values(), *self._bootstrap])
+        errors = []
+        for address in dict.fromkeys(known):
+            try:
+                connection = await self.connect(address)
+            except Transient as error:
+                errors.append(error)
+            else:
+                self._last_good = address
+                return connection
+        raise errors[-1]
+
+    async def refresh(self, names: Iterable[str] | None = None) -> dict[str, Topic]:
+        """Those of the named topics that exist, or all topics."""
+        connection = await self.any_broker()
+        wanted = None if names is None else [{"name": name} for name in set(names)]
+        frame = await connection.send(apis.METADATA, {"topics": wanted})
+        response = await compute(connection.decode, apis.METADATA, frame)
+        self.id, self.controller = response.cluster_id, response.controller
+        self.brokers = {broker.node: f"{broker.host}:{broker.port}" for broker in response.brokers}
+        found = {}
+        for topic in response.topics:
+            if topic.error in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE):
+                self.topics.pop(topic.name, None)
+                continue
+            check(topic.error, f"describe topic {topic.name}")
+            found[topic.name] = Topic(
+                "" if topic.id == apis.NO_TOPIC_ID else topic.id.hex(),
+                topic.internal,
+                {part.index: Leader(part.leader, part.epoch) for part in topic.partitions},
+            )
+        self.topics |= found
+        return found
+
+    def leader(self, tp: TopicPartition) -> str | None:
+        """The address of a partition's leader, as of the last refresh."""
+        topic = self.topics.get(tp.topic)
+        leader = topic.leaders.get(tp.partition) if topic else None
+        return self.brokers.get(leader.node) if leader else None
+
+    async def await_leaders(self, partitions: Iterable[TopicPartition]) -> None:
+        """Refresh until the partitions have leaders. New ones take a moment to be known."""
+        partitions = list(partitions)
+        async for _ in attempts():
+            await self.refresh(tp.topic for tp in partitions)
+            missing = [tp for tp in partitions if not self.leader(tp)]
+            if not missing:
+                return
+        raise Transient(f"{missing[0]} does not exist or has no leader")
+
+
+class Coordinator:
+    """The broker that serves a group or a transactional id, wherever it moves."""
+
+    GROUP, TRANSACTION = 0, 1
+
+    def __init__(self, cluster: Cluster, kind: int, key: str) -> None:
+        self._cluster = cluster
+        self._request = {"kind": kind, "key": key}
+        self._address: str | None = None
+
+    async def call(
+        self, api: Api, request: Mapping[str, Any], timeout: float = REQUEST_TIMEOUT
+    ) -> tuple[int, Any]:
+        """The response's first error code, or 0, and the response. A busy broker is asked again."""
+        async for _ in attempts():
+            code, response = await self.call_once(api, request, timeout)
+            if code not in COORDINATOR_BUSY:
+                break
+        return code, response
+
+    async def call_once(
+        self, api: Api, request: Mapping[str, Any], timeout: float = REQUEST_TIMEOUT
+    ) -> tuple[int, Any]:
+        if self._address is None:
+            broker = await self._cluster.any_broker()
+            found = await broker.call(apis.FIND_COORDINATOR, self._request)
+            if found.error:
+                return found.error, None
+            self._address = f"{found.host}:{found.port}"
+        try:
+            connection = await self._cluster.connect(self._address, self)
+            response = await connection.call(api, request, timeout)
+        except Transient:
+            self._address = None
+            raise
+        codes = [getattr(response, "error", 0)]
+        codes += [part.error for _, part in by_partition(getattr(response, "topics", ()))]
+        code = next((c for c in codes if c not in (0, Code.OPERATION_NOT_ATTEMPTED)), max(codes))
+        if code in (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE):
+            self._address = None
+        return code, response
+
+    async def require(self, api: Api, request: Mapping[str, Any], doing: str) -> Any:
+        code, response = await self.call(api, request)
+        if code:
+            raise failure(code, doing)
+        return response
+
+    def close(self) -> None:
+        self._cluster.close_lane(self)
+
+
+async def attempts(patience: float = PATIENCE) -> AsyncIterator[None]:
+    """Yield at once, and then after growing pauses, until patience runs out."""
+    deadline, pause = time.monotonic() + patience, 0.002
+    yield
+    while time.monotonic() < deadline:
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, 0.25)
+        yield
+
+
+def by_topic(partitions: Iterable[tuple[TopicPartition, Any]]) -> list[dict[str, Any]]:
+    """Nest per-partition entries under their topics, as requests do."""
+    topics = defaultdict(list)
+    for tp, entry in partitions:
+        topics[tp.topic].append(entry)
+    return [{"name": name, "partitions": entries} for name, entries in topics.items()]
+
+
+def by_partition(topics: Iterable[Any]) -> Iterator[tuple[TopicPartition, Any]]:
+    """Flatten the per-partition entries of a response."""
+    for topic in topics:
+        for entry in topic.partitions:
+            yield TopicPartition(topic.name, entry.index), entry

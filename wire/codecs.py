@@ -1,0 +1,51 @@
+"""The compression of record batches."""
+
+from enum import IntEnum
+
+import lz4.frame
+import pyarrow as pa
+import zstandard
+from aiokafka.codec import snappy_decode, snappy_encode
+from isal import igzip
+
+from tailrace.core.kernels import Bytes, Int64s, readonly
+
+
+class Codec(IntEnum):
+    NONE = 0
+    GZIP = 1
+    SNAPPY = 2
+    LZ4 = 3
+    ZSTD = 4
+
+
+def compress(codec: int, plain: Bytes) -> Bytes:
+    match codec:
+        case Codec.GZIP:
+            return readonly(igzip.compress(plain.data, 1, mtime=0))
+        case Codec.SNAPPY:
+            return readonly(snappy_encode(plain.data))
+        case Codec.LZ4:
+            # Kafka's Java reader refuses linked blocks.
+            return readonly(lz4.frame.compress(plain.data, block_linked=False, store_size=False))
+        case Codec.ZSTD:
+            return readonly(zstandard.compress(plain.data, 1))
+    return plain
+
+
+def inflate(codec: int, frames: Bytes, ends: Int64s, limit: int) -> Bytes | None:
+    """Inflate frames that lie end to end, or return None if they exceed `limit` bytes.
+
+    Batches are often tiny, and one call for all of them costs a twentieth of a call for each.
+    """
+    if codec == Codec.SNAPPY:
+        parts, start, size = [], 0, 0
+        for end in ends.tolist():
+            parts.append(snappy_decode(frames.data[start:end]))
+            start, size = end, size + len(parts[-1])
+            if size > limit:
+                return None
+        return readonly(b"".join(parts))
+    with pa.CompressedInputStream(pa.BufferReader(frames), Codec(codec).name.lower()) as stream:
+        plain = stream.read_buffer(limit + 1)
+    return readonly(plain) if plain.size <= limit else None

@@ -1,0 +1,95 @@
+"""Tailrace's own one-partition topics of small records."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+
+from tailrace.core.budget import Budget
+from tailrace.core.compute import compute
+from tailrace.core.errors import Transient
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets
+from tailrace.wire.batches import RawBatch
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.columns import to_records
+from tailrace.wire.fetch import Fetcher
+from tailrace.wire.outgoing import Outgoing, own_records
+from tailrace.wire.produce import Producer
+
+Pairs = list[tuple[bytes, bytes]]
+Send = Callable[[TopicPartition, Outgoing], Awaitable[None]]
+
+COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(16 << 20)}
+SHORT_LIVED = {"retention.ms": str(3600_000), "max.message.bytes": str(9 << 20)}
+#: Batches stay below a broker's default limit of a megabyte.
+BATCH_BYTES = 512 << 10
+STALL_TIMEOUT = 45.0
+
+
+async def append(send: Send, topic: str, pairs: Pairs) -> None:
+    """Queue (key, value) records through a producer's `send`. The caller flushes."""
+    first = size = 0
+    for index, (key, value) in enumerate(pairs):
+        size += len(key) + len(value) + 20
+        if size > BATCH_BYTES or index == len(pairs) - 1:
+            await send(TopicPartition(topic, 0), own_records(pairs[first : index + 1]))
+            first, size = index + 1, 0
+
+
+async def read_all(cluster: Cluster, topic: str) -> AsyncIterator[Pairs]:
+    """Everything committed so far. It waits for open transactions, which may hide later records."""
+    tp = TopicPartition(topic, 0)
+    at = (await list_offsets(cluster, [tp], Edge.EARLIEST))[tp]
+    end = (await list_offsets(cluster, [tp], Edge.END))[tp]
+    async with aclosing(_follow(cluster, tp, at)) as batches:
+        while at < end:
+            try:
+                raw = await asyncio.wait_for(anext(batches), STALL_TIMEOUT)
+            except TimeoutError:
+                raise Transient(f"cannot read {tp} past offset {at}") from None
+            yield await compute(_pairs, raw)
+            at = raw.end
+
+
+class MessageTopic:
+    def __init__(
+        self, cluster: Cluster, topic: str, batches: AsyncGenerator[RawBatch, None]
+    ) -> None:
+        self._cluster = cluster
+        self._topic = topic
+        self._batches = batches
+
+    async def send(self, key: bytes, value: bytes) -> None:
+        await write(self._cluster, self._topic, [(key, value)])
+
+    async def receive(self) -> Pairs:
+        return await compute(_pairs, await anext(self._batches))
+
+
+async def write(cluster: Cluster, topic: str, pairs: Pairs) -> None:
+    """Append records outside any transaction, at least once."""
+    async with Producer(cluster) as producer:
+        await append(producer.send, topic, pairs)
+        await producer.flush()
+
+
+@asynccontextmanager
+async def message_topic(cluster: Cluster, topic: str) -> AsyncIterator[MessageTopic]:
+    await ensure_own_topic(cluster, topic, SHORT_LIVED)
+    tp = TopicPartition(topic, 0)
+    end = (await list_offsets(cluster, [tp], Edge.STABLE))[tp]
+    async with aclosing(_follow(cluster, tp, end)) as batches:
+        yield MessageTopic(cluster, topic, batches)
+
+
+def _follow(cluster: Cluster, tp: TopicPartition, offset: int) -> AsyncGenerator[RawBatch, None]:
+    # With a budget of its own, since these records are what lets full buffers be committed.
+    return Fetcher(cluster, {tp: Position(offset)}, Budget(4 << 20), lambda *_: True).batches()
+
+
+def _pairs(raw: RawBatch) -> Pairs:
+    return [
+        (key or b"", value or b"")
+        for records in to_records(raw, ("key", "value"))
+        for key, value in zip(records.key.to_pylist(), records.value.to_pylist(), strict=True)
+    ]

@@ -1,0 +1,67 @@
+"""A group's committed offsets."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from tailrace.core.errors import Fenced
+from tailrace.core.positions import TopicPartition
+from tailrace.wire import apis
+from tailrace.wire.cluster import Cluster, Coordinator, attempts, by_partition, by_topic
+from tailrace.wire.codes import Code, check
+from tailrace.wire.group import Assignment
+from tailrace.wire.transaction import Transaction
+
+#: Longer than the transaction of a dead owner stays open: its timeout, and the broker's sweep.
+UNSTABLE_PATIENCE = 45.0
+
+
+class Committed(NamedTuple):
+    offset: int
+    metadata: str
+
+
+class GroupOffsets:
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._group = group
+        self._coordinator = Coordinator(cluster, Coordinator.GROUP, group)
+
+    async def read(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, Committed]:
+        """The offsets that exist, once no open transaction could still change them."""
+        request = {"group": self._group, "topics": by_topic((tp, tp[1]) for tp in partitions)}
+        async for _ in attempts(UNSTABLE_PATIENCE):
+            code, response = await self._coordinator.call(apis.OFFSET_FETCH, request)
+            if code != Code.UNSTABLE_OFFSET_COMMIT:
+                break
+        check(code, f"read the offsets of group {self._group}")
+        return {
+            tp: Committed(entry.offset, entry.metadata or "")
+            for tp, entry in by_partition(response.topics)
+            if entry.offset >= 0
+        }
+
+    async def commit(
+        self,
+        assignment: Assignment,
+        offsets: Mapping[TopicPartition, Committed],
+        transaction: Transaction | None = None,
+    ) -> None:
+        """Commit under the assignment's generation. Any failure ends the assignment."""
+        if assignment.spoiled:
+            raise Fenced(f"an earlier commit for group {self._group} has failed")
+        request = {
+            "group": self._group,
+            "generation": assignment.generation,
+            "member": assignment.member,
+            "topics": by_topic(
+                (tp, {"index": tp[1], **at._asdict()}) for tp, at in offsets.items()
+            ),
+        }
+        api = apis.OFFSET_COMMIT
+        if transaction:
+            await transaction.include_group(self._group)
+            api, request = apis.TXN_OFFSET_COMMIT, request | transaction.identity
+        try:
+            await self._coordinator.require(api, request, f"commit for group {self._group}")
+        except BaseException:
+            assignment.spoiled = True
+            raise

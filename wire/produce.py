@@ -1,0 +1,205 @@
+"""Writing batches in order, several requests at a time, inside a transaction or not."""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from tailrace.core.errors import Fatal, TailraceError, Transient
+from tailrace.core.kernels import Int64s
+from tailrace.core.positions import TopicPartition
+from tailrace.wire import apis
+from tailrace.wire.cluster import PATIENCE, Cluster, by_partition, by_topic
+from tailrace.wire.codes import failure
+from tailrace.wire.connection import Connection
+from tailrace.wire.outgoing import Outgoing
+from tailrace.wire.transaction import Transaction
+
+#: A broker recognises a repeat of only the last five batches of a partition.
+IN_FLIGHT = 5
+MAX_QUEUED = 8 << 20
+BROKER_TIMEOUT_MS = 20_000
+RETRY_PAUSE = 0.05
+
+
+class Written(NamedTuple):
+    """A batch that the broker has acknowledged."""
+
+    source_offsets: range | Int64s
+    target_offset: int
+
+
+@dataclass
+class _Lane:
+    """One partition's batches that are not yet acknowledged, the first `flying` of them sent."""
+
+    queue: deque[tuple[Outgoing, list[Any]]] = field(default_factory=deque)
+    flying: int = 0
+    failed: bool = False
+    sequence: int = 0
+    written: list[Written] = field(default_factory=list)
+
+
+class _Flight(NamedTuple):
+    response: asyncio.Future[memoryview]
+    partitions: list[TopicPartition]
+
+
+class Producer:
+    """After it has raised, what it wrote is unclear, and it cannot be used again."""
+
+    def __init__(self, cluster: Cluster, transaction: Transaction | None = None) -> None:
+        #: Bytes that are not yet acknowledged.
+        self.queued = 0
+        #: The offset after the last acknowledged record of each partition.
+        self.ends: dict[TopicPartition, int] = {}
+        self._cluster = cluster
+        self.transaction = transaction
+        self._lanes: dict[TopicPartition, _Lane] = defaultdict(_Lane)
+        self._active: dict[TopicPartition, _Lane] = {}
+        self._flights: dict[Connection, deque[_Flight]] = defaultdict(deque)
+        self._work, self._progress = asyncio.Event(), asyncio.Event()
+        self._trouble: TailraceError | None = None
+        self._troubled_since: float | None = None
+
+    async def __aenter__(self) -> Self:
+        self._sender = asyncio.create_task(self._send_for_ever())
+        self._sender.add_done_callback(lambda _: self._progress.set())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._sender.cancel()
+        await asyncio.gather(self._sender, return_exceptions=True)
+
+    async def send(self, tp: TopicPartition, batch: Outgoing) -> None:
+        """Queue a batch, and wait while the queue is full."""
+        lane = self._active[tp] = self._lanes[tp]
+        if self.transaction:
+            sealed = batch.sealed(self.transaction.producer, self.transaction.epoch, lane.sequence)
+            lane.sequence = (lane.sequence + len(batch.offsets)) % 2**31
+        else:
+            sealed = batch.sealed()
+        lane.queue.append((batch, sealed))
+        self.queued += batch.size
+        self._work.set()
+        await self._until_at_most(MAX_QUEUED)
+
+    async def flush(self) -> dict[TopicPartition, list[Written]]:
+        """Wait for every acknowledgement, and return those since the last flush."""
+        await self._until_at_most(0)
+        written = {tp: lane.written for tp, lane in self._lanes.items() if lane.written}
+        for tp in written:
+            self._lanes[tp].written = []
+        return written
+
+    async def _until_at_most(self, queued: int) -> None:
+        while not self._sender.done():
+            if self.queued <= queued:
+                return
+            self._progress.clear()
+            await self._progress.wait()
+        self._sender.result()
+
+    async def _send_for_ever(self) -> None:
+        while True:
+            await self._work.wait()
+            self._work.clear()
+            self._take_responses()
+            if self._trouble is None:
+                try:
+                    await self._send_ready()
+                except Transient as error:
+                    self._trouble = error
+            if self._trouble and not any(self._flights.values()):
+                await self._recover(self._trouble)
+
+    async def _recover(self, trouble: TailraceError) -> None:
+        """With nothing in flight, start again from each partition's oldest batch."""
+        self._troubled_since = self._troubled_since or time.monotonic()
+        if time.monotonic() - self._troubled_since > PATIENCE:
+            raise trouble
+        await asyncio.sleep(RETRY_PAUSE)
+        with suppress(Transient):
+            await self._cluster.refresh(tp.topic for tp in self._active)
+        for lane in self._active.values():
+            lane.flying, lane.failed = 0, False
+        self._trouble = None
+        self._work.set()
+
+    async def _send_ready(self) -> None:
+        lanes = list(self._active.items())
+        if self.transaction:
+            await self.transaction.include(tp for tp, _ in lanes)
+        by_leader = defaultdict(list)
+        for tp, lane in lanes:
+            leader = self._cluster.leader(tp)
+            if leader is None:
+                raise Transient(f"{tp} does not exist or has no leader")
+            by_leader[leader].append((tp, lane))
+        for leader, its_lanes in by_leader.items():
+            connection = await self._cluster.connect(leader, Producer)
+            while len(self._flights[connection]) < IN_FLIGHT and (
+                ready := [(tp, lane) for tp, lane in its_lanes if self._may_send(lane)]
+            ):
+                self._send(connection, ready)
+
+    def _may_send(self, lane: _Lane) -> bool:
+        # Sequence numbers keep order only once the broker has this transaction's first batch:
+        # before that, it accepts a gap.
+        window = IN_FLIGHT if self.transaction and lane.written else 1
+        return lane.flying < min(window, len(lane.queue))
+
+    def _send(self, connection: Connection, lanes: list[tuple[TopicPartition, _Lane]]) -> None:
+        entries = [(tp, {"index": tp[1], "records": at.queue[at.flying][1]}) for tp, at in lanes]
+        request = {
+            "transactional_id": self.transaction.id if self.transaction else None,
+            "timeout_ms": BROKER_TIMEOUT_MS,
+            "topics": by_topic(entries),
+        }
+        response = connection.send(apis.PRODUCE, request)
+        response.add_done_callback(lambda _: self._work.set())
+        self._flights[connection].append(_Flight(response, [tp for tp, _ in lanes]))
+        for _, lane in lanes:
+            lane.flying += 1
+
+    def _take_responses(self) -> None:
+        for connection, flights in list(self._flights.items()):
+            while flights and flights[0].response.done():
+                response, partitions = flights.popleft()
+                try:
+                    topics = connection.decode(apis.PRODUCE, response.result()).topics
+                except Transient as error:
+                    self._trouble = error
+                    for tp in partitions:
+                        self._lanes[tp].failed = True
+                else:
+                    for tp, answer in by_partition(topics):
+                        self._take_answer(tp, answer)
+            if not flights:
+                del self._flights[connection]
+
+    def _take_answer(self, tp: TopicPartition, answer: Any) -> None:
+        lane = self._lanes[tp]
+        if lane.failed:
+            return  # It follows a batch that will be sent again, and so will this one.
+        batch, _ = lane.queue[0]
+        if answer.error:
+            span = f"offsets {batch.offsets[0]} to {batch.offsets[-1]}"
+            error = failure(answer.error, f"write source {span} to {tp}", answer.reason)
+            if not isinstance(error, Transient):
+                raise error
+            lane.failed, self._trouble = True, error
+            return
+        if answer.offset < self.ends.get(tp, 0):
+            raise Fatal(f"{tp} has lost acknowledged records: its log is back at {answer.offset}")
+        self.ends[tp] = answer.offset + len(batch.offsets)
+        lane.written.append(Written(batch.offsets, answer.offset))
+        lane.queue.popleft()
+        lane.flying -= 1
+        if not lane.queue:
+            del self._active[tp]
+        self.queued -= batch.size
+        self._troubled_since = None
+        self._progress.set()

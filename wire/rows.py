@@ -1,0 +1,120 @@
+"""Opening batches: inflating them, and finding each record in the plain bytes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tailrace.core.errors import Fatal
+from tailrace.core.kernels import Bytes, Int64s, copy_bytes, inlined, kernel, readonly
+from tailrace.wire.batches import CODEC_MASK, HEADER_SIZE, LOG_APPEND_TIME, Headers, RawBatch
+from tailrace.wire.codecs import Codec, inflate
+
+#: Batches are opened this much at a time, however well they were compressed.
+INFLATE_STEP = 16 << 20
+#: The most that one batch may inflate to.
+MAX_INFLATED = 128 << 20
+_SMALLEST_RECORD = 7
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Records in plain bytes. Each lies from its key's length up to the end of its headers."""
+
+    codec: int
+    #: The offset after the last batch that was opened.
+    end: int
+    plain: Bytes
+    offsets: Int64s
+    timestamps: Int64s
+    starts: Int64s
+    ends: Int64s
+
+
+def open_rows(raw: RawBatch, headers: Headers) -> Iterator[Rows]:
+    """The records that some of `raw`'s batches hold within its offset range, in order."""
+    codecs = headers["attributes"] & CODEC_MASK
+    changes = np.flatnonzero(np.diff(codecs, prepend=-1, append=-1))
+    for first, after in pairwise(changes.tolist()):
+        yield from _open(raw, headers[first:after], int(codecs[first]))
+
+
+def _open(raw: RawBatch, headers: Headers, codec: int) -> Iterator[Rows]:
+    place = f"{raw.origin} offset {headers[0]['base']}"
+    try:
+        plain = raw.data if codec == Codec.NONE else _inflate(raw.data, headers, codec)
+        found = None if plain is None else _find(plain, headers, codec != 0, raw.start, raw.end)
+    except Exception as error:  # Each codec's library has its own exception.
+        raise Fatal(f"a batch at or after {place} is malformed: {error}") from None
+    if plain is not None and found is not None:
+        yield Rows(codec, min(raw.end, int(headers[-1]["last"]) + 1), plain, *found)
+    elif len(headers) == 1:
+        raise Fatal(f"the batch at {place} inflates past the limit of {MAX_INFLATED >> 20} MiB")
+    else:
+        yield from _open(raw, headers[: len(headers) // 2], codec)
+        yield from _open(raw, headers[len(headers) // 2 :], codec)
+
+
+def _inflate(data: Bytes, headers: Headers, codec: int) -> Bytes | None:
+    ends = np.cumsum(headers["size"] - HEADER_SIZE)
+    frames = readonly(_join_bodies(data, headers, int(ends[-1])))
+    return inflate(codec, frames, ends, MAX_INFLATED if len(headers) == 1 else INFLATE_STEP)
+
+
+@kernel
+def _join_bodies(data: Bytes, headers: Headers, size: int) -> Bytes:
+    joined, at = np.empty(size, np.uint8), 0
+    for header in headers:
+        at = copy_bytes(joined, at, data, header["at"] + HEADER_SIZE, header["size"] - HEADER_SIZE)
+    return joined
+
+
+@inlined
+def read_varint(data: Bytes, at: int) -> tuple[int, int]:
+    """A zigzag varint, and the offset after it."""
+    value = np.uint64(0)
+    for shift in range(0, 70, 7):
+        byte = data[np.uint64(at)]
+        at += 1
+        value |= np.uint64(byte & 0x7F) << np.uint64(shift)
+        if byte < 0x80:
+            break
+    return np.int64(value >> np.uint64(1)) ^ -np.int64(value & np.uint64(1)), at  # type: ignore[return-value]
+
+
+@kernel
+def _find(
+    plain: Bytes, headers: Headers, joined: bool, start: int, end: int
+) -> tuple[Int64s, Int64s, Int64s, Int64s]:
+    total = 0
+    for header in headers:
+        total += header["records"]
+    if total * _SMALLEST_RECORD > len(plain):
+        raise ValueError("it counts more records than it holds")
+    offsets, timestamps = np.empty(total, np.int64), np.empty(total, np.int64)
+    starts, ends = np.empty(total, np.int64), np.empty(total, np.int64)
+    at = row = 0
+    for header in headers:
+        if not joined:
+            at = header["at"] + HEADER_SIZE
+        for _ in range(header["records"]):
+            size, at = read_varint(plain, at)
+            after = at + size
+            time_delta, at = read_varint(plain, at + 1)
+            offset_delta, at = read_varint(plain, at)
+            if not at < after <= len(plain):
+                raise ValueError("a record runs past its end")
+            offsets[row] = header["base"] + offset_delta
+            if header["attributes"] & LOG_APPEND_TIME:
+                timestamps[row] = header["max_time"]
+            else:
+                timestamps[row] = header["base_time"] + time_delta
+            starts[row], ends[row] = at, after
+            row += start <= offsets[row] < end
+            at = after
+        if not joined and at != header["at"] + header["size"]:
+            raise ValueError("its records do not fill it")
+    if joined and at != len(plain):
+        raise ValueError("its records do not fill it")
+    return offsets[:row], timestamps[:row], starts[:row], ends[:row]
