@@ -1,0 +1,164 @@
+"""What objects are called, and which records may share one."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+from string import digits
+from typing import NamedTuple
+
+from tailrace.core.positions import TopicPartition
+
+#: Every zone is a whole number of quarter hours from UTC, so a quarter lies within one hour.
+QUARTER_SECONDS = 900
+QUARTERS_PER_400_YEARS = 146_097 * 96
+
+PLACEHOLDER = re.compile(r"\{\{(.*?)\}\}")
+PADDING = (":padding=true", ":padding=false", "")
+TIME_UNITS = tuple(f"timestamp:unit={unit}" for unit in ("yyyy", "YYYY", "MM", "dd", "HH"))
+NAME_VARIABLES = (
+    "topic",
+    *(name + padding for name in ("partition", "start_offset") for padding in PADDING),
+    *TIME_UNITS,
+)
+PREFIX_VARIABLES = (*NAME_VARIABLES, "utc_date", "local_date")
+
+
+@dataclass(frozen=True)
+class Template:
+    """Text with `{{variables}}`, and the time that its timestamps show."""
+
+    #: Literal text and variables in turn, with text first and last.
+    pieces: tuple[str, ...]
+    event_time: bool = False
+    zone: tzinfo = UTC
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.pieces[1::2]
+
+    def render(self, values: Mapping[str, str]) -> str:
+        return "".join(values[piece] if at % 2 else piece for at, piece in enumerate(self.pieces))
+
+    @property
+    def shows_event_time(self) -> bool:
+        return self.event_time and any(variable in TIME_UNITS for variable in self.variables)
+
+    def times(self, clock: datetime, event_quarter: int) -> dict[str, str]:
+        """The value of each variable that depends on time."""
+        quarter = event_quarter if self.event_time else int(clock.timestamp()) // QUARTER_SECONDS
+        return {
+            **_time_units(quarter, self.zone),
+            "utc_date": clock.astimezone(UTC).date().isoformat(),
+            "local_date": clock.date().isoformat(),
+        }
+
+    def shown(self, values: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple(values[variable] for variable in self.variables if variable in values)
+
+
+@lru_cache(maxsize=1024)
+def _time_units(quarter: int, zone: tzinfo) -> Mapping[str, str]:
+    # Python's years end at 9999 and Kafka's do not. The calendar repeats every 400 years.
+    cycles = max(0, quarter // QUARTERS_PER_400_YEARS - 1)
+    time = datetime.fromtimestamp(
+        (quarter - cycles * QUARTERS_PER_400_YEARS) * QUARTER_SECONDS, zone
+    )
+    number = time.year + 400 * cycles
+    year = f"+{number}" if number > 9999 else str(number)
+    values = (year, year, f"{time.month:02}", f"{time.day:02}", f"{time.hour:02}")
+    return dict(zip(TIME_UNITS, values, strict=True))
+
+
+def split_template(text: str, known: Collection[str]) -> tuple[str, ...]:
+    """The pieces of a `Template`. Raises `ValueError` for a variable that is not known."""
+    pieces = PLACEHOLDER.split(text)
+    pieces[1::2] = [variable.strip() for variable in pieces[1::2]]
+    for variable in pieces[1::2]:
+        if variable == "key":
+            raise ValueError("files named by {{key}} are not supported yet")
+        if variable not in known:
+            raise ValueError(f"{{{{{variable}}}}} is not one of {', '.join(known)}")
+    if any("{{" in literal or "}}" in literal for literal in pieces[::2]):
+        raise ValueError("has double braces that do not pair up")
+    return tuple(pieces)
+
+
+def check_unique(pieces: tuple[str, ...], topics: Collection[str]) -> None:
+    """Raise `ValueError` unless a name tells its topic, partition and start offset.
+
+    `topics` is empty where they are not known.
+    """
+    used = {variable.partition(":")[0] for variable in pieces[1::2]}
+    if missing := {"topic", "partition", "start_offset"} - used:
+        raise ValueError("must hold " + " and ".join(f"{{{{{name}}}}}" for name in sorted(missing)))
+    ragged = {name + padding for name in ("partition", "start_offset") for padding in PADDING[1:]}
+    if not topics or len({topic.strip(digits) for topic in topics}) < len(set(topics)):
+        ragged.add("topic")
+    unended = None
+    for literal, variable in zip(pieces[::2], pieces[1::2], strict=False):
+        if literal.strip(digits):
+            unended = None
+        if variable in ragged:
+            if unended:
+                raise ValueError(
+                    f"needs a separator between {{{{{unended}}}}} and {{{{{variable}}}}}, "
+                    "or two files could get one name"
+                )
+            unended = variable
+
+
+class File(NamedTuple):
+    """A file of a cut, known by its first record."""
+
+    start: int
+    #: That record's time in quarter hours since the epoch, or 0 if no name shows event time.
+    quarter: int
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The template groups records into files, and names them unless there is a prefix."""
+
+    template: Template
+    prefix: Template | None
+    #: Follows a name that is made with the prefix.
+    suffix: str
+    #: The most records in a file, or 0 for no limit.
+    max_records: int
+
+    @property
+    def needs_event_time(self) -> bool:
+        return any(template.shows_event_time for template in self._templates)
+
+    @property
+    def shows_suffix(self) -> bool:
+        return bool(self.prefix) or self.template.pieces[-1].endswith(self.suffix)
+
+    def bucket(self, event_quarter: int) -> tuple[str, ...]:
+        """Records of one cut share a file only if they agree on this."""
+        if not self.template.shows_event_time:
+            return ()
+        return self.template.shown(_time_units(event_quarter, self.template.zone))
+
+    def period(self, clock: datetime) -> list[tuple[str, ...]]:
+        """All that names show of the wall clock. A cut ends when it changes."""
+        return [template.shown(template.times(clock, 0)) for template in self._templates]
+
+    def name(self, origin: TopicPartition, clock: datetime, file: File, first: File) -> str:
+        """The name of `file`, in a cut that opened at `clock` and whose first file is `first`."""
+        topic, partition = origin
+        template = self.prefix or self.template
+        start = file.start if self.prefix or self.max_records else first.start
+        values = template.times(clock, file.quarter) | {"topic": topic}
+        for padding in PADDING:
+            padded = padding == PADDING[0]
+            values["start_offset" + padding] = str(start).zfill(20 * padded)
+            values["partition" + padding] = str(partition).zfill(0 if self.prefix else 10 * padded)
+        ending = f"{topic}-{partition}-{start:020}{self.suffix}" if self.prefix else ""
+        return template.render(values) + ending
+
+    @property
+    def _templates(self) -> list[Template]:
+        return [self.template, self.prefix] if self.prefix else [self.template]

@@ -1,0 +1,353 @@
+"""Amazon S3, and the stores that speak its protocol."""
+
+import asyncio
+import base64
+import hashlib
+import re
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from functools import cache, partial
+from typing import Annotated, Any, ClassVar, Literal, Self
+from urllib.parse import urlsplit
+
+from aiobotocore.config import AioConfig
+from aiobotocore.session import AioSession
+from botocore import exceptions
+from botocore.parsers import ResponseParserError
+from botocore.utils import is_valid_endpoint_url, is_valid_ipv6_endpoint_url
+from pydantic import AfterValidator, model_validator
+
+from tailrace.config.keys import REQUIRED, key
+from tailrace.core.compute import compute
+from tailrace.core.errors import Fatal, InvalidConfig, Transient
+from tailrace.formats.compression import CodecName
+from tailrace.targets.objects.names import PREFIX_VARIABLES, Template, split_template
+from tailrace.targets.objects.settings import ObjectSettings, TimeSource, Zone, parse_zone
+from tailrace.targets.objects.store import Store, Upload
+from tailrace.targets.objects.uploads import COMPLETIONS_IN_FLIGHT
+
+MIN_PART_SIZE = 5 << 20
+CONNECT_SECONDS = 5
+READ_SECONDS = 60
+#: The client's own timeouts do not cover a stalled send, so each call has a deadline as well.
+CALL_SECONDS = 300
+SLOWEST_BYTES_PER_SECOND = 100_000
+
+TRANSIENT_STATUSES = {408, 409, 429, 500, 502, 503, 504, 507}
+TRANSIENT_CODES = {
+    "BadDigest",
+    "ExpiredToken",
+    "IncompleteBody",
+    "InternalError",
+    "NoSuchUpload",
+    "RequestTimeTooSkewed",
+    "RequestTimeout",
+    "SlowDown",
+    "TokenRefreshRequired",
+    # What a HEAD gives for an object that was there a moment ago.
+    "404",
+}
+ADVICE = {
+    "NoSuchBucket": "check aws.s3.bucket.name",
+    "InvalidAccessKeyId": "check aws.access.key.id",
+    "SignatureDoesNotMatch": "check aws.secret.access.key",
+    "AuthorizationHeaderMalformed": "check aws.s3.region",
+    "AccessDenied": "the credentials need s3:PutObject",
+}
+DEFAULT_CHAINS = (
+    "com.amazonaws.auth.defaultawscredentialsproviderchain",
+    "software.amazon.awssdk.auth.credentials.defaultcredentialsprovider",
+)
+
+
+def _check_bucket(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]{3,255}", name, re.ASCII):
+        raise ValueError("should be a bucket's name alone, with no s3:// and no path")
+    return name
+
+
+def _check_region(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9-]{0,61}[a-z0-9]", name.lower()):
+        raise ValueError("should be a region such as eu-west-1")
+    return name.lower()
+
+
+def _check_endpoint(text: str) -> str:
+    url = urlsplit(text if "://" in text else f"https://{text}")
+    if url.scheme not in ("http", "https") or "@" in url.netloc or url.query or url.port == 0:
+        raise ValueError("should be an http or https URL, with no user name and no query")
+    if not is_valid_endpoint_url(url.geturl()) and not is_valid_ipv6_endpoint_url(url.geturl()):
+        raise ValueError("does not hold a legal host name")
+    return url.geturl()
+
+
+def _check_prefix(text: str) -> str:
+    split_template(text, PREFIX_VARIABLES)
+    return text
+
+
+class S3Settings(ObjectSettings):
+    bucket: Annotated[str, AfterValidator(_check_bucket)] = key(
+        "aws.s3.bucket.name", REQUIRED, "The bucket, which must exist.", formerly="aws_s3_bucket"
+    )
+    region: Annotated[str, AfterValidator(_check_region)] = key(
+        "aws.s3.region", "us-east-1", "The bucket's region.", formerly="aws_s3_region"
+    )
+    endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = key(
+        "aws.s3.endpoint", None, "The URL of a store other than AWS.", formerly="aws_s3_endpoint"
+    )
+    access_key_id: str | None = key(
+        "aws.access.key.id",
+        None,
+        "With no key pair, the worker's default AWS credentials are used.",
+        secret=True,
+        formerly="aws_access_key_id",
+    )
+    secret_access_key: str | None = key(
+        "aws.secret.access.key",
+        None,
+        "The secret of the key pair.",
+        secret=True,
+        formerly="aws_secret_access_key",
+    )
+    prefix: Annotated[str, AfterValidator(_check_prefix)] | None = key(
+        "aws.s3.prefix",
+        None,
+        "A template that names files <prefix><topic>-<partition>-<offset><suffix>.",
+        shapes=True,
+        formerly="aws_s3_prefix",
+    )
+    prefix_time_source: TimeSource = key(
+        "timestamp.source", "wallclock", "The time that the prefix shows.", shapes=True
+    )
+    prefix_time_zone: Zone = key(
+        "timestamp.timezone", "UTC", "The zone of the prefix's time.", shapes=True
+    )
+    # It shapes output, because a file ends before it has too many parts.
+    part_size: int = key(
+        "aws.s3.part.size.bytes",
+        MIN_PART_SIZE,
+        "Larger files are uploaded in parts of this size.",
+        shapes=True,
+        ge=MIN_PART_SIZE,
+        le=2_000_000_000,
+    )
+    encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = key(
+        "aws.s3.sse.algorithm", None, "Server-side encryption. Default: the bucket's own."
+    )
+    max_retries: int = key(
+        "aws.s3.backoff.max.retries",
+        3,
+        "How often a request is retried before the task starts again from its position.",
+        ge=1,
+        le=30,
+    )
+
+    default_compression: ClassVar[CodecName] = "gzip"
+    inert: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(
+            ("file.name.prefix", "file.prefix.template"),
+            "on S3 a prefix goes in file.name.template or aws.s3.prefix",
+        ),
+        **dict.fromkeys(
+            ("aws.s3.backoff.delay.ms", "aws.s3.backoff.max.delay.ms"),
+            "retries follow the AWS client's standard backoff",
+        ),
+        **dict.fromkeys(
+            (f"aws.credentials.provider={name}" for name in (*DEFAULT_CHAINS, "")),
+            "the default credentials are used whenever there is no key pair",
+        ),
+        **dict.fromkeys(("aws.sts.role.arn=", "aws.sts.*"), "no role is assumed"),
+        "aws.s3.fetch.*": "a sink reads no objects",
+    }
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "aws.sts.role.arn": "assumed roles are not supported yet",
+        "aws.credentials.provider": "Java providers cannot run here: "
+        "remove the key to use the worker's default AWS credentials",
+    }
+
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        if settings.value_encoding == "none" and not settings.raw_values:
+            notes["format.output.fields.value.encoding"] = "format.output.fields is not set"
+        return settings, notes
+
+    @model_validator(mode="after")
+    def _check_key_pair(self) -> Self:
+        if bool(self.access_key_id) != bool(self.secret_access_key):
+            missing = "aws.secret.access.key" if self.access_key_id else "aws.access.key.id"
+            raise InvalidConfig({missing: "is required with the other half of the key pair"})
+        return self
+
+    @property
+    def raw_values(self) -> bool:
+        return super().raw_values and bool(self.listed_fields)
+
+    def prefix_template(self) -> Template | None:
+        if self.prefix is None:
+            return None
+        pieces = split_template(self.prefix, PREFIX_VARIABLES)
+        event_time = self.prefix_time_source == "event"
+        return Template(pieces, event_time, parse_zone(self.prefix_time_zone))
+
+    def open_store(self) -> AbstractAsyncContextManager[Store]:
+        return connect(self)
+
+
+@cache
+def _session() -> AioSession:
+    """One for the worker: it holds the service's parsed description, which takes megabytes."""
+    session = AioSession()
+    session.warm_up_loader_caches("s3")
+    return session
+
+
+@asynccontextmanager
+async def connect(settings: S3Settings) -> AsyncIterator[Store]:
+    config = AioConfig(
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=READ_SECONDS,
+        retries={"mode": "standard", "max_attempts": settings.max_retries},
+        max_pool_connections=COMPLETIONS_IN_FLIGHT,
+        # Each body goes with a signed Content-MD5, the one check that every store knows. The
+        # client's own CRC32 breaks some, and its SHA-256 would run on the event loop.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+        s3={
+            "payload_signing_enabled": False,
+            "addressing_style": "path" if settings.endpoint else "auto",
+        },
+    )
+    session = await asyncio.to_thread(_session)
+    async with AsyncExitStack() as stack:
+        with _explained(f"connect to s3://{settings.bucket}"):
+            client = await stack.enter_async_context(
+                session.create_client(
+                    "s3",
+                    region_name=settings.region,
+                    endpoint_url=settings.endpoint,
+                    aws_access_key_id=settings.access_key_id,
+                    aws_secret_access_key=settings.secret_access_key,
+                    config=config,
+                )
+            )
+        store = S3Store(client, settings)
+        await store.probe()
+        yield store
+
+
+class S3Store:
+    max_parts = 10_000
+
+    def __init__(self, client: Any, settings: S3Settings) -> None:
+        self.part_size = settings.part_size
+        self._client = client
+        self._settings = settings
+
+    def url(self, name: str) -> str:
+        return f"s3://{self._settings.bucket}/{name}"
+
+    def upload(self, name: str, metadata: Mapping[str, str]) -> Upload:
+        options: dict[str, Any] = {"Metadata": metadata}
+        if self._settings.encryption:
+            options["ServerSideEncryption"] = self._settings.encryption
+        return S3Upload(self, name, options)
+
+    async def metadata(self, name: str) -> Mapping[str, str] | None:
+        reply = await self.call("head_object", {"403"}, Key=name)
+        return reply and reply["Metadata"]
+
+    async def probe(self) -> None:
+        """A refused HEAD has no body, so only a listing tells a write-only role from a bad key."""
+        await self.call("list_objects_v2", {"AccessDenied"}, MaxKeys=1)
+
+    async def call(self, operation: str, expected: Collection[str] = (), **request: Any) -> Any:
+        """The reply, or None if the store answers with one of the `expected` error codes."""
+        body = request.get("Body")
+        if body is not None:
+            request["ContentMD5"] = await compute(_content_md5, body)
+        where = f"{self.url(request.get('Key', ''))} at {self._client.meta.endpoint_url}"
+        with _explained(f"{operation.replace('_', ' ')} for {where}"):
+            try:
+                async with asyncio.timeout(
+                    CALL_SECONDS + len(body or b"") / SLOWEST_BYTES_PER_SECOND
+                ):
+                    send = getattr(self._client, operation)
+                    return await send(Bucket=self._settings.bucket, **request)
+            except exceptions.ClientError as error:
+                if error.response["Error"].get("Code") not in expected:
+                    raise
+                return None
+
+
+class S3Upload:
+    def __init__(self, store: S3Store, name: str, options: Mapping[str, Any]) -> None:
+        self._call = partial(store.call, Key=name)
+        self._options = options
+        self._starting = asyncio.Lock()
+        self._id: str | None = None
+        self._etags: dict[int, str] = {}
+
+    async def send(self, number: int, part: bytes) -> None:
+        async with self._starting:
+            if self._id is None:
+                started = await self._call("create_multipart_upload", **self._options)
+                self._id = started["UploadId"]
+        reply = await self._call("upload_part", UploadId=self._id, PartNumber=number, Body=part)
+        self._etags[number] = reply["ETag"]
+
+    async def complete(self, body: bytes, *, overwrite: bool) -> bool:
+        request: dict[str, Any] = {} if overwrite else {"IfNoneMatch": "*"}
+        if self._id is None:
+            operation = "put_object"
+            request |= {"Body": body, **self._options}
+        else:
+            operation = "complete_multipart_upload"
+            parts = [{"PartNumber": n, "ETag": etag} for n, etag in sorted(self._etags.items())]
+            request |= {"UploadId": self._id, "MultipartUpload": {"Parts": parts}}
+        if (
+            await self._call(operation, () if overwrite else {"PreconditionFailed"}, **request)
+            is None
+        ):
+            return False
+        self._id = None
+        return True
+
+    async def abort(self) -> None:
+        if self._id is not None:
+            await self._call(
+                "abort_multipart_upload", {"NoSuchUpload", "AccessDenied"}, UploadId=self._id
+            )
+
+
+def _content_md5(body: bytes) -> str:
+    return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+
+
+@contextmanager
+def _explained(action: str) -> Iterator[None]:
+    """Turn the client's errors into `Transient` or `Fatal`."""
+    try:
+        yield
+    except exceptions.ClientError as error:
+        details = error.response.get("Error", {})
+        code = details.get("Code", "")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        kind = Transient if status in TRANSIENT_STATUSES or code in TRANSIENT_CODES else Fatal
+        advice = f"; {ADVICE[code]}" if code in ADVICE else ""
+        raise kind(f"S3 refused to {action}: {code} ({details.get('Message')}){advice}") from None
+    except TimeoutError:
+        raise Transient(f"S3 did not {action} in time") from None
+    except exceptions.NoCredentialsError:
+        raise Transient(
+            f"cannot {action}: the worker found no AWS credentials; "
+            "set aws.access.key.id and aws.secret.access.key, or give the worker a role"
+        ) from None
+    except (exceptions.BotoCoreError, ResponseParserError) as error:
+        raise Transient(f"cannot {action}: {error}") from None
