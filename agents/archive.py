@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from tailrace.agents.job import Connector, Task
 from tailrace.core.compute import compute
 from tailrace.core.errors import Rejected
-from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
+from tailrace.core.events import Assigned, Batch, Drain, Event, Revoked, Tick
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
 from tailrace.targets.objects.cut import Cut, check_timestamps
@@ -84,6 +84,8 @@ class Archiver:
                     await self._flush()
             case Drain():
                 await self._flush()
+            case Revoked():
+                return
         await self._keep_to_budget()
 
     async def abort(self) -> None:

@@ -226,7 +226,7 @@ async def connect(settings: S3Settings) -> AsyncIterator[Store]:
     )
     session = await asyncio.to_thread(_session)
     async with AsyncExitStack() as stack:
-        with _explained(f"connect to s3://{settings.bucket}"):
+        with _explained(f"connecting to s3://{settings.bucket}"):
             client = await stack.enter_async_context(
                 session.create_client(
                     "s3",
@@ -265,7 +265,7 @@ class S3Store:
 
     async def probe(self) -> None:
         """A refused HEAD has no body, so only a listing tells a write-only role from a bad key."""
-        await self.call("list_objects_v2", {"AccessDenied"}, MaxKeys=1)
+        await self.call("list_objects_v2", {"AccessDenied", "403"}, MaxKeys=1)
 
     async def call(self, operation: str, expected: Collection[str] = (), **request: Any) -> Any:
         """The reply, or None if the store answers with one of the `expected` error codes."""
@@ -273,7 +273,7 @@ class S3Store:
         if body is not None:
             request["ContentMD5"] = await compute(_content_md5, body)
         where = f"{self.url(request.get('Key', ''))} at {self._client.meta.endpoint_url}"
-        with _explained(f"{operation.replace('_', ' ')} for {where}"):
+        with _explained(f"{operation} for {where}"):
             try:
                 async with asyncio.timeout(
                     CALL_SECONDS + len(body or b"") / SLOWEST_BYTES_PER_SECOND
@@ -341,13 +341,13 @@ def _explained(action: str) -> Iterator[None]:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         kind = Transient if status in TRANSIENT_STATUSES or code in TRANSIENT_CODES else Fatal
         advice = f"; {ADVICE[code]}" if code in ADVICE else ""
-        raise kind(f"S3 refused to {action}: {code} ({details.get('Message')}){advice}") from None
+        raise kind(f"{action} failed: {code} ({details.get('Message')}){advice}") from None
     except TimeoutError:
-        raise Transient(f"S3 did not {action} in time") from None
+        raise Transient(f"{action} got no answer in time") from None
     except exceptions.NoCredentialsError:
         raise Transient(
-            f"cannot {action}: the worker found no AWS credentials; "
+            f"{action} failed: the worker found no AWS credentials; "
             "set aws.access.key.id and aws.secret.access.key, or give the worker a role"
         ) from None
     except (exceptions.BotoCoreError, ResponseParserError) as error:
-        raise Transient(f"cannot {action}: {error}") from None
+        raise Transient(f"{action} failed: {error}") from None

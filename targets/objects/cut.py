@@ -70,7 +70,7 @@ class Cut:
 
     @property
     def is_complete(self) -> bool:
-        return self.reached == self.end
+        return self.end is not None and self.reached >= self.end
 
     def name(self, file: File) -> str:
         return self._naming.name(self.origin, self._clock, file, self._files[0])

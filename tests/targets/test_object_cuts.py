@@ -183,6 +183,14 @@ def test_a_record_that_an_announced_cut_has_no_file_for_is_not_dropped():
         second.take(at_hours(0, 1))
 
 
+def test_an_inherited_cut_that_retention_has_overtaken_takes_nothing():
+    first = new_cut({})
+    first.take(batch([0, 1]))
+    second = Cut.inherit(s3_settings().naming(), ORIGIN, first.announcement())
+    assert second.take(batch([8, 9])) == []
+    assert second.is_complete and second.reached == 8
+
+
 def test_an_announcement_from_a_later_release_is_refused():
     with pytest.raises(Fatal, match="format version 2"):
         Cut.inherit(s3_settings().naming(), ORIGIN, Pending(5, {"format": 2}))
