@@ -1,1 +1,12 @@
-"""What people touch: the Faust app, the HTTP API and the CLI."""
+"""What people touch: the Faust app, the HTTP API and the command line."""
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """Build `app` when Faust asks for it, so that the command line starts without Faust."""
+    if name != "app":
+        raise AttributeError(name)
+    from tailrace.app.worker import app_from_environment
+
+    return app_from_environment()

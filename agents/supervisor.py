@@ -1,0 +1,188 @@
+"""Keeps this worker's tasks in line with the specs, and the status table in line with them."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from tailrace.agents.placement import place
+from tailrace.agents.plan import Plan, make_plan
+from tailrace.agents.task import run_task
+from tailrace.core.budget import Budget
+from tailrace.core.errors import TailraceError, Transient
+from tailrace.tables.cluster import Cluster
+from tailrace.tables.specs import Spec
+from tailrace.tables.status import Report, TaskId
+
+T = TypeVar("T")
+
+DRAIN_SECONDS = 20.0
+RETRY_SECONDS = 1.0
+MAX_TRACE_LENGTH = 4000
+
+log = logging.getLogger(__name__)
+
+# One thread, since two that import overlapping packages at once can see them half made.
+_plugin_thread = ThreadPoolExecutor(1, thread_name_prefix="plugins")
+
+
+async def on_plugin_thread(function: Callable[..., T], *args: object) -> T:
+    """Run something that may import a plugin."""
+    return await asyncio.get_running_loop().run_in_executor(_plugin_thread, function, *args)
+
+
+class Run:
+    """One task, from its start on this worker to its end."""
+
+    def __init__(self, cluster: Cluster, budget: Budget, spec: Spec, index: int) -> None:
+        self._cluster = cluster
+        self._label = f"Connector {spec.name} task {index}"
+        self._stop = asyncio.Event()
+        self.report = Report(state="RUNNING", run=spec.run_of(index))
+        #: False until the spec has proved usable here.
+        self.has_report = False
+        self.running = asyncio.create_task(self._run(budget, spec, index))
+        self.running.add_done_callback(lambda _: cluster.changes.notify())
+
+    def stop(self) -> None:
+        """Drain, and abort if that takes too long."""
+        if not self._stop.is_set():
+            self._stop.set()
+            deadline = asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._abort)
+            self.running.add_done_callback(lambda _: deadline.cancel())
+
+    def _abort(self) -> None:
+        log.warning("%s did not drain in time; its next run will redo the rest", self._label)
+        self.running.cancel()
+
+    async def _run(self, budget: Budget, spec: Spec, index: int) -> None:
+        try:
+            plan: Plan = await on_plugin_thread(make_plan, spec.config, self._cluster.settings)
+        except Exception as error:
+            self._fail("REFUSED", error)
+            return
+        self._show_fault(None)
+        log.info("%s starts", self._label)
+        try:
+            await run_task(self._cluster.app, plan, index, budget, self._stop, self._show_fault)
+        except Exception as error:
+            self._fail("FAILED", error)
+        else:
+            log.info("%s has stopped", self._label)
+
+    def _show_fault(self, cause: str | None) -> None:
+        self._show("RUNNING", cause)
+
+    def _fail(self, state: str, error: Exception) -> None:
+        is_bug = not isinstance(error, TailraceError)
+        trace = "".join(traceback.format_exception(error)) if is_bug else str(error)
+        log.error("%s failed: %s", self._label, trace)
+        # A task that is leaving must not stop its successor, which will meet a real fault too.
+        if not self._stop.is_set():
+            self._show(state, trace)
+
+    def _show(self, state: str, trace: str | None) -> None:
+        if trace:
+            trace = self._cluster.scrubber.scrub(trace)
+            if len(trace) > MAX_TRACE_LENGTH:
+                trace = f"{trace[: MAX_TRACE_LENGTH // 2]}\n...\n{trace[-MAX_TRACE_LENGTH // 2 :]}"
+            trace = trace.encode(errors="replace").decode()
+        report = self.report.model_copy(update={"state": state, "trace": trace})
+        if report != self.report or not self.has_report:
+            self.report, self.has_report = report, True
+            self._cluster.changes.notify()
+
+
+class Supervisor:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._budget = Budget(cluster.settings.memory_bytes)
+        self._runs: dict[TaskId, Run] = {}
+        self._draining = False
+
+    async def supervise(self) -> None:
+        while not self._draining:
+            change = self._cluster.changes.upcoming()
+            self._reconcile()
+            await change.wait()
+
+    async def publish(self) -> None:
+        """Apart from `supervise`, so that tasks start and stop while Kafka takes no writes."""
+        cluster = self._cluster
+        while True:
+            change = cluster.changes.upcoming()
+            writes = [cluster.statuses.store(*row, report) for row, report in self._edits().items()]
+            try:
+                await asyncio.gather(*writes)
+            except Transient as error:
+                log.warning("Status is out of date: %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                await change.wait()
+
+    async def drain(self) -> None:
+        self._draining = True
+        for run in self._runs.values():
+            run.stop()
+        if self._runs:
+            running = [run.running for run in self._runs.values()]
+            await asyncio.wait(running, timeout=DRAIN_SECONDS + 2)
+
+    def _placed_here(self) -> Mapping[TaskId, Spec]:
+        """The running or paused tasks that fall to this worker and have not failed."""
+        cluster = self._cluster
+        return {
+            TaskId(spec.name, index): spec
+            for spec in cluster.specs.existing()
+            if spec.state != "STOPPED"
+            for index in range(spec.tasks)
+            if place(spec.name, index, cluster.workers) == cluster.me
+            and not cluster.statuses.failure(spec, index)
+        }
+
+    def _reconcile(self) -> None:
+        placed = self._placed_here()
+        for task, run in list(self._runs.items()):
+            spec = self._cluster.specs[task.connector]
+            is_current = run.report.is_about(spec, task.task)
+            is_wanted = is_current and task in placed and spec.state == "RUNNING"
+            if not run.running.done():
+                if not is_wanted:
+                    run.stop()
+            elif not (
+                (run.report.state == "FAILED" and is_current)
+                or (run.report.state == "REFUSED" and is_wanted)
+            ):
+                del self._runs[task]
+                self._cluster.changes.notify()
+        for task, spec in placed.items():
+            if spec.state == "RUNNING" and task not in self._runs:
+                self._runs[task] = Run(self._cluster, self._budget, spec, task.task)
+
+    def _edits(self) -> dict[tuple[TaskId, str], Report | None]:
+        """What this worker must write for the status table to be true."""
+        cluster = self._cluster
+        own = {
+            (task, cluster.me): Report(state="PAUSED", run=spec.run_of(task.task))
+            for task, spec in self._placed_here().items()
+            if spec.state == "PAUSED"
+        }
+        own |= {
+            (task, cluster.me): run.report for task, run in self._runs.items() if run.has_report
+        }
+        stored = cluster.statuses.rows()
+        stale = [row for row in stored if row not in own and self._must_clear(*row, stored[row])]
+        changed = {row: report for row, report in own.items() if stored.get(row) != report}
+        return {**dict.fromkeys(stale), **changed}
+
+    def _must_clear(self, task: TaskId, worker: str, report: Report) -> bool:
+        """The first worker clears up after the dead, but their failures stay until dealt with."""
+        cluster = self._cluster
+        if worker == cluster.me:
+            return True
+        if worker in cluster.workers or cluster.me != cluster.workers[0]:
+            return False
+        spec = cluster.specs[task.connector]
+        return not (report.state == "FAILED" and report.is_about(spec, task.task))

@@ -1,0 +1,68 @@
+"""Who may call the API, and the address that a worker goes by."""
+
+import hmac
+import ipaddress
+import socket
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from aiohttp import BasicAuth, web
+
+from tailrace.config.worker import LOOPBACK, WorkerSettings
+from tailrace.core.errors import Fatal
+
+#: Addresses that are the same on every machine, and so name no worker.
+ANONYMOUS = (LOOPBACK, "localhost", "::1", "0.0.0.0", "::")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def require_token_off_loopback(host: str, token: str | None) -> None:
+    if not token and not is_loopback(host):
+        raise Fatal(f"set TAILRACE_API_TOKEN to listen on {host}, which other machines can reach")
+
+
+def worker_address(settings: WorkerSettings, named: str, bound: str, port: int) -> str:
+    """The host:port in a worker's id. `named` is Faust's --web-host option."""
+    named, bound = ("" if host in ANONYMOUS else host for host in (named, bound))
+    host = named or settings.advertised_host or bound or socket.gethostname()
+    host = f"[{host.strip('[]')}]" if ":" in host else host
+    return f"{host}:{settings.advertised_port or port}"
+
+
+def admit(request: web.Request, token: str | None) -> None:
+    """Raise the reply that refuses a request.
+
+    Without a token, the Host check stops a web page that has pointed its own name at loopback.
+    The Origin check stops any other page from making a browser call the API.
+    """
+    try:
+        host = urlsplit(f"//{request.host}").hostname or ""
+        origin = urlsplit(request.headers.get("Origin", f"//{request.host}")).netloc
+    except ValueError:
+        raise web.HTTPBadRequest(text="The Host or Origin header is malformed") from None
+    if not token and not is_loopback(host):
+        raise web.HTTPForbidden(text="Without TAILRACE_API_TOKEN, the Host must be loopback")
+    if origin.lower() != request.host.lower():
+        raise web.HTTPForbidden(text="Requests from other origins are not allowed")
+    if token and request.path.rstrip("/") != "/health" and not _carries(request, token):
+        raise web.HTTPUnauthorized(
+            text="Send the API token as 'Authorization: Bearer <token>'",
+            headers={"WWW-Authenticate": 'Basic realm="tailrace"'},
+        )
+
+
+def _carries(request: web.Request, token: str) -> bool:
+    """As a bearer token, or as the password of Basic, which is all that many Connect tools have."""
+    header = request.headers.get("Authorization", "")
+    scheme, _, offered = header.partition(" ")
+    if scheme.lower() != "bearer":
+        offered = ""
+        with suppress(ValueError):
+            offered = BasicAuth.decode(header, "utf-8").password
+    return hmac.compare_digest(offered.strip().encode(errors="replace"), token.encode())

@@ -1,0 +1,191 @@
+"""Kafka Connect's REST routes, over the service layer."""
+
+import logging
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client.exposition import CONTENT_TYPE_LATEST
+
+from tailrace.app.access import admit
+from tailrace.app.metrics import WorkerMetrics
+from tailrace.config.files import MAX_CONFIG_BYTES, definition, flatten, parse_json, without_nulls
+from tailrace.core.errors import InvalidConfig, TailraceError, Transient
+from tailrace.service.connectors import Conflict, Connectors, NotFound
+from tailrace.service.health import Health
+from tailrace.service.plugins import list_plugins
+from tailrace.tables.cluster import Cluster
+
+ERROR_CODES = {InvalidConfig: 400, NotFound: 404, Conflict: 409, Transient: 503}
+HEALTH_CODES = {"healthy": 200, "starting": 503, "stopping": 503, "unhealthy": 500}
+CONNECTOR = "/connectors/{name:[^/]+}"
+TASK = CONNECTOR + "/tasks/{task:[0-9]{1,9}}"
+
+log = logging.getLogger(__name__)
+
+
+def _json(body: Any, status: int = 200) -> web.Response:
+    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+def _error(status: int, message: str) -> web.Response:
+    message = message.encode(errors="replace").decode()
+    return _json({"error_code": status, "message": message}, status)
+
+
+def _created(info: dict[str, Any]) -> web.Response:
+    response = _json(info, 201)
+    response.headers["Location"] = f"/connectors/{quote(info['name'], safe='')}"
+    return response
+
+
+def _name(request: web.Request) -> str:
+    return request.match_info["name"].strip()
+
+
+def _flag(request: web.Request, name: str, default: str = "false") -> bool:
+    value = request.query.get(name, default).lower()
+    if value not in ("true", "false"):
+        raise web.HTTPBadRequest(text=f"{name} must be true or false")
+    return value == "true"
+
+
+class Api:
+    def __init__(self, cluster: Cluster, connectors: Connectors, health: Health) -> None:
+        self._cluster = cluster
+        self._connectors = connectors
+        self._health = health
+        self._metrics = WorkerMetrics(cluster)
+
+    def application(self) -> web.Application:
+        routes: list[tuple[str, str, Handler]] = [
+            ("GET", "/health", self._get_health),
+            ("GET", "/metrics", self._get_metrics),
+            ("GET", "/connector-plugins", self._get_plugins),
+            ("GET", "/connectors", self._list),
+            ("POST", "/connectors", self._create),
+            ("GET", CONNECTOR, self._get),
+            ("DELETE", CONNECTOR, self._delete),
+            ("GET", CONNECTOR + "/config", self._get_config),
+            ("PUT", CONNECTOR + "/config", self._put_config),
+            ("PATCH", CONNECTOR + "/config", self._patch_config),
+            ("GET", CONNECTOR + "/status", self._get_status),
+            ("PUT", CONNECTOR + "/pause", self._pause),
+            ("PUT", CONNECTOR + "/resume", self._resume),
+            ("PUT", CONNECTOR + "/stop", self._stop),
+            ("POST", CONNECTOR + "/restart", self._restart),
+            ("GET", CONNECTOR + "/tasks", self._get_tasks),
+            ("GET", TASK + "/status", self._get_task_status),
+            ("POST", TASK + "/restart", self._restart_task),
+        ]
+        application = web.Application(middlewares=[self._guard], client_max_size=MAX_CONFIG_BYTES)
+        application.add_routes([web.get("/", self._get_root)])
+        application.add_routes(
+            web.route(method, path + slash, handler)
+            for method, path, handler in routes
+            for slash in ("", "/")
+        )
+        return application
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            admit(request, self._cluster.settings.api_token)
+            if request.path.startswith("/connectors"):
+                if self._health.state == "starting" or not self._cluster.workers:
+                    raise Transient(self._health.message)
+                if request.method == "GET" and self._health.state == "healthy":
+                    await self._connectors.refresh()
+            return await handler(request)
+        except web.HTTPException as refusal:
+            response = _error(refusal.status, refusal.text or refusal.reason)
+            for header in {"Allow", "WWW-Authenticate"}.intersection(refusal.headers):
+                response.headers[header] = refusal.headers[header]
+            return response
+        except TailraceError as error:
+            return _error(ERROR_CODES.get(type(error), 500), str(error))
+        except Exception as error:
+            log.exception("%s %s failed", request.method, request.rel_url.raw_path)
+            return _error(500, f"{type(error).__name__}; the worker's log has the details")
+
+    async def _get_root(self, _: web.Request) -> web.Response:
+        cluster_id = self._cluster.topics.cluster_id
+        return _json(
+            {"version": version("tailrace"), "commit": "unknown", "kafka_cluster_id": cluster_id}
+        )
+
+    async def _get_health(self, _: web.Request) -> web.Response:
+        state = self._health.state
+        return _json({"status": state, "message": self._health.message}, HEALTH_CODES[state])
+
+    async def _get_metrics(self, _: web.Request) -> web.Response:
+        page = self._metrics.page()
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _get_plugins(self, request: web.Request) -> web.Response:
+        return _json(await list_plugins(connectors_only=_flag(request, "connectorsOnly", "true")))
+
+    async def _list(self, request: web.Request) -> web.Response:
+        names = self._connectors.names()
+        if "expand" not in request.query:
+            return _json(names)
+        views = {"status": self._connectors.status, "info": self._connectors.info}
+        parts = [part for part in views if part in request.query.getall("expand")]
+        return _json({name: {part: views[part](name) for part in parts} for name in names})
+
+    async def _create(self, request: web.Request) -> web.Response:
+        return _created(await self._connectors.create(definition(parse_json(await request.read()))))
+
+    async def _get(self, request: web.Request) -> web.Response:
+        return _json(self._connectors.info(_name(request)))
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        await self._connectors.delete(_name(request))
+        return web.Response(status=204)
+
+    async def _get_config(self, request: web.Request) -> web.Response:
+        return _json(self._connectors.info(_name(request))["config"])
+
+    async def _put_config(self, request: web.Request) -> web.Response:
+        config = without_nulls(flatten(parse_json(await request.read())))
+        info, is_new = await self._connectors.put(_name(request), config)
+        return _created(info) if is_new else _json(info)
+
+    async def _patch_config(self, request: web.Request) -> web.Response:
+        changes = flatten(parse_json(await request.read()))
+        return _json(await self._connectors.patch(_name(request), changes))
+
+    async def _get_status(self, request: web.Request) -> web.Response:
+        return _json(self._connectors.status(_name(request)))
+
+    async def _pause(self, request: web.Request) -> web.Response:
+        await self._connectors.set_state(_name(request), "PAUSED")
+        return web.Response(status=202)
+
+    async def _resume(self, request: web.Request) -> web.Response:
+        await self._connectors.set_state(_name(request), "RUNNING")
+        return web.Response(status=202)
+
+    async def _stop(self, request: web.Request) -> web.Response:
+        await self._connectors.set_state(_name(request), "STOPPED")
+        return web.Response(status=204)
+
+    async def _restart(self, request: web.Request) -> web.Response:
+        include_tasks, only_failed = _flag(request, "includeTasks"), _flag(request, "onlyFailed")
+        status = await self._connectors.restart(
+            _name(request), include_tasks=include_tasks, only_failed=only_failed
+        )
+        return _json(status, 202) if include_tasks or only_failed else web.Response(status=204)
+
+    async def _get_tasks(self, request: web.Request) -> web.Response:
+        return _json(self._connectors.tasks(_name(request)))
+
+    async def _get_task_status(self, request: web.Request) -> web.Response:
+        return _json(self._connectors.task_status(_name(request), int(request.match_info["task"])))
+
+    async def _restart_task(self, request: web.Request) -> web.Response:
+        await self._connectors.restart_task(_name(request), int(request.match_info["task"]))
+        return web.Response(status=204)

@@ -1,0 +1,244 @@
+"""The `tailrace` command. What only a worker needs is imported by the verbs that need it."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+
+from tailrace.app.client import Client, Refused, connector_path
+from tailrace.config.files import Definition, read_definitions
+from tailrace.core.errors import TailraceError
+
+DEFAULT_URL = "http://127.0.0.1:8083"
+#: The exit code of `status` when the call worked and what it shows has failed.
+SOMETHING_FAILED = 3
+
+CLIENT_OPTIONS = (
+    click.option("--url", envvar="TAILRACE_URL", help=f"A worker's API.  [default: {DEFAULT_URL}]"),
+    click.option("--token", envvar="TAILRACE_API_TOKEN", help="Default: $TAILRACE_API_TOKEN."),
+    click.option("--output", "-o", type=click.Choice(["table", "json"]), help="Default: table."),
+)
+FILES = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+
+
+class Session:
+    """The client options, which may stand before the verb or after it."""
+
+    def __init__(self, **own: str | None) -> None:
+        context = click.get_current_context()
+        outer = context.find_root().params
+
+        def option(name: str) -> str | None:
+            is_typed = context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE
+            return own[name] if is_typed else outer[name]
+
+        self.call = Client(option("url") or DEFAULT_URL, option("token")).call
+        self._wants_json = option("output") == "json"
+
+    def show(self, reply: Any, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        if self._wants_json:
+            click.echo(orjson.dumps(reply, option=orjson.OPT_INDENT_2))
+            return
+        lines = [[_printable(cell) for cell in row] for row in (headings, *rows) if row]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+    def confirm(self, name: str, result: str) -> None:
+        self.show({"name": name, "result": result}, (), [(f"{name}: {result}",)])
+
+
+def _printable(cell: object) -> str:
+    return "".join(char if char.isprintable() else " " for char in str(cell))
+
+
+def _with_client_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in CLIENT_OPTIONS:
+        function = option(function)
+    return function
+
+
+class Tailrace(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TailraceError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Tailrace)
+@click.version_option(package_name="tailrace")
+@_with_client_options
+def main(**_: str | None) -> None:
+    """Kafka connectors on Faust: mirror topics, archive to S3, commit to Iceberg."""
+
+
+def client_verb(name: str) -> Callable[[Callable[..., None]], click.Command]:
+    def declare(function: Callable[..., None]) -> click.Command:
+        @wraps(function)
+        def invoke(url: str | None, token: str | None, output: str | None, **rest: Any) -> None:
+            function(Session(url=url, token=token, output=output), **rest)
+
+        return main.command(name)(_with_client_options(invoke))
+
+    return declare
+
+
+@client_verb("list")
+def list_connectors(session: Session) -> None:
+    """List the connectors."""
+    statuses = _all_statuses(session)
+    rows = []
+    for status in statuses:
+        states = [
+            task["state"] + (" with a fault" * _is_retrying(task)) for task in status["tasks"]
+        ]
+        tasks = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
+        rows.append((status["name"], status["type"], status["connector"]["state"], tasks))
+    session.show(statuses, ("NAME", "TYPE", "STATE", "TASKS"), rows)
+
+
+def _is_retrying(task: dict[str, Any]) -> bool:
+    return task["state"] == "RUNNING" and "trace" in task
+
+
+def _all_statuses(session: Session) -> list[Any]:
+    return [each["status"] for each in session.call("GET", "/connectors?expand=status").values()]
+
+
+@client_verb("get")
+@click.argument("name")
+def get(session: Session, name: str) -> None:
+    """Show a connector's config, with its secrets masked."""
+    config = session.call("GET", connector_path(name, "config"))
+    session.show({"name": name, "config": config}, ("KEY", "VALUE"), sorted(config.items()))
+
+
+@client_verb("status")
+@click.argument("name", required=False)
+def show_status(session: Session, name: str | None) -> None:
+    """Show the tasks of one connector or of all. Exits with 3 if any has failed."""
+    reply = session.call("GET", connector_path(name, "status")) if name else _all_statuses(session)
+    rows = [
+        (status["name"], part.get("id", "-"), part["state"], part["worker_id"], _cause(part))
+        for status in ([reply] if name else reply)
+        for part in (status["connector"], *status["tasks"])
+    ]
+    session.show(reply, ("CONNECTOR", "TASK", "STATE", "WORKER", "CAUSE"), rows)
+    if any(row[2] == "FAILED" for row in rows):
+        sys.exit(SOMETHING_FAILED)
+
+
+def _cause(part: dict[str, Any]) -> str:
+    trace = part.get("trace", "").strip()
+    return trace.splitlines()[-1] if trace.startswith("Traceback") else trace
+
+
+@client_verb("apply")
+@FILES
+def apply(session: Session, files: Sequence[Path]) -> None:
+    """Create or update the connectors in .properties or JSON files, or in folders of them."""
+    definitions = read_definitions(files)
+    if not definitions:
+        raise TailraceError("there are no .properties or .json files there")
+    results = []
+    for path, file in definitions.items():
+        try:
+            result, info = _create_or_update(session, file)
+        except Refused as error:
+            click.echo(f"Error: {path}: {error}", err=True)
+            result, info = "refused", {}
+        for warning in info.get("warnings", ()):
+            click.echo(f"Warning: {path}: {warning}", err=True)
+        results.append({"name": file.name, "result": result})
+    session.show(results, (), [("{name}: {result}".format_map(each),) for each in results])
+    if any(each["result"] == "refused" for each in results):
+        sys.exit(1)
+
+
+def _create_or_update(session: Session, file: Definition) -> tuple[str, Any]:
+    try:
+        return "created", session.call("POST", "/connectors", file)
+    except Refused as error:
+        if error.status != 409:
+            raise
+    return "updated", session.call("PUT", connector_path(file.name, "config"), file.config)
+
+
+def _simple_verb(verb: str, method: str, route: Sequence[str], result: str, doc: str) -> None:
+    def act(session: Session, name: str) -> None:
+        session.call(method, connector_path(name, *route))
+        session.confirm(name, result)
+
+    act.__doc__ = doc
+    client_verb(verb)(click.argument("name")(act))
+
+
+_simple_verb("pause", "PUT", ["pause"], "pausing", "Drain a connector's tasks and hold them.")
+_simple_verb("resume", "PUT", ["resume"], "resuming", "Run a paused or stopped connector.")
+_simple_verb("stop", "PUT", ["stop"], "stopping", "Drain a connector's tasks and remove them.")
+_simple_verb("delete", "DELETE", [], "deleted", "Delete a connector. Its positions stay.")
+
+
+@client_verb("restart")
+@click.argument("name")
+@click.option("--task", type=click.IntRange(min=0), help="Restart this task only.")
+@click.option("--only-failed", is_flag=True, help="Restart the failed tasks only.")
+def restart(session: Session, name: str, task: int | None, only_failed: bool) -> None:
+    """Restart a connector's tasks."""
+    if task is None:
+        path = connector_path(name, f"restart?includeTasks=true&onlyFailed={only_failed}")
+        count = sum(each["state"] == "RESTARTING" for each in session.call("POST", path)["tasks"])
+        session.confirm(name, f"restarting {count} of its tasks")
+    elif only_failed:
+        raise click.UsageError("Give --task or --only-failed, not both.")
+    else:
+        session.call("POST", connector_path(name, "tasks", task, "restart"))
+        session.confirm(name, f"restarting task {task}")
+
+
+@client_verb("plugins")
+def plugins(session: Session) -> None:
+    """List the connectors and converters that the worker has."""
+    listed = session.call("GET", "/connector-plugins?connectorsOnly=false")
+    rows = sorted((plugin["type"], plugin["class"], plugin["version"]) for plugin in listed)
+    session.show(listed, ("TYPE", "CLASS", "VERSION"), rows)
+
+
+@main.command()
+@FILES
+@click.option("--port", "-p", type=click.IntRange(1, 65535), help="The API's port.")
+def run(files: Sequence[Path], port: int | None) -> None:
+    """Run a standalone worker. FILES are an optional worker.properties, then connectors."""
+    from tailrace.app import standalone
+
+    standalone.run(files, port)
+
+
+@main.command()
+def demo() -> None:
+    """Run all three jobs on local servers, and show what arrives."""
+    from tailrace.testing.demo import run_demo
+
+    sys.exit(run_demo())
+
+
+@main.command()
+def sandbox() -> None:
+    """Run local servers to try connectors against, until interrupted."""
+    from tailrace.testing.sandbox import serve
+
+    serve()
+
+
+@main.command()
+@click.argument("plugin", required=False)
+def settings(plugin: str | None) -> None:
+    """Print the reference of all settings, or those of PLUGIN: a connector, or "worker"."""
+    from tailrace.config.reference import reference, whole_reference
+
+    click.echo(reference(plugin) if plugin else whole_reference())

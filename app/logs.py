@@ -1,0 +1,49 @@
+"""The worker's log: no secrets, and no floods."""
+
+import logging
+
+from tailrace.config.secrets import Scrubber
+
+FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+QUIET_SECONDS = 30.0
+MAX_REMEMBERED = 1000
+
+
+class ScrubbingFormatter(logging.Formatter):
+    def __init__(self, scrubber: Scrubber) -> None:
+        super().__init__(FORMAT)
+        self._scrubber = scrubber
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._scrubber.scrub(super().format(record))
+
+
+class FewerRepeats(logging.Filter):
+    """While a broker is away, aiokafka logs the same errors ten times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_shown: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("aiokafka"):
+            return True
+        message = record.getMessage()
+        if record.created - self._last_shown.get(message, 0) < QUIET_SECONDS:
+            return False
+        if len(self._last_shown) >= MAX_REMEMBERED:
+            self._last_shown.clear()
+        self._last_shown[message] = record.created
+        return True
+
+
+def set_up_logging(root: logging.Logger, level: int, scrubber: Scrubber) -> None:
+    """Libraries never log at debug level, where they print specs, records and credentials."""
+    root.setLevel(max(level, logging.INFO))
+    # Faust's default level is warning, which would hide a worker's few notices.
+    logging.getLogger("tailrace").setLevel(logging.INFO if level == logging.WARNING else level)
+    logging.captureWarnings(True)
+    for handler in root.handlers:
+        handler.setLevel(logging.NOTSET)
+        handler.setFormatter(ScrubbingFormatter(scrubber))
+        handler.addFilter(FewerRepeats())

@@ -1,0 +1,56 @@
+"""The Prometheus page: the process's metrics, and the state of this worker's tasks."""
+
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tailrace.agents.placement import place
+from tailrace.service.status import connector_status
+from tailrace.tables.cluster import Cluster
+
+
+class WorkerMetrics(Collector):
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    def page(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        cluster = self._cluster
+        for metric in REGISTRY.collect():
+            # A deleted connector's last lag would otherwise keep its alert firing.
+            metric.samples = [
+                sample
+                for sample in metric.samples
+                if "connector" not in sample.labels
+                or cluster.specs[sample.labels["connector"]].exists
+            ]
+            yield metric
+        yield GaugeMetricFamily("tailrace_workers", "Live workers.", len(cluster.workers))
+        if cluster.workers:
+            yield from self._task_metrics()
+
+    def _task_metrics(self) -> Iterator[Metric]:
+        cluster = self._cluster
+        states = GaugeMetricFamily(
+            "tailrace_task_state",
+            "1 for the state of each task that is placed on this worker.",
+            labels=["connector", "task", "state"],
+        )
+        retrying = GaugeMetricFamily(
+            "tailrace_task_retrying",
+            "1 while a running task is waiting out a fault.",
+            labels=["connector", "task"],
+        )
+        for spec in cluster.specs.existing():
+            for task in connector_status(cluster, spec)["tasks"]:
+                if place(spec.name, task["id"], cluster.workers) == cluster.me:
+                    labels = [spec.name, str(task["id"])]
+                    states.add_metric([*labels, task["state"]], 1)
+                    retrying.add_metric(labels, task["state"] == "RUNNING" and "trace" in task)
+        yield from (states, retrying)

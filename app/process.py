@@ -1,0 +1,65 @@
+"""The worker's process: signals, the order of shutdown, and the exit code."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+import faust
+
+from tailrace.app.logs import set_up_logging
+from tailrace.app.worker import WorkerApp
+from tailrace.core.errors import TailraceError
+
+LEAVE_SECONDS = 4.0
+
+log = logging.getLogger(__name__)
+
+
+class Process(faust.Worker):
+    app: WorkerApp
+    logger = logging.getLogger("faust.worker")
+
+    def execute_from_commandline(self) -> NoReturn:
+        self.spinner = None
+        self.redirect_stdouts = False
+        self.loop.run_until_complete(self._live())
+        raise AssertionError("the process has exited")
+
+    def on_setup_root_logger(self, logger: logging.Logger, level: int) -> None:
+        set_up_logging(logger, level, self.app.cluster.scrubber)
+
+    def install_signal_handlers(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self.loop.add_signal_handler(number, self._signalled.set)
+
+    async def _live(self) -> NoReturn:
+        self._signalled = asyncio.Event()
+        serving = asyncio.ensure_future(self.start())
+        endings = [
+            serving,
+            *map(asyncio.ensure_future, (self._signalled.wait(), self._crashed.wait())),
+        ]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        code = 0
+        if not self._signalled.is_set():
+            code = 1
+            self._explain(self.crash_reason or serving.exception())
+        # Tasks drain first: once Faust begins to stop, it cancels agents and freezes the tables.
+        await self.app.drain()
+        if self.app.cluster.workers:
+            await asyncio.wait([asyncio.ensure_future(self.stop())], timeout=LEAVE_SECONDS)
+        logging.shutdown()
+        with suppress(OSError):
+            sys.stdout.flush()
+        # A thread that waits on a dead broker or store would hold up an ordinary exit for ever.
+        os._exit(code)
+
+    def _explain(self, cause: BaseException | None) -> None:
+        if isinstance(cause, TailraceError):
+            print(f"tailrace: {self.app.cluster.scrubber.scrub(str(cause))}", file=sys.stderr)
+        else:
+            log.critical("The worker cannot go on: %r", cause, exc_info=cause)

@@ -1,0 +1,168 @@
+"""The Faust app of a worker, and what it does from start to drain."""
+
+import asyncio
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from uuid import uuid4
+
+import faust
+import uvloop
+from aiohttp import web
+from faust.app.base import BootStrategy
+from faust.exceptions import AlreadyConfiguredWarning
+from mode import ServiceT
+from yarl import URL
+
+from tailrace.agents.commands import add_command_agent
+from tailrace.agents.supervisor import Supervisor
+from tailrace.app.access import require_token_off_loopback, worker_address
+from tailrace.app.api import Api
+from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.config.environment import load_worker_settings
+from tailrace.config.files import blaming, read_definitions
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.errors import Fatal, InvalidConfig, Transient
+from tailrace.service.connectors import Connectors, TimedOut
+from tailrace.service.health import Health
+from tailrace.service.validation import check
+from tailrace.tables.cluster import Cluster, worker_id
+from tailrace.tables.shared import LosslessTableManager
+
+RETRY_SECONDS = 1.0
+NEVER = 86_400.0
+
+log = logging.getLogger(__name__)
+
+
+class KafkaOnly(BootStrategy):
+    """Faust's own web server would publish the tables, secrets and all, so it never starts."""
+
+    enable_sensors = False
+
+    def web_server(self) -> Iterable[ServiceT]:
+        return []
+
+
+class WorkerApp(faust.App):
+    BootStrategy = KafkaOnly
+    logger = logging.getLogger("faust.app")
+
+    def __init__(self, settings: WorkerSettings, notes: dict[str, str], standalone: bool) -> None:
+        session_timeout = settings.session_timeout_ms / 1000
+        super().__init__(
+            INTERNAL_PREFIX + settings.group,
+            # Faust would let variables such as BROKER_URL override what is set here.
+            env={},
+            broker=[f"kafka://{address}" for address in settings.bootstrap],
+            broker_client_id="tailrace",
+            broker_session_timeout=session_timeout,
+            broker_heartbeat_interval=min(
+                settings.heartbeat_interval_ms / 1000, session_timeout / 3
+            ),
+            broker_rebalance_timeout=session_timeout + 20,
+            broker_request_timeout=session_timeout + 30,
+            broker_commit_interval=NEVER,
+            producer_request_timeout=15.0,
+            stream_wait_empty=False,
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_bind=settings.api_host,
+            web_port=settings.api_port,
+            web_host="localhost",
+            TableManager=LosslessTableManager,
+            Worker="tailrace.app.process:Process",
+        )
+        self._notes = notes
+        self._standalone = standalone
+        self._files = read_definitions(map(Path, settings.connector_paths))
+        self.cluster = Cluster(self, settings)
+        self._connectors = Connectors(self.cluster)
+        self._supervisor = Supervisor(self.cluster)
+        self._health = Health(self.cluster)
+        add_command_agent(self.cluster)
+
+    async def on_first_start(self) -> None:
+        """In place of Faust's, which makes data folders. A bad setup is refused before Kafka."""
+        settings = self.cluster.settings
+        address = worker_address(
+            settings, self.conf.web_host, self.conf.web_bind, self.conf.web_port
+        )
+        # Faust warns because it has read the URL already, but that was only to print it.
+        with warnings.catch_warnings(action="ignore", category=AlreadyConfiguredWarning):
+            self.conf.canonical_url = URL(f"http://{address}/{uuid4().hex[:12]}")
+        for key, why in self._notes.items():
+            log.warning("Worker setting %s has no effect: %s", key, why)
+        for path, file in self._files.items():
+            with blaming(path):
+                await check(file.config, settings)
+        if self.conf.web_enabled:
+            await self._listen()
+        while True:
+            try:
+                await self.cluster.topics.ensure()
+                break
+            except Transient as error:
+                self._health.report(str(error))
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def work(self) -> None:
+        """Run beside Faust's own start-up, until cancelled."""
+        cluster = self.cluster
+        await cluster.changes.until(lambda: cluster.workers)
+        await self._apply_files()
+        self._health.enter("healthy")
+        log.info("Worker %s of cluster %s is ready", worker_id(cluster.me), cluster.settings.group)
+        await asyncio.gather(self._supervisor.supervise(), self._supervisor.publish())
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self.add_future(self._health.watch())
+        self.add_future(self.work())
+
+    async def drain(self) -> None:
+        self._health.enter("stopping")
+        await self._supervisor.drain()
+
+    async def _listen(self) -> None:
+        host, port = self.conf.web_bind, self.conf.web_port
+        require_token_off_loopback(host, self.cluster.settings.api_token)
+        api = Api(self.cluster, self._connectors, self._health)
+        runner = web.AppRunner(api.application(), access_log=None)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise Fatal(f"cannot listen on {host} port {port}: {error.strerror}") from None
+        log.info("The API listens on %s port %d", host, port)
+
+    async def _apply_files(self) -> None:
+        for file in self._files.values():
+            while True:
+                try:
+                    await self._connectors.apply_file(file, always=self._standalone)
+                    break
+                except (Transient, TimedOut) as error:
+                    self._health.report(str(error))
+                    await asyncio.sleep(RETRY_SECONDS)
+
+
+def build_app(
+    settings: WorkerSettings, notes: dict[str, str], *, standalone: bool = False
+) -> WorkerApp:
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+    return WorkerApp(settings, notes, standalone)
+
+
+@cache
+def app_from_environment() -> WorkerApp:
+    """Exits with the cause if the settings or the connector files are wrong."""
+    try:
+        return build_app(*load_worker_settings(os.environ))
+    except InvalidConfig as error:
+        sys.exit(f"tailrace: {error}")

@@ -1,0 +1,135 @@
+"""Flat configs as users write them: properties files, JSON files and request bodies."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, cast, get_args
+
+from jproperties import Properties, PropertyError
+
+from tailrace.core.errors import InvalidConfig
+
+TargetState = Literal["RUNNING", "PAUSED", "STOPPED"]
+
+MAX_CONFIG_BYTES = 256 << 10
+SUFFIXES = (".properties", ".json")
+PROVIDER_REFERENCE = re.compile(r"\$\{[^${}:]*:[^{}]*\}")
+LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A connector as a file or a create request gives it."""
+
+    name: str
+    config: dict[str, str]
+    initial_state: TargetState = "RUNNING"
+
+
+def parse_json(text: str | bytes) -> dict[str, Any]:
+    """A JSON object. Numbers stay as they were written, since settings are text."""
+    try:
+        document = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise InvalidConfig({"JSON": f"cannot be read: {error}"}) from None
+    if not isinstance(document, dict):
+        raise InvalidConfig({"JSON": "must be an object"})
+    return document
+
+
+def flatten(document: Mapping[str, Any]) -> dict[str, str | None]:
+    """A JSON object's scalars as text, under trimmed keys."""
+    flat: dict[str, str | None] = {}
+    for name, value in document.items():
+        if LONE_SURROGATE.search(f"{name}{value if isinstance(value, str) else ''}"):
+            raise InvalidConfig({ascii(name): "is not valid Unicode"})
+        if isinstance(value, list | dict):
+            raise InvalidConfig({name: "must be text, a number or a boolean"})
+        flat[name.strip()] = str(value).lower() if isinstance(value, bool) else value
+    return flat
+
+
+def without_nulls(config: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in config.items() if value is not None}
+
+
+def named(name: str, config: Mapping[str, str]) -> dict[str, str]:
+    """The config with its `name` key, which must agree with the name given beside it."""
+    if config.get("name", name).strip() != name:
+        raise InvalidConfig({"name": f"is {config['name']!r} in the config, but {name!r} outside"})
+    return {**config, "name": name}
+
+
+def definition(document: Mapping[str, Any]) -> Definition:
+    """Read `{"name", "config", "initial_state"}`, or a flat config that holds its name."""
+    if not isinstance(document.get("config"), dict):
+        document = {"config": document}
+    config = without_nulls(flatten(document["config"]))
+    outer = without_nulls(flatten({k: v for k, v in document.items() if k != "config"}))
+    name = outer.pop("name", config.get("name", "")).strip()
+    state = outer.pop("initial_state", "RUNNING").strip().upper()
+    if outer:
+        raise InvalidConfig(dict.fromkeys(outer, "belongs inside config, or is misspelt"))
+    if not name:
+        raise InvalidConfig({"name": "is required"})
+    if state not in get_args(TargetState):
+        raise InvalidConfig({"initial_state": "should be RUNNING, PAUSED or STOPPED"})
+    return Definition(name, named(name, config), cast(TargetState, state))
+
+
+def refuse_provider_references(config: Mapping[str, str]) -> None:
+    problem = "holds a ${provider:...} reference, and config providers are not supported yet"
+    if names := [name for name, value in config.items() if PROVIDER_REFERENCE.search(value)]:
+        raise InvalidConfig(dict.fromkeys(names, problem))
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong with it."""
+    try:
+        yield
+    except OSError as error:
+        raise InvalidConfig({str(path): error.strerror or str(error)}) from None
+    except UnicodeError:
+        raise InvalidConfig({str(path): "is not UTF-8 text"}) from None
+    except (InvalidConfig, PropertyError) as error:
+        raise InvalidConfig({str(path): str(error)}) from None
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """A `.json` file as JSON, and any other as Java properties."""
+    with blaming(path):
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise InvalidConfig({"size": f"is over {MAX_CONFIG_BYTES >> 10} KiB"})
+        text = data.decode("utf-8-sig")
+        if path.suffix.lower() == ".json":
+            return parse_json(text)
+        properties = Properties()
+        properties.load(text, encoding=None)
+        return dict(properties.properties)
+
+
+def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:
+    """The connectors in some files and folders."""
+    found: dict[Path, Definition] = {}
+    files_by_name: dict[str, Path] = {}
+    for file in (file for path in paths for file in _files_at(path)):
+        document = read_document(file)
+        with blaming(file):
+            found[file] = definition(document)
+            if (other := files_by_name.setdefault(found[file].name, file)) != file:
+                raise InvalidConfig({"name": f"is also that of the connector in {other}"})
+    return found
+
+
+def _files_at(path: Path) -> list[Path]:
+    with blaming(path):
+        if not path.is_dir():
+            return [path]
+        visible = (file for file in path.iterdir() if not file.name.startswith("."))
+        return sorted(file for file in visible if file.suffix.lower() in SUFFIXES)

@@ -1,0 +1,111 @@
+"""The reference of settings, as Markdown, from the keys' declarations."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from importlib.metadata import EntryPoint
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from tailrace.config.keys import Settings, trait
+from tailrace.config.worker import WorkerSettings
+from tailrace.core import plugins
+
+INTRODUCTION = """\
+# Settings
+
+This page is the output of `tailrace settings`. A key that ends in `.*` stands for all the keys
+under it. A likely typo is refused, as are the keys listed as refused. Any other key is accepted,
+and reported as having no effect."""
+
+
+def whole_reference() -> str:
+    sections = [INTRODUCTION, reference("worker")]
+    for kind in get_args(plugins.Kind):
+        entries = {entry.value: entry for entry in plugins.installed(kind).values()}
+        sections += sorted(_plugin_section(kind, entry.load()) for entry in entries.values())
+    return "\n\n".join(sections)
+
+
+def reference(name: str) -> str:
+    """The section on the worker, or on the connector that `name` names."""
+    if name == "worker":
+        return "\n\n".join(["## Worker", *_tables(WorkerSettings)])
+    return _plugin_section("connector", plugins.load("connector", name, "PLUGIN"))
+
+
+def _plugin_section(kind: plugins.Kind, plugin: Any) -> str:
+    entries: Iterable[EntryPoint] = plugins.installed(kind).values()
+    first, *others = sorted((entry.name for entry in entries if entry.load() is plugin), key=len)
+    parts = [f"## {kind.capitalize()} `{first}`"]
+    parts += [f"Also named {_code(others)}."] if others else []
+    return "\n\n".join([*parts, *_tables(plugin.settings)])
+
+
+def _tables(settings: type[Settings]) -> Iterator[str]:
+    if fields := settings.model_fields.values():
+        rows = [(f"`{field.alias}`", _default(field), _meaning(field)) for field in fields]
+        yield _table(("Key", "Default", "Meaning"), rows)
+    for heading, table in (("Refused", "unsupported"), ("No effect", "inert")):
+        if reasons := settings._table(table):
+            yield _table((heading, "Why"), _by_reason(reasons))
+
+
+def _by_reason(reasons: Mapping[str, str]) -> list[tuple[str, ...]]:
+    patterns = defaultdict(list)
+    for pattern, reason in reasons.items():
+        patterns[reason].append(pattern)
+    return [(_code(names), reason) for reason, names in patterns.items()]
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    text = _as_written(field.default)
+    return f"`{text}`" if text else ""
+
+
+def _as_written(value: Any) -> str:
+    match value:
+        case None | dict():
+            return ""
+        case bool():
+            return str(value).lower()
+        case tuple():
+            return ",".join(map(_as_written, value))
+        case re.Pattern():
+            return value.pattern
+        case Enum():
+            return _as_written(value.value)
+    return str(value)
+
+
+def _meaning(field: FieldInfo) -> str:
+    sentences = [field.description or ""]
+    if choices := _choices(field.annotation):
+        sentences.append(f"Values: {_code(choices)}.")
+    if formerly := trait(field, "formerly"):
+        sentences.append(f"Formerly `{formerly}`.")
+    if trait(field, "secret"):
+        sentences.append("Secret.")
+    return " ".join(sentences)
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return [_as_written(choice) for choice in get_args(annotation)]
+    return [choice for argument in get_args(annotation) for choice in _choices(argument)]
+
+
+def _code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        escaped = (cell.replace("|", r"\|").replace("<", r"\<") for cell in cells)
+        return f"| {' | '.join(escaped)} |"
+
+    return "\n".join(map(line, [headings, ["---"] * len(headings), *rows]))

@@ -1,0 +1,221 @@
+"""The verbs on connectors. Replies have Kafka Connect's shapes, and hold no secrets."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any
+from uuid import uuid4
+
+import orjson
+
+from tailrace.agents.commands import submit
+from tailrace.config.files import Definition, TargetState, named, without_nulls
+from tailrace.config.secrets import masked, unmasked
+from tailrace.core.errors import TailraceError, Transient
+from tailrace.service.status import Json, connector_status, task_status
+from tailrace.service.validation import check
+from tailrace.tables.cluster import Cluster
+from tailrace.tables.specs import Spec
+
+#: Gives the fields of a spec to change. It is asked again if another change comes first.
+Edit = Callable[[Spec], Awaitable[Mapping[str, Any]]]
+
+CHANGE_SECONDS = 60.0
+REFRESH_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class NotFound(TailraceError):
+    pass
+
+
+class Conflict(TailraceError):
+    pass
+
+
+class TimedOut(TailraceError):
+    pass
+
+
+def _existing(spec: Spec) -> Spec:
+    if not spec.exists:
+        raise NotFound(f"Connector {spec.name} not found")
+    return spec
+
+
+def _task_indexes(spec: Spec) -> range:
+    return range(0 if spec.state == "STOPPED" else spec.tasks)
+
+
+def _with_task(spec: Spec, index: int) -> Spec:
+    if index not in _task_indexes(_existing(spec)):
+        raise NotFound(f"Task {spec.name}-{index} not found")
+    return spec
+
+
+def _restart_all() -> dict[str, Any]:
+    return {"run": uuid4().hex, "task_runs": {}}
+
+
+def _restart_some(spec: Spec, indexes: list[int]) -> dict[str, Any]:
+    return {"task_runs": spec.task_runs | dict.fromkeys(map(str, indexes), uuid4().hex)}
+
+
+def _info(spec: Spec) -> Json:
+    return {
+        "name": spec.name,
+        "config": masked(spec.config, spec.secret_keys),
+        "tasks": [{"connector": spec.name, "task": index} for index in _task_indexes(spec)],
+        "type": spec.kind,
+    }
+
+
+class Connectors:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    async def refresh(self) -> None:
+        """See what other workers have just stored. If Kafka is away, reads use what is known."""
+        with suppress(TimeoutError, Transient):
+            await asyncio.wait_for(self._cluster.catch_up(self._cluster.specs), REFRESH_SECONDS)
+
+    def names(self) -> list[str]:
+        return [spec.name for spec in self._cluster.specs.existing()]
+
+    def info(self, name: str) -> Json:
+        return _info(_existing(self._cluster.specs[name]))
+
+    def status(self, name: str) -> Json:
+        return connector_status(self._cluster, _existing(self._cluster.specs[name]))
+
+    def tasks(self, name: str) -> list[Json]:
+        info = self.info(name)
+        return [{"id": task, "config": info["config"]} for task in info["tasks"]]
+
+    def task_status(self, name: str, index: int) -> Json:
+        return task_status(self._cluster, _with_task(self._cluster.specs[name], index), index)
+
+    async def create(self, new: Definition) -> Json:
+        def config_for(spec: Spec) -> Mapping[str, str]:
+            if spec.exists:
+                raise Conflict(f"Connector {new.name} already exists")
+            return new.config
+
+        return (await self._configure(new.name, config_for, new.initial_state))[0]
+
+    async def put(self, name: str, config: Mapping[str, str]) -> tuple[Json, bool]:
+        """The connector's info, and whether it is new."""
+        return await self._configure(name, lambda _: config)
+
+    async def patch(self, name: str, changes: Mapping[str, str | None]) -> Json:
+        def config_for(spec: Spec) -> Mapping[str, str]:
+            return without_nulls({**_info(_existing(spec))["config"], **changes})
+
+        return (await self._configure(name, config_for))[0]
+
+    async def apply_file(self, file: Definition, *, always: bool) -> None:
+        """Apply a file that is new or has changed. An unchanged one leaves API changes alone."""
+        digest = sha256(orjson.dumps(file.config, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            if spec.file_digest == digest and not always:
+                return {}
+            fields, _ = await self._config_fields(spec, file.config)
+            if always or not spec.exists:
+                fields |= {"state": file.initial_state} | _restart_all()
+            return fields | {"file_digest": digest}
+
+        await self._change(file.name, edit)
+
+    async def delete(self, name: str) -> None:
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            _existing(spec)
+            return {"state": "DELETED", "config": {}, "secret_keys": [], "tasks": 0}
+
+        await self._change(name, edit)
+
+    async def set_state(self, name: str, state: TargetState) -> None:
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            # Stopping discards the tasks, and their failures with them.
+            stops = _existing(spec).state != state == "STOPPED"
+            return {"state": state} | (_restart_all() if stops else {})
+
+        await self._change(name, edit)
+
+    async def restart(self, name: str, *, include_tasks: bool, only_failed: bool) -> Json:
+        """There is no connector apart from its tasks, so alone it restarts only if it failed."""
+
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            status = connector_status(self._cluster, _existing(spec))
+            if include_tasks and not only_failed:
+                return _restart_all()
+            if include_tasks or status["connector"]["state"] == "FAILED":
+                failed = [task["id"] for task in status["tasks"] if task["state"] == "FAILED"]
+                return _restart_some(spec, failed)
+            return {}
+
+        before, after = await self._change(name, edit)
+        status = connector_status(self._cluster, after)
+        for task in status["tasks"]:
+            if before.run_of(task["id"]) != after.run_of(task["id"]):
+                task["state"] = "RESTARTING"
+        return status
+
+    async def restart_task(self, name: str, index: int) -> None:
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            return _restart_some(_with_task(spec, index), [index])
+
+        await self._change(name, edit)
+
+    async def _configure(
+        self,
+        name: str,
+        config_for: Callable[[Spec], Mapping[str, str]],
+        initial_state: TargetState = "RUNNING",
+    ) -> tuple[Json, bool]:
+        warnings: list[str] = []
+
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            fields, warnings[:] = await self._config_fields(spec, config_for(spec))
+            return fields if spec.exists else fields | {"state": initial_state}
+
+        before, after = await self._change(name, edit)
+        return _info(after) | ({"warnings": warnings} if warnings else {}), not before.exists
+
+    async def _config_fields(
+        self, spec: Spec, config: Mapping[str, str]
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The fields that give a spec this config, and a warning for each key without effect."""
+        config = unmasked(named(spec.name, config), spec.config, spec.secret_keys)
+        checked = await check(config, self._cluster.settings)
+        warnings = [f"{key} has no effect: {why}" for key, why in checked.notes.items()]
+        for warning in warnings:
+            log.warning("Connector %s: %s", spec.name, warning)
+        if config == spec.config:
+            return {}, warnings
+        facts = {"kind": checked.kind, "tasks": checked.tasks, "secret_keys": checked.secret_keys}
+        return {"config": config} | facts | _restart_all(), warnings
+
+    async def _change(self, name: str, edit: Edit) -> tuple[Spec, Spec]:
+        """The spec before and after a change that is durable, and visible on this worker."""
+        cluster = self._cluster
+        try:
+            async with asyncio.timeout(CHANGE_SECONDS):
+                while True:
+                    await cluster.catch_up(cluster.specs)
+                    before = cluster.specs[name]
+                    if before.unreadable:
+                        raise Conflict(f"Connector {name} cannot be changed: {before.unreadable}")
+                    wanted = before.model_copy(update=await edit(before))
+                    if wanted == before:
+                        return before, before
+                    if after := await submit(cluster, wanted):
+                        log.info("Connector %s: revision %d, %s", name, after.revision, after.state)
+                        return before, after
+        except TimeoutError:
+            raise TimedOut(
+                f"Request timed out after {CHANGE_SECONDS:.0f} seconds; it may still take effect"
+            ) from None

@@ -1,0 +1,72 @@
+"""Whether this worker is fit to serve, and a watchdog for one that cannot become so."""
+
+import asyncio
+import logging
+from typing import Literal
+
+from tailrace.core.errors import Fatal, Transient
+from tailrace.tables.cluster import Cluster
+
+State = Literal["starting", "healthy", "unhealthy", "stopping"]
+
+CHECK_SECONDS = 5.0
+MIN_PATIENCE_SECONDS = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._phase: State = "starting"
+        self._problem: str | None = None
+
+    @property
+    def state(self) -> State:
+        return "unhealthy" if self._phase == "healthy" and self._problem else self._phase
+
+    @property
+    def message(self) -> str:
+        ready = "has completed startup and is ready to handle requests"
+        return (
+            self._problem or f"Worker {ready if self._phase == 'healthy' else 'is ' + self._phase}"
+        )
+
+    def enter(self, phase: State) -> None:
+        self._phase = phase
+
+    def report(self, problem: str | None) -> None:
+        if problem and problem != self._problem:
+            log.warning("Waiting: %s", problem)
+        self._problem = problem
+
+    async def watch(self) -> None:
+        """Raise `Fatal` if Kafka answers and yet the worker stays out of step with its cluster.
+
+        Faust hides some of its consumer's errors, after which it neither works nor exits.
+        """
+        cluster = self._cluster
+        tables = (cluster.specs, cluster.statuses)
+        patience = max(MIN_PATIENCE_SECONDS, 3 * cluster.settings.session_timeout_ms / 1000)
+        # Checks are counted, not timed, so that a frozen process does not give up on thawing.
+        stuck_checks = 0
+        while stuck_checks * CHECK_SECONDS < patience:
+            before = [table.position for table in tables]
+            try:
+                ends = [await cluster.topics.end(table.topic) for table in tables]
+            except Transient as error:
+                self.report(str(error))
+                ends = []
+            else:
+                self.report(None)
+            await asyncio.sleep(CHECK_SECONDS)
+            stalled = any(
+                table.position == start < end
+                for table, start, end in zip(tables, before, ends, strict=False)
+            )
+            is_out = cluster.app.rebalancing or not cluster.workers
+            stuck_checks = stuck_checks + 1 if ends and (stalled or is_out) else 0
+        raise Fatal(
+            f"Kafka answers, but for {patience:.0f} seconds this worker could not join the group "
+            f"{cluster.app.conf.id} or read its topics; the log above may say why"
+        )

@@ -1,0 +1,57 @@
+"""A connector's status, in Kafka Connect's shape, from its spec and its workers' reports."""
+
+from typing import Any
+
+from tailrace.agents.placement import place
+from tailrace.tables.cluster import Cluster, worker_id
+from tailrace.tables.specs import Spec
+from tailrace.tables.status import Report, TaskId
+
+Json = dict[str, Any]
+
+
+def _entry(state: str, worker: str, trace: str | None = None) -> Json:
+    return {"state": state, "worker_id": worker_id(worker)} | ({"trace": trace} if trace else {})
+
+
+def _reports(cluster: Cluster, spec: Spec, index: int) -> dict[str, Report]:
+    """What live workers say of a task. The one that it belongs on comes first."""
+    reports = cluster.statuses.of(TaskId(spec.name, index))
+    workers = (place(spec.name, index, cluster.workers), *cluster.workers)
+    return {worker: reports[worker] for worker in workers if worker in reports}
+
+
+def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
+    if failure := cluster.statuses.failure(spec, index):
+        return {"id": index} | _entry("FAILED", failure[0], failure[1].trace)
+    worker = place(spec.name, index, cluster.workers)
+    reports = _reports(cluster, spec, index)
+    if spec.state != "RUNNING":
+        # It is not at rest while any worker is still draining it.
+        worker = next((w for w, report in reports.items() if report.state == "RUNNING"), worker)
+    report = reports.get(worker)
+    if report is None:
+        entry = _entry("UNASSIGNED", worker)
+    elif not report.is_about(spec, index):
+        entry = _entry("RUNNING" if spec.state == "STOPPED" else "RESTARTING", worker)
+    else:
+        entry = _entry(report.state.replace("REFUSED", "FAILED"), worker, report.trace)
+    return {"id": index} | entry
+
+
+def connector_status(cluster: Cluster, spec: Spec) -> Json:
+    indexes = range(spec.tasks)
+    home = place(spec.name, 0, cluster.workers)
+    connector = _entry("FAILED" if spec.unreadable else spec.state, home, spec.unreadable)
+    draining = set()
+    for index in indexes:
+        for worker, report in _reports(cluster, spec, index).items():
+            if report.state == "REFUSED" and report.is_about(spec, index):
+                connector = _entry("FAILED", worker, report.trace)
+            elif report.state == "RUNNING" and spec.state == "STOPPED":
+                draining.add(index)
+    if draining:
+        connector = _entry("RUNNING", home)
+    shown = sorted(draining) if spec.state == "STOPPED" else indexes
+    tasks = [task_status(cluster, spec, index) for index in shown]
+    return {"name": spec.name, "connector": connector, "tasks": tasks, "type": spec.kind}

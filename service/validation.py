@@ -1,0 +1,51 @@
+"""Checking a connector's config before it is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import orjson
+
+from tailrace.agents.plan import make_plan
+from tailrace.agents.supervisor import on_plugin_thread
+from tailrace.config.files import MAX_CONFIG_BYTES, refuse_provider_references
+from tailrace.config.keys import Settings
+from tailrace.config.secrets import Scrubber, secret_keys
+from tailrace.config.worker import WorkerSettings
+from tailrace.core import plugins
+from tailrace.core.errors import InvalidConfig
+
+MAX_KEYS = 2000
+MAX_KEY_LENGTH = 512
+
+
+@dataclass(frozen=True)
+class Checked:
+    kind: str
+    tasks: int
+    secret_keys: list[str]
+    #: Why each key that has no effect has none.
+    notes: Mapping[str, str]
+
+
+async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
+    """Raises `InvalidConfig`, with no secret in its messages."""
+    if len(config) > MAX_KEYS or len(orjson.dumps(config)) > MAX_CONFIG_BYTES:
+        raise InvalidConfig({"config": f"is over {MAX_KEYS} keys or {MAX_CONFIG_BYTES >> 10} KiB"})
+    if any(len(name) > MAX_KEY_LENGTH for name in config):
+        raise InvalidConfig({"config": f"has a key of over {MAX_KEY_LENGTH} characters"})
+    if config["name"] in (".", ".."):
+        raise InvalidConfig({"name": "cannot be part of a URL"})
+    refuse_provider_references(config)
+    return await on_plugin_thread(_check_with_plugin, config, worker)
+
+
+def _check_with_plugin(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
+    declared = Settings
+    if class_name := config.get("connector.class", "").strip():
+        declared = plugins.load("connector", class_name, "connector.class").settings
+    secret = secret_keys(declared, config)
+    try:
+        plan = make_plan(config, worker)
+    except InvalidConfig as error:
+        raise Scrubber(config, secret).refusal(error) from None
+    return Checked(plan.connector.kind, plan.settings.tasks_max, secret, plan.notes)

@@ -1,0 +1,55 @@
+"""One worker's view of its cluster: the specs, the status and who is alive."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import faust
+
+from tailrace.config.secrets import Scrubber
+from tailrace.config.worker import WorkerSettings
+from tailrace.tables.shared import Changes, SharedTable
+from tailrace.tables.specs import Specs
+from tailrace.tables.status import Statuses
+from tailrace.tables.topics import COMPACTED, SHORT_LIVED, Topics
+
+
+def worker_id(url: str) -> str:
+    """The host:port of a worker's URL. Its path tells apart processes that share them."""
+    return urlsplit(url).netloc
+
+
+class Cluster:
+    def __init__(self, app: faust.App, settings: WorkerSettings) -> None:
+        self.app = app
+        self.settings = settings
+        self.changes = Changes()
+        self.scrubber = Scrubber({"token": settings.api_token or ""}, ["token"])
+        self.specs = Specs(app, self.changes, self.scrubber)
+        self.statuses = Statuses(app, self.changes)
+        # No offsets are committed: each new writer replays the commands, which is harmless.
+        self.commands = app.topic(
+            settings.internal_topic("commands"), key_type=bytes, value_type=bytes, acks=False
+        )
+        self.topics = Topics(
+            settings.bootstrap,
+            {
+                self.specs.topic: COMPACTED,
+                self.statuses.topic: COMPACTED,
+                self.commands.get_topic_name(): SHORT_LIVED,
+            },
+        )
+        #: The URLs of the live workers: none until this one has joined and read the tables.
+        self.workers: tuple[str, ...] = ()
+        app.on_rebalance_complete.connect(self._on_rebalance_complete)
+
+    @property
+    def me(self) -> str:
+        return str(self.app.conf.canonical_url)
+
+    async def catch_up(self, table: SharedTable) -> None:
+        """Wait until all that any worker has stored so far is seen here."""
+        await table.reach(await self.topics.end(table.topic))
+
+    async def _on_rebalance_complete(self, _app: faust.App, **_: Any) -> None:
+        self.workers = tuple(sorted(self.app.assignor.tables_metadata()))
+        self.changes.notify()

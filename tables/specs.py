@@ -1,0 +1,96 @@
+"""What each connector should be.
+
+Each revision of a spec is a row of its own, and the highest counts. Were there one row per
+connector, a thawed writer's late copy of an old revision would be the one that compaction keeps.
+For the same reason a deleted connector keeps a last, empty revision.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import faust
+import orjson
+from pydantic import Field
+
+from tailrace.config.files import TargetState
+from tailrace.config.secrets import Scrubber
+from tailrace.core.errors import Fatal
+from tailrace.tables.shared import Changes, SharedTable
+from tailrace.tables.stored import Stored
+
+
+class Spec(Stored):
+    name: str
+    revision: int = -1
+    #: The request that made this revision.
+    request: str = ""
+    state: TargetState | Literal["DELETED"] = "DELETED"
+    config: dict[str, str] = Field(default_factory=dict)
+    # What the plugin made of the config, so that a worker without it can still answer.
+    kind: str = "unknown"
+    tasks: int = 0
+    secret_keys: list[str] = Field(default_factory=list)
+    #: A task restarts when its run id changes: its own, if it has one, or else this one.
+    run: str = ""
+    task_runs: dict[str, str] = Field(default_factory=dict)
+    #: A digest of the connector file that was applied last.
+    file_digest: str = ""
+    #: Never stored: why this worker could not read the row.
+    unreadable: str = ""
+
+    @property
+    def exists(self) -> bool:
+        return self.state != "DELETED"
+
+    def run_of(self, task: int) -> str:
+        return self.task_runs.get(str(task), self.run)
+
+
+def _key(name: str, revision: int) -> bytes:
+    return orjson.dumps([name, revision])
+
+
+class Specs(SharedTable):
+    def __init__(self, app: faust.App, changes: Changes, scrubber: Scrubber) -> None:
+        super().__init__(app, "specs", changes)
+        self._scrubber = scrubber
+        self._latest: dict[str, Spec] = {}
+        self._watchers: dict[object, list[Spec]] = {}
+
+    def __getitem__(self, name: str) -> Spec:
+        """The latest revision, which for an unknown name reads as deleted."""
+        return self._latest.get(name) or Spec(name=name)
+
+    def existing(self) -> list[Spec]:
+        return [spec for _, spec in sorted(self._latest.items()) if spec.exists]
+
+    @contextmanager
+    def watch(self) -> Iterator[list[Spec]]:
+        """A list that gains each new revision, however soon that is superseded."""
+        watcher = object()
+        self._watchers[watcher] = []
+        try:
+            yield self._watchers[watcher]
+        finally:
+            del self._watchers[watcher]
+
+    async def store(self, spec: Spec) -> None:
+        await self._write(_key(spec.name, spec.revision), spec.encode())
+        prefix = _key(spec.name, 0).removesuffix(b"0]")
+        for key in [key for key in self._rows if key.startswith(prefix)]:
+            if orjson.loads(key)[1] < spec.revision:
+                await self._write(key, None)
+
+    def _index(self, key: bytes, value: bytes | None) -> None:
+        name, revision = orjson.loads(key)
+        if value is None or revision <= self[name].revision:
+            return
+        try:
+            spec = Spec.decode(value)
+        except Fatal as error:
+            spec = Spec(name=name, revision=revision, state="STOPPED", unreadable=str(error))
+        self._scrubber.learn(spec.config, spec.secret_keys)
+        self._latest[name] = spec
+        for seen in self._watchers.values():
+            seen.append(spec)

@@ -1,0 +1,64 @@
+"""What each task is doing. Each worker has rows of its own, so that none overwrites another."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import faust
+import orjson
+
+from tailrace.tables.shared import Changes, SharedTable
+from tailrace.tables.specs import Spec
+from tailrace.tables.stored import Stored
+
+
+class TaskId(NamedTuple):
+    connector: str
+    task: int
+
+
+class Report(Stored):
+    #: FAILED holds on every worker until the run id changes. REFUSED, which says that one worker
+    #: cannot use the spec, holds only there.
+    state: Literal["RUNNING", "PAUSED", "FAILED", "REFUSED"]
+    run: str
+    trace: str | None = None
+
+    def is_about(self, spec: Spec, task: int) -> bool:
+        return task < spec.tasks and self.run == spec.run_of(task)
+
+
+class Statuses(SharedTable):
+    def __init__(self, app: faust.App, changes: Changes) -> None:
+        super().__init__(app, "status", changes)
+        self._reports: dict[TaskId, dict[str, Report]] = {}
+
+    def of(self, task: TaskId) -> Mapping[str, Report]:
+        """The reports on a task, by worker."""
+        return self._reports.get(task, {})
+
+    def rows(self) -> dict[tuple[TaskId, str], Report]:
+        return {
+            (task, worker): report
+            for task, reports in self._reports.items()
+            for worker, report in reports.items()
+        }
+
+    def failure(self, spec: Spec, task: int) -> tuple[str, Report] | None:
+        """The worker on which the task's present run failed, and its report."""
+        for worker, report in self.of(TaskId(spec.name, task)).items():
+            if report.state == "FAILED" and report.is_about(spec, task):
+                return worker, report
+        return None
+
+    async def store(self, task: TaskId, worker: str, report: Report | None) -> None:
+        await self._write(orjson.dumps([*task, worker]), report.encode() if report else None)
+
+    def _index(self, key: bytes, value: bytes | None) -> None:
+        connector, index, worker = orjson.loads(key)
+        task = TaskId(connector, index)
+        reports = {other: report for other, report in self.of(task).items() if other != worker}
+        if value is not None:
+            reports[worker] = Report.decode(value)
+        self._reports[task] = reports
+        if not reports:
+            del self._reports[task]
