@@ -149,7 +149,7 @@ class Fetcher:
             for answer in topic.partitions:
                 tp = TopicPartition(topic.name or names[topic.id], answer.index)
                 try:
-                    if gap := await self._inspect(tp, answer):
+                    if (gap := await self._inspect(tp, answer)) is not None:
                         ready.append(gap)
                     elif answer.records:
                         answers[tp] = answer

@@ -1,0 +1,323 @@
+"""The mirror between real brokers, checked with librdkafka."""
+
+import random
+import time
+
+import pytest
+from confluent_kafka import Consumer
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ConfigResource,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from tailrace.testing.sandbox import Kafka
+from tailrace.wire import apis
+from tailrace.wire.connection import Connection
+from tests.support import kafka as client
+from tests.support.tasks import RunningTask
+from tests.support.waiting import eventually
+
+
+class Flow:
+    def __init__(self, source, target, topic):
+        self.source, self.target, self.topic = source.bootstrap, target.bootstrap, topic
+        self.copy = f"east.{topic}"
+
+    def task(self, settings=(), **arguments):
+        config = {
+            "name": self.topic,
+            "connector.class": "mirror",
+            "source.cluster.alias": "east",
+            "source.cluster.bootstrap.servers": self.source,
+            "topics": self.topic,
+            "replication.factor": "1",
+            "refresh.topics.interval.seconds": "0.3",
+            "tailrace.commit.interval.ms": "50",
+            **dict(settings),
+        }
+        return RunningTask(self.target, config, **arguments)
+
+    def create(self, partitions=1, config=None):
+        client.create_topic(self.source, self.topic, partitions, config)
+
+    def produce(self, records, **arguments):
+        client.produce(self.source, self.topic, records, **arguments)
+
+    def copied(self, isolation="read_committed"):
+        return contents(client.read_to_end(self.target, self.copy, isolation))
+
+    def await_copy(self, task):
+        wanted = contents(client.read_to_end(self.source, self.topic))
+        assert wanted
+        eventually(lambda: task.error or len(self.copied()) >= len(wanted))
+        assert task.error is None
+        assert self.copied() == wanted
+
+
+def contents(messages):
+    return [(m.partition(), m.key(), m.value(), m.headers(), m.timestamp()[1]) for m in messages]
+
+
+def varied(count, seed=0):
+    rng, now = random.Random(seed), int(time.time() * 1000)
+    return [
+        {
+            "key": rng.choice([None, b"", b"key-%d" % number]),
+            "value": rng.choice([None, b"", rng.randbytes(rng.randrange(400)), b"text " * 40]),
+            "headers": rng.choice([[], [("h", b"\x00\xff"), ("h", None), ("é", b"")]]),
+            "timestamp": now - rng.randrange(10**6),
+        }
+        for number in range(count)
+    ]
+
+
+@pytest.fixture
+def flow(kafka, target_kafka, unique):
+    return Flow(kafka, target_kafka, unique("flow"))
+
+
+@pytest.fixture(scope="module")
+def spare_kafka():
+    """A broker with an authorizer and a quick cleaner, which tests may restart."""
+    settings = {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": True,
+        "log.cleaner.backoff.ms": 100,
+    }
+    with Kafka(settings) as server:
+        yield server
+
+
+def test_every_codec_and_batch_size_keeps_keys_headers_times_and_partitions(flow):
+    codecs = ["none", "gzip", "snappy", "lz4", "zstd"]
+    flow.create(len(codecs) + 1)
+    for partition, codec in enumerate(codecs):
+        for records, each in ((3000, 10_000), (300, 2)):
+            config = {"compression.type": codec, "batch.num.messages": each, "linger.ms": 100}
+            flow.produce(varied(records), partition=partition, config=config)
+            flow.produce(varied(20), partition=len(codecs), config=config)
+    with flow.task() as task:
+        flow.await_copy(task)
+    assert task.trace is None
+
+
+def test_only_committed_transactions_are_copied(flow):
+    flow.create()
+    open_one = client.producer(flow.source, {"transactional.id": f"open-{flow.topic}"})
+    open_one.init_transactions()
+    flow.produce([b"kept 1"], transaction="commit")
+    open_one.begin_transaction()
+    open_one.produce(flow.topic, b"aborted late")
+    open_one.flush()
+    flow.produce([b"aborted"], transaction="abort")
+    flow.produce([b"kept 2"], transaction="commit")
+    with flow.task() as task:
+        flow.await_copy(task)
+        open_one.abort_transaction()
+        flow.await_copy(task)
+    assert [record[2] for record in flow.copied("read_uncommitted")] == [b"kept 1", b"kept 2"]
+
+
+def test_a_compacted_topic_is_copied_with_its_configs(spare_kafka, target_kafka, unique):
+    flow = Flow(spare_kafka, target_kafka, unique("compacted"))
+    config = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    flow.create(config=config | {"message.timestamp.type": "CreateTime"})
+    rng = random.Random(3)
+    for codec in ("none", "lz4"):
+        keys = [b"%s-%d" % (codec.encode(), rng.randrange(900)) for _ in range(2000)]
+        records = [{"key": key, "value": rng.choice([None, rng.randbytes(99)])} for key in keys]
+        flow.produce(records, config={"compression.type": codec, "linger.ms": 100})
+    time.sleep(0.2)
+    flow.produce([{"key": b"rolls the segment", "value": b""}])
+    eventually(lambda: len(client.read_to_end(flow.source, flow.topic)) < 1800)
+    with flow.task() as task:
+        flow.await_copy(task)
+    resource = ConfigResource("topic", flow.copy)
+    copied = client.admin(flow.target).describe_configs([resource])[resource].result()
+    assert copied["cleanup.policy"].value == "compact"
+    assert copied["message.timestamp.type"].is_default
+
+
+def test_append_times_are_what_is_copied(flow):
+    flow.create(config={"message.timestamp.type": "LogAppendTime"})
+    flow.produce(varied(2000), config={"compression.type": "lz4", "linger.ms": 100})
+    with flow.task() as task:
+        flow.await_copy(task)
+
+
+def test_batches_are_cut_to_the_size_that_the_target_allows(flow):
+    flow.create()
+    client.create_topic(flow.target, flow.copy, config={"max.message.bytes": "5000"})
+    for codec in ("none", "snappy", "zstd"):
+        flow.produce(varied(1000), config={"compression.type": codec, "linger.ms": 100})
+    with flow.task() as task:
+        flow.await_copy(task)
+
+
+def test_a_record_past_a_megabyte_is_copied_within_a_small_budget(flow):
+    flow.create(config={"max.message.bytes": "6000000"})
+    large = random.Random(1).randbytes(5_000_000)
+    flow.produce([b"a", large, b"b"], config={"message.max.bytes": 6_000_000})
+    with flow.task(memory=1 << 20) as task:
+        flow.await_copy(task)
+    assert task.budget.used == 0
+
+
+def test_latest_starts_at_the_end_once_only(flow):
+    flow.create()
+    flow.produce([b"old"])
+    latest = {"consumer.auto.offset.reset": "latest"}
+    with flow.task(latest):
+        eventually(lambda: flow.produce([b"new"]) or flow.copied())
+    flow.produce([b"while stopped"])
+    with flow.task(latest):
+        eventually(lambda: flow.copied()[-1][2] == b"while stopped")
+    assert b"old" not in [record[2] for record in flow.copied()]
+
+
+def test_a_retention_gap_stops_the_task_until_it_is_accepted(flow):
+    flow.create()
+    flow.produce([b"0"])
+    with flow.task() as task:
+        flow.await_copy(task)
+    flow.produce([b"1", b"2", b"3"])
+    client.delete_records(flow.source, flow.topic, 0, 3)
+    with flow.task() as task:
+        assert "lost offsets 1 to 2" in task.failure()
+    with flow.task({"tailrace.retention.gap": "skip"}):
+        eventually(lambda: [record[2] for record in flow.copied()] == [b"0", b"3"])
+
+
+def test_a_recreated_target_topic_is_reported(flow):
+    flow.create()
+    flow.produce([b"a"])
+    with flow.task() as task:
+        flow.await_copy(task)
+    client.delete_topic(flow.target, flow.copy)
+    with flow.task() as task:
+        assert f"topic {flow.copy} was recreated" in task.failure()
+
+
+def test_a_topic_that_cannot_be_made_or_is_skipped_says_why_and_holds_back_no_other(flow):
+    flow.create()
+    client.create_topic(flow.target, flow.copy)
+    flow.produce([b"a"])
+    others = [f"{flow.topic}-new", f"{flow.topic}-internal"]
+    for topic in others:
+        client.create_topic(flow.source, topic)
+    listed = ",".join([flow.topic, *others, "absent"])
+    with flow.task({"topics": listed, "replication.factor": "2"}) as task:
+        flow.await_copy(task)
+        assert "-new is held back" in task.trace and "INVALID_REPLICATION_FACTOR" in task.trace
+        assert "-internal is not copied: its name marks it as internal" in task.trace
+        assert "topic absent does not exist" in task.trace
+
+
+def test_one_cluster_under_two_aliases_makes_no_loop(kafka, unique):
+    flow = Flow(kafka, kafka, unique("loop"))
+    flow.create()
+    flow.produce([b"a"])
+    with flow.task({"topics": f".*{flow.topic}"}) as task:
+        flow.await_copy(task)
+        time.sleep(1)
+    assert not client.partitions_of(flow.source, f"east.{flow.copy}")
+    with flow.task({"replication.policy.class": "IdentityReplicationPolicy"}) as task:
+        assert "one cluster" in task.failure()
+
+
+def test_a_task_waits_while_its_group_has_other_members(flow):
+    flow.create()
+    flow.produce([b"a"])
+    client.create_topic(flow.target, flow.copy)
+    other = Consumer(client.client_config(flow.target) | {"group.id": f"connect-{flow.topic}"})
+    other.subscribe([flow.copy])
+    eventually(lambda: other.poll(0.05) or other.assignment())
+    with flow.task() as task:
+        eventually(lambda: "not this connector's tasks" in (task.trace or ""))
+        assert flow.copied() == []
+        other.close()
+        flow.await_copy(task)
+
+
+def test_a_target_that_refuses_transactions_gets_at_least_once_and_says_so(
+    kafka, spare_kafka, unique
+):
+    flow = Flow(kafka, spare_kafka, unique("denied"))
+    flow.create()
+    flow.produce(varied(3000), config={"compression.type": "lz4", "batch.num.messages": 200})
+    denial = AclBinding(
+        ResourceType.TRANSACTIONAL_ID,
+        f"tailrace-{flow.topic}-0",
+        ResourcePatternType.LITERAL,
+        "User:*",
+        "*",
+        AclOperation.ALL,
+        AclPermissionType.DENY,
+    )
+    client.admin(flow.target).create_acls([denial])[denial].result()
+    time.sleep(0.5)
+    with flow.task({"exactly.once.support": "required"}) as task:
+        assert "no right to the transactional id" in task.failure()
+    with flow.task() as task:
+        flow.await_copy(task)
+        assert "at least once" in task.trace
+
+
+def test_a_source_that_restarts_is_waited_for(spare_kafka, target_kafka, unique):
+    flow = Flow(spare_kafka, target_kafka, unique("restart"))
+    flow.create()
+    flow.produce([b"before"])
+    with flow.task() as task:
+        flow.await_copy(task)
+        spare_kafka.stop()
+        eventually(lambda: f"cannot reach Kafka at {flow.source}" in (task.trace or ""))
+        spare_kafka.start()
+        flow.produce([b"after"])
+        flow.await_copy(task)
+        eventually(lambda: task.trace is None)
+
+
+def test_lost_acknowledgements_double_nothing_even_for_uncommitted_readers(flow, monkeypatch):
+    flow.create(2)
+    for partition in range(2):
+        config = {"compression.type": "lz4", "batch.num.messages": 200, "linger.ms": 100}
+        flow.produce(varied(6000), partition=partition, config=config)
+    send, received, produces, cuts = Connection.send, Connection._received, set(), []
+    rng = random.Random(5)
+
+    def note(connection, api, *arguments):
+        if api is apis.PRODUCE:
+            produces.add(connection)
+        return send(connection, api, *arguments)
+
+    def cut_sometimes(connection, frame):
+        if connection in produces and rng.random() < 0.2:
+            cuts.append(connection)
+            connection.close("cut")
+        else:
+            received(connection, frame)
+
+    monkeypatch.setattr(Connection, "send", note)
+    monkeypatch.setattr(Connection, "_received", cut_sometimes)
+    with flow.task() as task:
+        flow.await_copy(task)
+    assert len(cuts) > 3
+    assert flow.copied("read_uncommitted") == flow.copied()
+
+
+def test_the_oldest_request_versions_work(flow, monkeypatch):
+    newest = Connection.version
+
+    def oldest(connection, api):
+        floor = max(api.versions[0], connection._versions[api.key][0])
+        return newest(connection, api) if api is apis.OFFSET_FETCH else floor
+
+    monkeypatch.setattr(Connection, "version", oldest)
+    flow.create()
+    flow.produce(varied(100))
+    with flow.task() as task:
+        flow.await_copy(task)

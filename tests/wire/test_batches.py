@@ -1,0 +1,193 @@
+"""The batch kernels against aiokafka's reader and writer."""
+
+import random
+import struct
+
+import pytest
+from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
+from crc32c import crc32c
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tailrace.core.errors import Fatal, Transient
+from tailrace.core.positions import TopicPartition
+from tailrace.testing.records import Record, from_batch, to_batch
+from tailrace.wire import rows
+from tailrace.wire.batches import CONTROL, DELETE_HORIZON, LOG_APPEND_TIME, read_batches
+from tailrace.wire.codecs import Codec
+from tailrace.wire.columns import to_records
+from tailrace.wire.outgoing import copies
+
+TP = TopicPartition("t", 0)
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+
+blobs = st.none() | st.binary(max_size=300)
+fields = st.tuples(
+    st.integers(1, 3),
+    st.integers(0, 2**52),
+    blobs,
+    blobs,
+    st.lists(st.tuples(st.text(max_size=4), blobs), max_size=3),
+)
+shapes = st.lists(st.tuples(st.sampled_from(Codec), st.lists(fields, min_size=1)), max_size=6)
+
+
+def log_of(shape):
+    offset, records, data = 100, [], b""
+    for codec, drawn in shape:
+        batch = [Record(offset := offset + step, *rest) for step, *rest in drawn]
+        records += batch
+        data += to_batch(batch, codec)
+    return records, data
+
+
+def plain(offsets, size=1):
+    return [Record(offset, 7, None, b"v" * size, []) for offset in offsets]
+
+
+def decoded(raw):
+    pieces = list(to_records(raw, ("key", "value", "header")))
+    edges = [raw.start, *(piece.end for piece in pieces)]
+    assert [piece.start for piece in pieces] + [raw.end] == edges
+    return [
+        Record(offset, time, key, value, [(h["key"].decode(), h["value"]) for h in headers])
+        for piece in pieces
+        for offset, time, key, value, headers in zip(
+            piece.offsets.tolist(),
+            piece.timestamps.tolist(),
+            piece.key.to_pylist(),
+            piece.value.to_pylist(),
+            piece.headers.to_pylist(),
+            strict=True,
+        )
+    ]
+
+
+def outgoing(raw, limit=1 << 20):
+    return [batch for batches, _ in copies(raw, limit) for batch in batches]
+
+
+def copied(raw, limit=1 << 20):
+    records = []
+    for batch in outgoing(raw, limit):
+        read = from_batch(b"".join(batch.sealed(9, 1, 0)))
+        assert [record.offset for record in read] == list(range(len(read)))
+        assert batch.max_time == max(record.timestamp for record in read)
+        assert batch.size <= limit or len(read) == 1
+        records += (r._replace(offset=at) for r, at in zip(read, batch.offsets, strict=True))
+    return records
+
+
+def patched(batch, at, data):
+    edited = bytearray(batch)
+    edited[at : at + len(data)] = data
+    edited[17:21] = struct.pack(">I", crc32c(edited[21:]))
+    return bytes(edited)
+
+
+def flagged(batch, flag):
+    return patched(batch, 22, bytes([batch[22] | flag]))
+
+
+@seeded
+@given(shapes, st.integers(95, 130), st.integers(0, 40), st.integers(200, 3000))
+def test_columns_and_copies_hold_the_records_from_the_start_offset(shape, start, cut, limit):
+    records, data = log_of(shape)
+    raw = read_batches(TP, start, data + to_batch(plain([9999]))[:cut])
+    wanted = [record for record in records if record.offset >= start]
+    assert decoded(raw) == wanted
+    assert copied(raw, limit) == wanted
+    assert raw.end == (wanted[-1].offset + 1 if wanted else start)
+
+
+@seeded
+@given(shapes, st.integers(100, 140))
+def test_a_batch_can_be_cut_at_any_offset(shape, end):
+    records, data = log_of(shape)
+    raw = read_batches(TP, 100, data).until(end)
+    assert decoded(raw) == copied(raw) == [record for record in records if record.offset < end]
+
+
+def test_a_large_intact_batch_is_forwarded_with_its_bytes_as_they_are():
+    rng = random.Random(0)
+    batches = [
+        to_batch([Record(base + n, 7, None, rng.randbytes(99), []) for n in range(200)], Codec.LZ4)
+        for base in (0, 200)
+    ]
+    sent = outgoing(read_batches(TP, 0, b"".join(batches)))
+    assert [bytes(batch.body) for batch in sent] == [batch[61:] for batch in batches]
+
+
+def test_small_batches_are_merged():
+    data = b"".join(to_batch(plain([offset], 200), Codec.LZ4) for offset in range(500))
+    (batch,) = outgoing(read_batches(TP, 0, data))
+    assert (len(batch.offsets), batch.codec) == (500, Codec.LZ4)
+
+
+def test_append_times_replace_the_producers_and_no_flag_is_forwarded():
+    batch = to_batch([Record(0, 5, None, b"a", []), Record(1, 6, None, b"b", [])])
+    appended = read_batches(
+        TP, 0, patched(flagged(batch, LOG_APPEND_TIME), 35, struct.pack(">q", 99))
+    )
+    assert [record.timestamp for record in copied(appended)] == [99, 99]
+    (sent,) = outgoing(read_batches(TP, 0, flagged(batch, DELETE_HORIZON)))
+    assert sent.sealed()[0][21:23] == b"\0\0"
+
+
+def test_aborted_transactions_and_markers_are_left_out():
+    def of(producer, offset):
+        return to_batch(plain([offset]), producer=producer)
+
+    data = [of(1, 0), of(2, 1), of(1, 2), flagged(of(1, 3), CONTROL), of(1, 4)]
+    data += [of(-1, 5), flagged(of(2, 6), CONTROL), flagged(of(1, 7), CONTROL)]
+    for start in range(3):
+        raw = read_batches(TP, start, b"".join(data[start:]), [(1, 0)])
+        assert [record.offset for record in decoded(raw)] == [n for n in (1, 4, 5) if n >= start]
+        assert raw.end == 8
+
+
+@pytest.mark.parametrize("magic", [0, 1])
+@pytest.mark.parametrize("codec", [Codec.NONE, Codec.GZIP])
+def test_old_message_formats_are_read(magic, codec):
+    builder = LegacyRecordBatchBuilder(magic, codec, 10**6)
+    for offset in range(3):
+        builder.append(offset, 50 + offset, b"k", b"v%d" % offset)
+    old = bytes(builder.build())
+    if codec:
+        old = struct.pack(">q", 2) + old[8:]
+    raw = read_batches(TP, 1, old + to_batch(plain([3])))
+    wanted = [Record(n, 50 + n if magic else -1, b"k", b"v%d" % n, []) for n in (1, 2)]
+    assert decoded(raw) == copied(raw) == wanted + plain([3])
+
+
+def test_a_flipped_bit_fails_the_checksum():
+    data = bytearray(to_batch(plain([4])))
+    data[-2] ^= 1
+    with pytest.raises(Transient, match="offset 4 fails its checksum"):
+        read_batches(TP, 0, data)
+
+
+@pytest.mark.parametrize("codec", list(Codec))
+def test_damage_behind_a_valid_checksum_is_refused_or_harmless(codec):
+    rng, refused = random.Random(int(codec)), 0
+    batch = to_batch([Record(n, 7, b"k", b"v" * 50, [("h", b"x")]) for n in range(4)], codec)
+    for _ in range(300):
+        damaged = patched(batch, rng.randrange(57, len(batch)), rng.randbytes(1))
+        try:
+            list(to_records(read_batches(TP, 0, damaged), ("key", "value", "header")))
+        except Fatal as error:
+            assert "topic t partition 0" in str(error)
+            refused += 1
+    assert refused
+
+
+@pytest.mark.parametrize("codec", [codec for codec in Codec if codec])
+def test_inflation_goes_in_steps_and_has_a_limit(codec, monkeypatch):
+    monkeypatch.setattr(rows, "INFLATE_STEP", 100_000)
+    monkeypatch.setattr(rows, "MAX_INFLATED", 500_000)
+    data = b"".join(to_batch(plain([offset], 30_000), codec) for offset in range(20))
+    pieces = list(to_records(read_batches(TP, 0, data), ["value"]))
+    assert sum(map(len, pieces)) == 20
+    assert max(map(len, pieces)) <= 3
+    with pytest.raises(Fatal, match="offset 0 inflates past the limit"):
+        decoded(read_batches(TP, 0, to_batch(plain([0], 600_000), codec)))
