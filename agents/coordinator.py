@@ -1,0 +1,76 @@
+"""The Iceberg sink's control topic, and the coordinator that paces commits over it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
+
+from tailrace.agents.job import Messages, Task
+from tailrace.core.compute import compute
+from tailrace.core.positions import TopicPartition
+from tailrace.targets.iceberg.catalog import Catalog
+from tailrace.targets.iceberg.commits import commit
+from tailrace.targets.iceberg.frames import Assembler, to_frames
+from tailrace.targets.iceberg.protocol import Answer, Message, Outcome, Rounds
+from tailrace.targets.iceberg.settings import IcebergSettings
+
+POLL_SECONDS = 0.05
+
+
+class Control:
+    """One connector's messages on a topic that many connectors share."""
+
+    def __init__(self, topic: Messages, group: str) -> None:
+        self._topic = topic
+        self._key = group.encode()
+
+    async def send(self, message: Message) -> None:
+        for frame in await compute(to_frames, message):
+            await self._topic.send(self._key, frame)
+
+    async def follow(self, kinds: Collection[type[Message]]) -> AsyncIterator[Message]:
+        assembler = Assembler(kinds)
+        while True:
+            for key, frame in await self._topic.receive():
+                if key == self._key and (message := await compute(assembler.add, frame)):
+                    yield message
+
+
+class Coordinator:
+    """Runs beside the task that owns the first partition, and keeps nothing that matters.
+
+    It only gathers claims into fewer snapshots. Two at once, or none, lose and double nothing.
+    """
+
+    def __init__(
+        self,
+        task: Task[IcebergSettings],
+        catalog: Catalog,
+        control: Control,
+        partitions: frozenset[TopicPartition],
+    ) -> None:
+        self._task = task
+        self._catalog = catalog
+        self._control = control
+        self._answered = asyncio.Event()
+        self._rounds = Rounds(
+            partitions,
+            interval=task.settings.commit_interval_ms / 1000,
+            timeout=task.settings.commit_timeout_ms / 1000,
+            now=task.clock(),
+        )
+
+    def receive(self, answer: Answer) -> None:
+        self._rounds.receive(answer)
+        self._answered.set()
+
+    async def run(self) -> None:
+        while True:
+            self._answered.clear()
+            if claims := self._rounds.collect(self._task.clock()):
+                verdicts = await commit(self._catalog, self._task.settings, claims)
+                await self._control.send(Outcome(verdicts=verdicts))
+            if start := self._rounds.start(self._task.clock()):
+                await self._control.send(start)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._answered.wait()

@@ -1,0 +1,176 @@
+"""The Iceberg sink's agent. `targets.iceberg.protocol` says why its order of steps is safe."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from contextlib import aclosing
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from tailrace.agents.coordinator import Control, Coordinator
+from tailrace.agents.job import Connector, Task
+from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.core.compute import compute
+from tailrace.core.errors import Fatal, Rejected, Transient
+from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
+from tailrace.core.positions import Pending, TopicPartition
+from tailrace.core.records import Records
+from tailrace.targets.iceberg.buffers import Buffers
+from tailrace.targets.iceberg.catalog import Catalog
+from tailrace.targets.iceberg.commits import commit
+from tailrace.targets.iceberg.partitions import take
+from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict
+from tailrace.targets.iceberg.routing import Rows, route
+from tailrace.targets.iceberg.settings import IcebergSettings
+from tailrace.targets.iceberg.tables import Part, Tables
+
+log = logging.getLogger(__name__)
+
+#: With this many rounds unsettled, a task stops uploading more and tries the catalog itself.
+MAX_OPEN_CUTS = 10
+
+
+async def iceberg(
+    task: Task[IcebergSettings], events: AsyncIterable[Event]
+) -> AsyncGenerator[Any, None]:
+    stream = aiter(events)
+    assigned = await anext(stream)
+    assert isinstance(assigned, Assigned)
+    catalog = await asyncio.to_thread(Catalog, task.settings)
+    topic = await task.kafka.messages(INTERNAL_PREFIX + task.settings.control_topic)
+    sink = _Sink(task, catalog, Control(topic, task.settings.group), assigned)
+    async with aclosing(sink):
+        await sink.start()
+        yield assigned
+        async for event in stream:
+            try:
+                match event:
+                    case Batch(records):
+                        await sink.write(records)
+                        await sink.attend()
+                    case Tick():
+                        await sink.attend()
+                    case Drain():
+                        await sink.commit_alone()
+            except Rejected as rejected:
+                yield rejected
+            else:
+                yield event
+
+
+class _Sink:
+    def __init__(
+        self, task: Task[IcebergSettings], catalog: Catalog, control: Control, assigned: Assigned
+    ) -> None:
+        self._task = task
+        self._settings = task.settings
+        self._catalog = catalog
+        self._control = control
+        self._assigned = assigned
+        self._ledger = Ledger(assigned.positions)
+        self._tables = Tables(catalog, task.settings, self._ledger)
+        self._buffers = Buffers(catalog.warehouse, task.memory)
+        self._inbox: deque[Start | Outcome] = deque()
+        self._background: list[asyncio.Task[None]] = []
+        self._last_cut = task.clock()
+        self._reported: str | None = None
+
+    async def start(self) -> None:
+        await self._tables.open_static()
+        partitions, coordinator = self._assigned.all_partitions, None
+        if min(partitions, default=None) in self._assigned.positions:
+            coordinator = Coordinator(self._task, self._catalog, self._control, partitions)
+            self._background.append(asyncio.create_task(coordinator.run()))
+        self._background.append(asyncio.create_task(self._listen(coordinator)))
+
+    async def aclose(self) -> None:
+        for background in self._background:
+            background.cancel()
+        await asyncio.gather(*self._background, self._buffers.aclose(), return_exceptions=True)
+
+    async def _listen(self, coordinator: Coordinator | None) -> None:
+        kinds = (Start, Outcome, Answer) if coordinator else (Start, Outcome)
+        async for message in self._control.follow(kinds):
+            if not isinstance(message, Answer):
+                self._inbox.append(message)
+            elif coordinator:
+                coordinator.receive(message)
+
+    async def write(self, records: Records) -> None:
+        """Buffer a batch for all its tables, or for none."""
+        parts: list[Part] = []
+        for table, rows in (await compute(route, self._settings, records.value)).items():
+            parts += await self._convert(table, records, rows)
+        await self._buffers.add(parts)
+        tables = {part.layout.destination.table for part in parts}
+        self._ledger.advance(records.origin, records.end, tables)
+
+    async def _convert(self, table: str, records: Records, rows: Rows) -> list[Part]:
+        """The routed rows that the table does not have yet."""
+        try:
+            values = await compute(take, records.value, rows)
+            await self._tables.open(table, values)
+            await self._check_log(table, records.origin)
+            wanted_from = self._ledger.wanted_from(table, records.origin)
+            present = int(np.searchsorted(records.offsets[rows], wanted_from))
+            rows = rows[present:]
+            return await self._tables.convert(table, values[present:]) if len(rows) else []
+        except Rejected as rejected:
+            raise Rejected(rows[list(rejected.rows)].tolist(), rejected.reason) from None
+
+    async def _check_log(self, table: str, origin: TopicPartition) -> None:
+        if self._ledger.doubts_log(table, origin):
+            # If a later owner wrote that offset, this raises `Fenced`.
+            await self._task.positions.announce({origin: Pending(self._ledger.announced(origin))})
+            raise Fatal(
+                f"table {table} has {origin} up to offset {self._ledger.wanted_from(table, origin)}"
+                ", which this group never read, and the broker gives no topic id: if the topic "
+                "or its cluster was replaced, set a new consumer.override.group.id"
+            )
+
+    async def attend(self) -> None:
+        """Act on the coordinator's messages, or on its silence, and keep within the budget."""
+        for background in self._background:
+            if background.done():
+                background.result()
+        start = None
+        while self._inbox:
+            if isinstance(message := self._inbox.popleft(), Start):
+                start = message
+            else:
+                await self._settle(message.verdicts)
+        patience = 2 * (self._settings.commit_interval_ms + self._settings.commit_timeout_ms) / 1000
+        if start and self._ledger.open_cuts < MAX_OPEN_CUTS:
+            await self._cut()
+            await self._control.send(self._ledger.answer(start))
+            await self._settle({})
+        elif start or (self._assigned.positions and self._task.clock() > self._last_cut + patience):
+            log.warning("Connector %s: committing without the coordinator", self._settings.name)
+            await self.commit_alone()
+        await self._buffers.relieve()
+
+    async def commit_alone(self) -> None:
+        await self._cut()
+        await self._settle(await commit(self._catalog, self._settings, self._ledger.unsettled))
+        if delay := self._ledger.delay:
+            raise Transient(delay)
+
+    async def _cut(self) -> None:
+        """Upload and claim all that was read. Announcing fences a task that has been replaced."""
+        if pending := self._ledger.cut(await self._buffers.flush()):
+            await self._task.positions.announce(pending)
+        self._last_cut = self._task.clock()
+
+    async def _settle(self, verdicts: Mapping[UUID, Verdict]) -> None:
+        self._tables.reload_later(self._ledger.settle(verdicts))
+        if floor := self._ledger.raise_floor():
+            await self._task.positions.commit(floor)
+        if self._ledger.delay != self._reported:
+            self._reported = self._ledger.delay
+            self._task.report(self._reported)
+
+
+CONNECTOR = Connector(IcebergSettings, iceberg)

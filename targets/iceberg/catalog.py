@@ -1,0 +1,94 @@
+"""The SQL catalog, in the same database tables as Java's `JdbcCatalog`. Every call blocks."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
+from pyiceberg.exceptions import (
+    CommitFailedException,
+    NamespaceAlreadyExistsError,
+    NoSuchTableError,
+    TableAlreadyExistsError,
+)
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.typedef import EMPTY_DICT, Properties
+from sqlalchemy import NullPool, create_engine, func, select
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from tailrace.core.errors import Transient
+from tailrace.targets.iceberg.settings import IcebergSettings
+from tailrace.targets.iceberg.storage import Warehouse, io_properties
+
+
+@contextmanager
+def attempting(action: str) -> Iterator[None]:
+    """Turn a fault of the catalog or the warehouse into a `Transient` that names `action`."""
+    try:
+        yield
+    except DBAPIError as error:
+        cause = " ".join(str(error.orig).split())
+        raise Transient(f"cannot {action}: the catalog's database says: {cause}") from None
+    except (OSError, CommitFailedException) as error:
+        raise Transient(f"cannot {action}: {error}") from None
+
+
+class Catalog(SqlCatalog):
+    """Holds no connection between calls, so there is none to close or to go stale."""
+
+    def __init__(self, settings: IcebergSettings) -> None:
+        # It logs a line at every load of a table.
+        logging.getLogger("pyiceberg.io").setLevel(logging.WARNING)
+        self._url = settings.database_url()
+        with attempting("open the Iceberg catalog"):
+            super().__init__(
+                settings.catalog_name,
+                uri="sqlite://",  # `_init_catalog` replaces the engine that is made from this.
+                warehouse=settings.warehouse,
+                schema_version=settings.jdbc_schema_version,
+                init_catalog_tables=str(settings.jdbc_init),
+                **io_properties(settings),
+            )
+        self.warehouse = Warehouse(self.properties)
+        with attempting(f"reach the warehouse {settings.warehouse}"):
+            self.warehouse.probe(settings.warehouse)
+
+    def _init_catalog(self) -> None:
+        # A commit is one compare-and-swap statement. Outside a transaction, a worker that
+        # freezes right after it holds no lock.
+        self.engine = create_engine(self._url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+        # pyiceberg would take a failure to connect for a catalog with no SQL tables.
+        self.engine.connect().close()
+        try:
+            super()._init_catalog()
+        except DBAPIError:
+            # Another task created the SQL tables at the same moment.
+            super()._init_catalog()
+
+    def _load_file_io(
+        self, properties: Properties = EMPTY_DICT, location: str | None = None
+    ) -> Warehouse:
+        """A table's own properties have no say in where our credentials are sent."""
+        return self.warehouse
+
+    def find(self, name: str) -> Table | None:
+        with attempting(f"load table {name}"), suppress(NoSuchTableError):
+            return self.load_table(name)
+        return None
+
+    def count_tables(self) -> int:
+        query = select(func.count()).where(IcebergTables.catalog_name == self.name)
+        with attempting("count the catalog's tables"), self.engine.connect() as connection:
+            return connection.execute(query).scalar_one()
+
+    def create(
+        self, name: str, schema: Schema, spec: PartitionSpec, properties: Mapping[str, str]
+    ) -> None:
+        """Create a table and its namespace, unless another task is first."""
+        with attempting(f"create table {name}"):
+            with suppress(NamespaceAlreadyExistsError, IntegrityError):
+                self.create_namespace(self.namespace_from(name))
+            with suppress(TableAlreadyExistsError):
+                self.create_table(name, schema, partition_spec=spec, properties=dict(properties))

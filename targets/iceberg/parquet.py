@@ -1,0 +1,112 @@
+"""One Parquet data file, written in memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg.io.pyarrow import match_metrics_mode, parquet_path_to_id_mapping, schema_to_pyarrow
+from pyiceberg.schema import Schema
+from pyiceberg.utils.properties import property_as_int
+
+from tailrace.targets.iceberg.metrics import file_metrics
+from tailrace.targets.iceberg.protocol import Metrics
+
+CODEC_KEY = "write.parquet.compression-codec"
+CODECS = ("zstd", "gzip", "snappy", "lz4", "brotli", "uncompressed")
+MAX_FILE_BYTES = 64 << 20
+#: In Arrow's form, before encoding.
+MAX_ROW_GROUP_BYTES = 16 << 20
+DICTIONARY_SAMPLE_ROWS = 20_000
+#: With more distinct values than this in the sample, a dictionary costs both time and space.
+DICTIONARY_DISTINCT_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    properties: Mapping[str, str]
+    codec: str
+    level: int | None
+    file_bytes: int
+    row_group_bytes: int
+
+    @classmethod
+    def of(cls, properties: Mapping[str, str]) -> Self:
+        """Read a table's properties. Raises `ValueError`."""
+        codec = properties.get(CODEC_KEY, "zstd").lower()
+        if codec not in CODECS:
+            raise ValueError(f"{CODEC_KEY} should be one of {', '.join(CODECS)}")
+        for name, value in properties.items():
+            if name.startswith(("write.metadata.metrics.default", "write.metadata.metrics.column")):
+                match_metrics_mode(value)
+
+        def number(name: str) -> int | None:
+            return property_as_int(dict(properties), name)
+
+        level = number("write.parquet.compression-level")
+        file_bytes = min(number("write.target-file-size-bytes") or MAX_FILE_BYTES, MAX_FILE_BYTES)
+        row_group_bytes = number("write.parquet.row-group-size-bytes") or MAX_ROW_GROUP_BYTES
+        return cls(
+            properties=properties,
+            codec="none" if codec == "uncompressed" else codec,
+            level=level if codec in ("zstd", "gzip", "brotli") else None,
+            file_bytes=file_bytes,
+            row_group_bytes=min(row_group_bytes, file_bytes, MAX_ROW_GROUP_BYTES),
+        )
+
+
+class ParquetFile:
+    """Its methods are CPU-bound, and for one thread at a time."""
+
+    def __init__(self, schema: Schema, options: WriteOptions) -> None:
+        self._schema = schema
+        self._options = options
+        self._content = pa.BufferOutputStream()
+        self._footers: list[pq.FileMetaData] = []
+        self._writer: pq.ParquetWriter | None = None
+        self.size = 0
+
+    def write(self, batches: Sequence[pa.RecordBatch]) -> None:
+        """Add a row group."""
+        rows = pa.Table.from_batches(batches)
+        self._writer = self._writer or self._open(rows)
+        self._writer.write_table(rows, row_group_size=len(rows))
+        self.size = self._content.tell()
+
+    def close(self) -> tuple[pa.Buffer, Metrics]:
+        assert self._writer
+        self._writer.close()
+        content = self._content.getvalue()
+        [footer] = self._footers
+        return content, file_metrics(footer, len(content), self._schema, self._options.properties)
+
+    def _open(self, first: pa.Table) -> pq.ParquetWriter:
+        sample = first.slice(0, DICTIONARY_SAMPLE_ROWS)
+        varied = set(_varied_columns(sample.schema, sample.columns, ""))
+        paths = parquet_path_to_id_mapping(self._schema)
+        return pq.ParquetWriter(
+            self._content,
+            schema_to_pyarrow(self._schema),
+            compression=self._options.codec,
+            compression_level=self._options.level,
+            use_dictionary=[path for path in paths if path not in varied],
+            store_decimal_as_integer=True,  # As the Iceberg specification asks.
+            store_schema=False,
+            metadata_collector=self._footers,
+        )
+
+
+def _varied_columns(
+    fields: Sequence[pa.Field], columns: Sequence[pa.ChunkedArray], prefix: str
+) -> Iterator[str]:
+    for field, column in zip(fields, columns, strict=True):
+        if pa.types.is_struct(field.type):
+            yield from _varied_columns(field.type, column.flatten(), f"{prefix}{field.name}.")
+        elif not pa.types.is_nested(field.type) and (
+            field.type == pa.uuid()
+            or pc.count_distinct(column).as_py()
+            > (len(column) - column.null_count) * DICTIONARY_DISTINCT_SHARE
+        ):
+            yield prefix + field.name

@@ -1,0 +1,54 @@
+"""Which tables each record goes to."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tailrace.core.errors import Rejected
+from tailrace.formats.json import extract
+from tailrace.targets.iceberg.partitions import groups
+from tailrace.targets.iceberg.settings import TABLE_NAME, TABLE_NAME_RULE, IcebergSettings
+
+Rows = NDArray[np.int64]
+
+
+def route(settings: IcebergSettings, values: pa.Array) -> dict[str, Rows]:
+    """Each table's rows, ascending. Tombstones go nowhere; any other such row is `Rejected`."""
+    is_live = pc.not_equal(values.storage, "null").fill_null(False)
+    live = np.flatnonzero(is_live.to_numpy(zero_copy_only=False))
+    if not len(live):
+        return {}
+    if not settings.route_field:
+        return dict.fromkeys(settings.tables, live)
+    keys = extract(values, settings.route_field.split(".")).take(live)
+    routes = defaultdict(list)
+    for group in groups([keys]):
+        rows = live[group]
+        for table in _tables(settings, keys[group[0]].as_py(), rows):
+            routes[table].append(rows)
+    return {
+        table: parts[0] if len(parts) == 1 else np.sort(np.concatenate(parts))
+        for table, parts in routes.items()
+    }
+
+
+def _tables(settings: IcebergSettings, value: str | None, rows: Rows) -> set[str]:
+    if value is None:
+        problem = "is missing or null"
+    elif settings.dynamic:
+        if TABLE_NAME.fullmatch(value.lower()):
+            return {value.lower()}
+        problem = f"is not {TABLE_NAME_RULE}"
+    else:
+        if tables := {
+            table
+            for table in settings.tables
+            if (regex := settings.route_regex(table)) and re.fullmatch(regex, value)
+        }:
+            return tables
+        problem = "matches no table's route-regex"
+    raise Rejected(rows.tolist(), f"its route field, {settings.route_field}, {problem}")

@@ -1,0 +1,299 @@
+"""The Iceberg sink's keys, which are those of the Apache Iceberg connector."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+from sqlalchemy import URL
+
+from tailrace.config.connector import INTERNAL_PREFIX, Column, SinkSettings, TopicName
+from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, key
+from tailrace.core.errors import InvalidConfig
+from tailrace.targets.iceberg.jdbc import POSTGRES_PROPERTIES, database_url
+from tailrace.targets.iceberg.parquet import WriteOptions
+from tailrace.targets.iceberg.partitions import Term, parse_terms
+
+S3_SCHEMES = ("s3", "s3a", "s3n")
+JDBC_CATALOG = "org.apache.iceberg.jdbc.JdbcCatalog"
+#: A name becomes part of a path, so it has no slash and no empty or `..` part.
+TABLE_NAME = re.compile(r"(?=.{3,255}\Z)[\w-]+(\.[\w-]+)+")
+TABLE_NAME_RULE = "namespace.table, in letters, digits, _ and -, of 255 characters at most"
+MAX_TABLES_KEY = "tailrace.iceberg.max.tables"
+NO_UPSERTS = "upserts are not supported yet: every record is appended"
+NO_HADOOP = "Hadoop's settings are not read: use iceberg.catalog.s3.* and client.region"
+
+
+def _check_table(name: str) -> str:
+    if not TABLE_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not {TABLE_NAME_RULE}")
+    return name
+
+
+def _check_warehouse(location: str) -> str:
+    if not re.fullmatch(rf"({'|'.join(S3_SCHEMES)})://[\w.-]+(/[^?#;]*)?", location):
+        raise ValueError("should be s3://bucket/path or s3a://bucket/path")
+    return location
+
+
+def _check_endpoint(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/@?#\s]+/?", url):
+        raise ValueError("should be http://host:port or https://host:port")
+    return url.rstrip("/")
+
+
+def _check_properties(properties: Mapping[str, str]) -> None:
+    WriteOptions.of(properties)
+    if properties.get("write.format.default", "parquet").lower() != "parquet":
+        raise ValueError("write.format.default should be parquet")
+    if properties.get("format-version", "2") not in ("1", "2"):
+        raise ValueError("format-version should be 1 or 2")
+
+
+PER_TABLE: Mapping[str, Callable[[str], object]] = {
+    "commit-branch": str,
+    "partition-by": parse_terms,
+    "route-regex": re.compile,
+}
+
+
+def _check_per_table(name: str, value: str) -> None:
+    table, _, option = name.rpartition(".")
+    if option not in PER_TABLE:
+        nearest = difflib.get_close_matches(option, PER_TABLE, 1, 0)[0]
+        raise ValueError(f"unknown key; did you mean iceberg.table.{table}.{nearest}?")
+    PER_TABLE[option](value)
+    _check_table(table)
+
+
+class IcebergSettings(SinkSettings):
+    tables: Annotated[tuple[Annotated[str, AfterValidator(_check_table)], ...], CommaSeparated] = (
+        key("iceberg.tables", (), "The tables to write, as namespace.table.", shapes=True)
+    )
+    dynamic: bool = key(
+        "iceberg.tables.dynamic-enabled",
+        False,
+        "The route field, in lower case, names each record's table.",
+        shapes=True,
+    )
+    route_field: str | None = key(
+        "iceberg.tables.route-field", None, "A dotted path into the value.", shapes=True
+    )
+    default_branch: str = key(
+        "iceberg.tables.default-commit-branch", "main", "The branch to commit to.", shapes=True
+    )
+    per_table: dict[str, str] = key(
+        "iceberg.table.*",
+        {},
+        "For one table: <name>.route-regex, <name>.commit-branch or <name>.partition-by.",
+        shapes=True,
+    )
+    auto_create: bool = key(
+        "iceberg.tables.auto-create-enabled", False, "Create missing tables and namespaces."
+    )
+    max_tables: int = key(
+        MAX_TABLES_KEY,
+        1000,
+        "Dynamic routing creates no table in a catalog that has this many.",
+        ge=1,
+    )
+    default_partition_by: str = key(
+        "iceberg.tables.default-partition-by", "", "How new tables are partitioned."
+    )
+    create_properties: dict[str, str] = key(
+        "iceberg.tables.auto-create-props.*", {}, "The properties of new tables."
+    )
+    write_properties: dict[str, str] = key(
+        "iceberg.tables.write-props.*", {}, "Override a table's properties for its data files."
+    )
+    evolve: bool = key(
+        "iceberg.tables.evolve-schema-enabled", False, "Add a column for each new member."
+    )
+    case_insensitive: bool = key(
+        "iceberg.tables.schema-case-insensitive", False, "Match members to columns in any case."
+    )
+
+    control_topic: TopicName = key(
+        "iceberg.control.topic",
+        "control-iceberg",
+        f"The control topic's name after {INTERNAL_PREFIX}.",
+        max_length=249 - len(INTERNAL_PREFIX),
+    )
+    commit_interval_ms: int = key(
+        "iceberg.control.commit.interval-ms", 300_000, "How often to commit.", ge=1
+    )
+    commit_timeout_ms: int = key(
+        "iceberg.control.commit.timeout-ms", 30_000, "How long a commit waits for tasks.", ge=1
+    )
+    commit_threads: int = key(
+        "iceberg.control.commit.threads", 4, "How many tables are committed at once.", ge=1
+    )
+    connect_group: str | None = key(
+        "iceberg.connect.group-id", None, "If set, it must be the connector's group."
+    )
+
+    catalog_name: str = key("iceberg.catalog", "iceberg", "The catalog's name in its database.")
+    catalog_type: Annotated[str | None, AnyCase] = key(
+        "iceberg.catalog.type", None, "jdbc. Set this or catalog-impl."
+    )
+    catalog_impl: str | None = key("iceberg.catalog.catalog-impl", None, f"{JDBC_CATALOG}.")
+    catalog_uri: str = key(
+        "iceberg.catalog.uri", "", "A jdbc:sqlite: or jdbc:postgresql: URL.", secret=True
+    )
+    jdbc_user: str | None = key("iceberg.catalog.jdbc.user", None, "The database's user.")
+    jdbc_properties: dict[str, str] = key(
+        "iceberg.catalog.jdbc.*", {}, "password, and other connection properties.", secret=True
+    )
+    jdbc_schema_version: Annotated[Literal["v0", "v1"], AnyCase] = key(
+        "iceberg.catalog.jdbc.schema-version", "v0", "V1 upgrades a V0 catalog. Both are read."
+    )
+    jdbc_init: bool = key(
+        "iceberg.catalog.jdbc.init-catalog-tables", True, "Create the catalog's own SQL tables."
+    )
+    warehouse: Annotated[str, AfterValidator(_check_warehouse)] = key(
+        "iceberg.catalog.warehouse", REQUIRED, "Where new tables go: s3://bucket/path."
+    )
+    region: str | None = key(
+        "iceberg.catalog.client.region",
+        None,
+        "The bucket's region. Default: AWS_REGION, else us-east-1.",
+        formerly="iceberg.catalog.s3.region",
+    )
+    s3_endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = key(
+        "iceberg.catalog.s3.endpoint", None, "The URL of a store other than AWS."
+    )
+    s3_path_style: bool | None = key(
+        "iceberg.catalog.s3.path-style-access",
+        None,
+        "false puts the bucket in an endpoint's host name, not in the path.",
+    )
+    s3_access_key: str | None = key(
+        "iceberg.catalog.s3.access-key-id", None, "Default: AWS's credential chain.", secret=True
+    )
+    s3_secret_key: str | None = key(
+        "iceberg.catalog.s3.secret-access-key", None, "The access key's secret.", secret=True
+    )
+    s3_session_token: str | None = key(
+        "iceberg.catalog.s3.session-token", None, "For temporary credentials.", secret=True
+    )
+
+    inert: ClassVar[Mapping[str, str]] = {
+        "iceberg.*id-columns=": "no columns are named",
+        "iceberg.tables.cdc-field=": "no field is named",
+        "iceberg.tables.upsert-mode-enabled=false": "every record is appended",
+        "iceberg.catalog.s3.sse.type=none": "the bucket's own encryption applies",
+        "iceberg.tables.schema-force-optional": "new columns are always optional",
+        "iceberg.control.group-id-prefix": "the control topic is read with no group",
+        "iceberg.control.commit.max-consecutive-failures": "a failing commit shows in status",
+        "iceberg.coordinator.transactional.prefix": "commits need no Kafka transactions",
+        "iceberg.coordinator-executor-keep-alive-timeout-ms": "there is no such executor",
+        "iceberg.kafka.*": "the control topic is on the cluster of the connector's group",
+        "iceberg.catalog.io-impl": "files are written by Tailrace's S3 client",
+        "iceberg.catalog.jdbc.strict-mode": "a namespace is always created before its table",
+    }
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "iceberg.tables.default-id-columns": NO_UPSERTS,
+        "iceberg.table.*.id-columns": NO_UPSERTS,
+        "iceberg.tables.cdc-field": NO_UPSERTS,
+        "iceberg.tables.upsert-mode-enabled": NO_UPSERTS,
+        "iceberg.control.group-id": "name the group that holds the source offsets "
+        "in consumer.override.group.id",
+        "iceberg.hadoop.*": NO_HADOOP,
+        "iceberg.hadoop-conf-dir": NO_HADOOP,
+        "iceberg.tables.*-props.*impl": "a config cannot name a class to load",
+        "iceberg.tables.*-props.encryption.*": "table encryption is not supported",
+        "iceberg.catalog.encryption.*": "table encryption is not supported",
+        "iceberg.catalog.table-default.*": "use iceberg.tables.auto-create-props.*",
+        "iceberg.catalog.table-override.*": "use iceberg.tables.auto-create-props.*",
+        "iceberg.catalog.s3.sse.*": "not supported: set the bucket's default encryption",
+        "iceberg.catalog.s3.acl": "not supported: use a bucket policy",
+        "iceberg.catalog.s3.write.*": "tags and storage classes are not supported",
+        "iceberg.catalog.s3.access-*": "access points and access grants are not supported",
+        "iceberg.catalog.s3.remote-signing-enabled": "remote signing is not supported",
+        "iceberg.catalog.http-client.proxy*": "proxies are not supported",
+        **dict.fromkeys(
+            (
+                "iceberg.catalog.client.factory",
+                "iceberg.catalog.client.assume-role.*",
+                "iceberg.catalog.client.credentials-provider*",
+            ),
+            "not supported: use s3.access-key-id, or AWS's credential chain",
+        ),
+    }
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        problems = self._routing_problems() | self._catalog_problems()
+
+        def check(name: str, function: Callable[..., object], *values: Any) -> None:
+            try:
+                function(*values)
+            except (ValueError, re.error) as error:
+                problems[name] = str(error)
+
+        check("iceberg.tables.default-partition-by", parse_terms, self.default_partition_by)
+        for name, value in self.per_table.items():
+            check(f"iceberg.table.{name}", _check_per_table, name, value)
+        for section, properties in (
+            ("auto-create-props", self.create_properties),
+            ("write-props", self.write_properties),
+        ):
+            for name, value in properties.items():
+                check(f"iceberg.tables.{section}.{name}", _check_properties, {name: value})
+        if not problems:
+            check("iceberg.catalog.uri", self.database_url)
+        if problems:
+            raise InvalidConfig(problems)
+        return self
+
+    def _routing_problems(self) -> dict[str, str]:
+        field = "iceberg.tables.route-field"
+        has_regex = any(self.route_regex(table) for table in self.tables)
+        if bool(self.tables) == self.dynamic:
+            return {"iceberg.tables": "set exactly one of this and iceberg.tables.dynamic-enabled"}
+        if not self.route_field and (self.dynamic or has_regex):
+            return {field: "is required by dynamic routing and by route-regex"}
+        if self.route_field and self.tables and not has_regex:
+            return {field: "no table has an iceberg.table.<name>.route-regex to match it against"}
+        return {}
+
+    def _catalog_problems(self) -> dict[str, str]:
+        problems = {
+            f"iceberg.catalog.jdbc.{name}": "this connection property is not supported"
+            for name in self.jdbc_properties.keys() - POSTGRES_PROPERTIES
+        }
+        if self.catalog_impl not in (None, JDBC_CATALOG):
+            problems["iceberg.catalog.catalog-impl"] = f"only {JDBC_CATALOG} is supported"
+        if (self.catalog_type or ("jdbc" if self.catalog_impl else "hive")) != "jdbc":
+            problems["iceberg.catalog.type"] = "should be jdbc: no other catalog is supported yet"
+        if bool(self.s3_access_key) != bool(self.s3_secret_key):
+            problems["iceberg.catalog.s3.secret-access-key"] = "goes with s3.access-key-id"
+        if self.connect_group not in (None, self.group):
+            problems["iceberg.connect.group-id"] = "set consumer.override.group.id to the same"
+        return problems
+
+    @property
+    def group(self) -> str:
+        """Names this connector in control messages and in the offsets that tables store."""
+        return self.group_id or f"connect-{self.name}"
+
+    def database_url(self) -> URL:
+        user = {"user": self.jdbc_user} if self.jdbc_user else {}
+        return database_url(self.catalog_uri, self.jdbc_properties | user)
+
+    def branch(self, table: str) -> str:
+        return self.per_table.get(f"{table}.commit-branch") or self.default_branch
+
+    def partition_by(self, table: str) -> list[Term]:
+        return parse_terms(self.per_table.get(f"{table}.partition-by", self.default_partition_by))
+
+    def route_regex(self, table: str) -> str | None:
+        return self.per_table.get(f"{table}.route-regex")
+
+    def columns(self) -> Mapping[Column, str]:
+        return {"value": "json"}
+
+    def check_converters(self, produced: Mapping[Column, str]) -> None:
+        if produced["value"] != "json":
+            raise InvalidConfig({"value.converter": "the Iceberg sink needs JSON: use json"})

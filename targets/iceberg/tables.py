@@ -1,0 +1,188 @@
+"""Finding, creating and widening the tables that a task writes, and typing rows for them."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pyiceberg.exceptions import CommitFailedException, ValidationError
+from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.table import Table
+from pyiceberg.types import IcebergType
+
+from tailrace.core.compute import compute
+from tailrace.core.errors import Fatal, Rejected, Transient
+from tailrace.formats.json import Typed, to_arrow
+from tailrace.formats.json.inference import MAX_COLUMNS
+from tailrace.targets.iceberg.catalog import Catalog, attempting
+from tailrace.targets.iceberg.commits import (
+    MAX_ATTEMPTS,
+    check_writable,
+    load_destination,
+    stored_offsets,
+)
+from tailrace.targets.iceberg.parquet import CODEC_KEY, WriteOptions
+from tailrace.targets.iceberg.partitions import build_spec, split
+from tailrace.targets.iceberg.protocol import Destination, Ledger
+from tailrace.targets.iceberg.schemas import Path, inferred_schema, missing_columns
+from tailrace.targets.iceberg.settings import MAX_TABLES_KEY, IcebergSettings
+
+log = logging.getLogger(__name__)
+
+MAX_LOGGED_MEMBERS = 1000
+
+
+class Layout:
+    """How a table's data files are written, as of one load. It keeps none of its snapshots."""
+
+    def __init__(self, table: Table, destination: Destination, overrides: Mapping[str, str]):
+        self.destination = destination
+        self.schema = table.schema()
+        self.arrow = schema_to_pyarrow(self.schema)
+        self.spec = table.spec()
+        self.locations = table.location_provider()
+        try:
+            self.options = WriteOptions.of({**table.properties, **overrides})
+        except ValueError as error:
+            raise Fatal(f"table {destination.table}: {error}") from None
+
+
+class Part(NamedTuple):
+    """Rows for one partition of one table."""
+
+    layout: Layout
+    partition: tuple[Any, ...]
+    rows: pa.RecordBatch
+
+
+class Tables:
+    def __init__(self, catalog: Catalog, settings: IcebergSettings, ledger: Ledger) -> None:
+        self._catalog = catalog
+        self._settings = settings
+        self._ledger = ledger
+        self._layouts: dict[str, Layout] = {}
+        self._stale: set[str] = set()
+        self._logged: set[tuple[str, str]] = set()
+
+    async def open_static(self) -> None:
+        """Raise at once what would otherwise wait for the first record."""
+        for name in self._settings.tables:
+            if table := await asyncio.to_thread(self._catalog.find, name):
+                self._adopt(name, table)
+            elif not self._settings.auto_create:
+                raise Fatal(_missing(name))
+
+    async def open(self, name: str, values: pa.Array) -> None:
+        """Make a table ready for these rows, creating it from them if need be."""
+        if name not in self._layouts:
+            self._adopt(name, await asyncio.to_thread(self._find_or_create, name, values))
+        elif name in self._stale:
+            destination = self._layouts[name].destination
+            self._adopt(name, await asyncio.to_thread(load_destination, self._catalog, destination))
+            self._stale.remove(name)
+
+    def reload_later(self, names: Iterable[str]) -> None:
+        """Pick up what others have changed in these tables, when they are next needed."""
+        self._stale.update(names)
+
+    async def convert(self, name: str, values: pa.Array) -> list[Part]:
+        """Type rows for an open table. Raises `Rejected`."""
+        typed = await compute(self._typed, values, self._layouts[name].arrow)
+        if typed.unknown and self._settings.evolve:
+            if table := await asyncio.to_thread(self._evolve, self._layouts[name], values):
+                self._adopt(name, table)
+                typed = await compute(self._typed, values, self._layouts[name].arrow)
+        elif typed.unknown:
+            self._log_left_out(name, typed.unknown)
+        layout = self._layouts[name]
+        if not layout.spec.fields:
+            return [Part(layout, (), typed.batch)]
+        parts = await compute(split, typed.batch, layout.spec, layout.schema)
+        return [Part(layout, partition, rows) for partition, rows in parts]
+
+    def _typed(self, values: pa.Array, schema: pa.Schema) -> Typed:
+        return to_arrow(values, schema, case_insensitive=self._settings.case_insensitive)
+
+    def _adopt(self, name: str, table: Table) -> None:
+        settings = self._settings
+        destination = Destination(name, settings.branch(name), table.metadata.table_uuid)
+        if name not in self._layouts:
+            check_writable(table, destination)
+            stored = stored_offsets(table, settings.group, destination.branch)
+            self._ledger.open(destination, stored)
+        self._layouts[name] = Layout(table, destination, settings.write_properties)
+
+    def _find_or_create(self, name: str, values: pa.Array) -> Table:
+        settings = self._settings
+        if table := self._catalog.find(name):
+            return table
+        if not settings.auto_create:
+            raise Rejected([0], _missing(name))
+        if settings.dynamic and self._catalog.count_tables() >= settings.max_tables:
+            limit = f"{MAX_TABLES_KEY} ({settings.max_tables})"
+            raise Rejected([0], f"it needs a new table, and the catalog has reached {limit}")
+        terms = settings.partition_by(name)
+        schema = inferred_schema(values, settings.case_insensitive, terms)
+        # Rows that are about to be rejected must not decide the types for good.
+        self._typed(values, schema_to_pyarrow(schema))
+        if not schema.fields:
+            raise Rejected([0], f"cannot create table {name}: no member has a value")
+        properties = {CODEC_KEY: "zstd", **settings.create_properties}
+        try:
+            self._catalog.create(name, schema, build_spec(terms, schema), properties)
+        except (ValueError, ValidationError) as error:
+            raise Rejected([0], f"cannot create table {name}: {error}") from None
+        if table := self._catalog.find(name):
+            return table
+        raise Fatal(f"cannot create table {name}: the catalog has a view of that name")
+
+    def _evolve(self, layout: Layout, values: pa.Array) -> Table | None:
+        """The table with a column for each member, or None if no new member shows a type."""
+        ignore_case = self._settings.case_insensitive
+        wanted = inferred_schema(values, ignore_case).as_struct()
+        if not any(missing_columns(layout.schema.as_struct(), wanted, ignore_case)):
+            return None
+        name = layout.destination.table
+        for _ in range(MAX_ATTEMPTS):
+            table = load_destination(self._catalog, layout.destination)
+            columns = dict(missing_columns(table.schema().as_struct(), wanted, ignore_case))
+            with attempting(f"add columns to table {name}"), suppress(CommitFailedException):
+                if columns:
+                    self._add_columns(table, columns, values)
+                return table
+        raise Transient(f"cannot add columns to table {name}: other writers keep changing it")
+
+    def _add_columns(
+        self, table: Table, columns: Mapping[Path, IcebergType], values: pa.Array
+    ) -> None:
+        name = ".".join(table.name())
+        transaction = table.transaction()
+        try:
+            with transaction.update_schema() as update:
+                for path, kind in columns.items():
+                    update.add_column(path, kind)
+        except (ValueError, ValidationError) as error:
+            raise Rejected([0], f"cannot add its members to table {name}: {error}") from None
+        schema = transaction.table_metadata.schema()
+        if len(schema.field_ids) > MAX_COLUMNS:
+            raise Rejected([0], f"table {name} would need over {MAX_COLUMNS} columns")
+        self._typed(values, schema_to_pyarrow(schema))
+        transaction.commit_transaction()
+        log.info("Added to table %s: %s", name, ", ".join(repr(".".join(path)) for path in columns))
+
+    def _log_left_out(self, name: str, members: set[str]) -> None:
+        for member in sorted(members):
+            if (name, member) not in self._logged and len(self._logged) < MAX_LOGGED_MEMBERS:
+                self._logged.add((name, member))
+                log.warning(
+                    "Table %s has no column for the member %.200r, which is left out: add one, "
+                    "or set iceberg.tables.evolve-schema-enabled",
+                    name,
+                    member,
+                )
+
+
+def _missing(name: str) -> str:
+    return f"table {name} does not exist: create it, or set iceberg.tables.auto-create-enabled"
