@@ -122,13 +122,17 @@ def get(session: Session, name: str) -> None:
 @click.argument("name", required=False)
 def show_status(session: Session, name: str | None) -> None:
     """Show the tasks of one connector or of all. Exits with 3 if any has failed."""
-    reply = session.call("GET", connector_path(name, "status")) if name else _all_statuses(session)
+    statuses = (
+        [session.call("GET", connector_path(name, "status"))] if name else _all_statuses(session)
+    )
     rows = [
         (status["name"], part.get("id", "-"), part["state"], part["worker_id"], _cause(part))
-        for status in ([reply] if name else reply)
+        for status in statuses
         for part in (status["connector"], *status["tasks"])
     ]
-    session.show(reply, ("CONNECTOR", "TASK", "STATE", "WORKER", "CAUSE"), rows)
+    session.show(
+        statuses[0] if name else statuses, ("CONNECTOR", "TASK", "STATE", "WORKER", "CAUSE"), rows
+    )
     if any(row[2] == "FAILED" for row in rows):
         sys.exit(SOMETHING_FAILED)
 

@@ -43,14 +43,14 @@ class Client:
         url = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
         if url.scheme not in CONNECTIONS or not url.hostname or url.username is not None:
             raise TailraceError("--url must be of the form http://host:port")
-        headers = {b"Content-Type": b"application/json"}
+        headers = {"Content-Type": b"application/json"}
         if self.token:
             if not self.token.strip().isprintable():
                 raise TailraceError("the token holds a control character")
-            headers[b"Authorization"] = f"Bearer {self.token.strip()}".encode()
+            headers["Authorization"] = f"Bearer {self.token.strip()}".encode()
         try:
             connection = CONNECTIONS[url.scheme](url.netloc, timeout=TIMEOUT_SECONDS)
-            connection.request(method, url.path.rstrip("/") + path, body, headers)  # type: ignore[arg-type]
+            connection.request(method, url.path.rstrip("/") + path, body, headers)
             with connection.getresponse() as response:
                 return response.status, response.read()
         except (OSError, HTTPException) as error:

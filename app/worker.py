@@ -25,9 +25,10 @@ from tailrace.app.api import Api
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.config.environment import load_worker_settings
 from tailrace.config.files import blaming, read_definitions
+from tailrace.config.secrets import unmasked
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
-from tailrace.service.connectors import Connectors, TimedOut
+from tailrace.service.connectors import Conflict, Connectors, TimedOut
 from tailrace.service.health import Health
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster, worker_id
@@ -100,7 +101,7 @@ class WorkerApp(faust.App):
             log.warning("Worker setting %s has no effect: %s", key, why)
         for path, file in self._files.items():
             with blaming(path):
-                await check(file.config, settings)
+                await check(unmasked(file.config, stored={}, secret=()), settings)
         if self.conf.web_enabled:
             await self._listen()
         while True:
@@ -111,8 +112,7 @@ class WorkerApp(faust.App):
                 self._health.report(str(error))
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def work(self) -> None:
-        """Run beside Faust's own start-up, until cancelled."""
+    async def _work(self) -> None:
         cluster = self.cluster
         await cluster.changes.until(lambda: cluster.workers)
         await self._apply_files()
@@ -123,7 +123,7 @@ class WorkerApp(faust.App):
     async def on_start(self) -> None:
         await super().on_start()
         self.add_future(self._health.watch())
-        self.add_future(self.work())
+        self.add_future(self._work())
 
     async def drain(self) -> None:
         self._health.enter("stopping")
@@ -146,6 +146,9 @@ class WorkerApp(faust.App):
             while True:
                 try:
                     await self._connectors.apply_file(file, always=self._standalone)
+                    break
+                except Conflict as error:
+                    log.error("%s", error)
                     break
                 except (Transient, TimedOut) as error:
                     self._health.report(str(error))

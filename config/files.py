@@ -16,6 +16,8 @@ TargetState = Literal["RUNNING", "PAUSED", "STOPPED"]
 
 MAX_CONFIG_BYTES = 256 << 10
 SUFFIXES = (".properties", ".json")
+#: What a reply holds beside the name, so that a saved reply can be applied again.
+CONFIG_AND_INFO = ("config", "tasks", "type", "warnings")
 PROVIDER_REFERENCE = re.compile(r"\$\{[^${}:]*:[^{}]*\}")
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -68,7 +70,7 @@ def definition(document: Mapping[str, Any]) -> Definition:
     if not isinstance(document.get("config"), dict):
         document = {"config": document}
     config = without_nulls(flatten(document["config"]))
-    outer = without_nulls(flatten({k: v for k, v in document.items() if k != "config"}))
+    outer = without_nulls(flatten({k: v for k, v in document.items() if k not in CONFIG_AND_INFO}))
     name = outer.pop("name", config.get("name", "")).strip()
     state = outer.pop("initial_state", "RUNNING").strip().upper()
     if outer:

@@ -133,9 +133,9 @@ class Connectors:
     async def delete(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             _existing(spec)
-            return {"state": "DELETED", "config": {}, "secret_keys": [], "tasks": 0}
+            return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": ""}
 
-        await self._change(name, edit)
+        await self._change(name, edit, even_if_unreadable=True)
 
     async def set_state(self, name: str, state: TargetState) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
@@ -199,7 +199,9 @@ class Connectors:
         facts = {"kind": checked.kind, "tasks": checked.tasks, "secret_keys": checked.secret_keys}
         return {"config": config} | facts | _restart_all(), warnings
 
-    async def _change(self, name: str, edit: Edit) -> tuple[Spec, Spec]:
+    async def _change(
+        self, name: str, edit: Edit, *, even_if_unreadable: bool = False
+    ) -> tuple[Spec, Spec]:
         """The spec before and after a change that is durable, and visible on this worker."""
         cluster = self._cluster
         try:
@@ -207,7 +209,7 @@ class Connectors:
                 while True:
                     await cluster.catch_up(cluster.specs)
                     before = cluster.specs[name]
-                    if before.unreadable:
+                    if before.unreadable and not even_if_unreadable:
                         raise Conflict(f"Connector {name} cannot be changed: {before.unreadable}")
                     wanted = before.model_copy(update=await edit(before))
                     if wanted == before:

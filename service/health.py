@@ -10,7 +10,8 @@ from tailrace.tables.cluster import Cluster
 State = Literal["starting", "healthy", "unhealthy", "stopping"]
 
 CHECK_SECONDS = 5.0
-MIN_PATIENCE_SECONDS = 60.0
+#: Several rebalances in a row may each wait out a lost worker's session.
+PATIENCE_SESSIONS = 12
 
 log = logging.getLogger(__name__)
 
@@ -47,23 +48,28 @@ class Health:
         """
         cluster = self._cluster
         tables = (cluster.specs, cluster.statuses)
-        patience = max(MIN_PATIENCE_SECONDS, 3 * cluster.settings.session_timeout_ms / 1000)
+        patience = PATIENCE_SESSIONS * max(
+            cluster.settings.session_timeout_ms / 1000, CHECK_SECONDS
+        )
         # Checks are counted, not timed, so that a frozen process does not give up on thawing.
         stuck_checks = 0
         while stuck_checks * CHECK_SECONDS < patience:
             before = [table.position for table in tables]
             try:
+                if self._problem:
+                    await cluster.topics.ensure()
                 ends = [await cluster.topics.end(table.topic) for table in tables]
             except Transient as error:
                 self.report(str(error))
                 ends = []
             else:
                 self.report(None)
+            checked = list(zip(tables, before, ends, strict=False))
+            for table, start, end in checked:
+                if end < start:
+                    raise Fatal(f"the topic {table.topic} has lost records that this worker read")
             await asyncio.sleep(CHECK_SECONDS)
-            stalled = any(
-                table.position == start < end
-                for table, start, end in zip(tables, before, ends, strict=False)
-            )
+            stalled = any(table.position == start < end for table, start, end in checked)
             is_out = cluster.app.rebalancing or not cluster.workers
             stuck_checks = stuck_checks + 1 if ends and (stalled or is_out) else 0
         raise Fatal(

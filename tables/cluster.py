@@ -50,6 +50,6 @@ class Cluster:
         """Wait until all that any worker has stored so far is seen here."""
         await table.reach(await self.topics.end(table.topic))
 
-    async def _on_rebalance_complete(self, _app: faust.App, **_: Any) -> None:
+    async def _on_rebalance_complete(self, *_args: Any, **_kwargs: Any) -> None:
         self.workers = tuple(sorted(self.app.assignor.tables_metadata()))
         self.changes.notify()

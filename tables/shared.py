@@ -46,7 +46,7 @@ class LosslessTableManager(TableManager):
     logger = logging.getLogger("faust.tables")
 
     @cached_property
-    def changelog_queue(self) -> ThrowableQueue:  # type: ignore[override]
+    def changelog_queue(self) -> ThrowableQueue:
         """Faust empties its own as recovery ends, which can drop a change that has just come."""
         return self.app.FlowControlQueue(maxsize=0, clear_on_resume=False)
 

@@ -36,8 +36,8 @@ class Spec(Stored):
     task_runs: dict[str, str] = Field(default_factory=dict)
     #: A digest of the connector file that was applied last.
     file_digest: str = ""
-    #: Never stored: why this worker could not read the row.
-    unreadable: str = ""
+    #: Why this worker could not read the row.
+    unreadable: str = Field("", exclude=True)
 
     @property
     def exists(self) -> bool:

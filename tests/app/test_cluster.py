@@ -1,0 +1,133 @@
+"""Three workers that come and go."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.kafka import produce, read_to_end
+from tests.support.probe import Probe
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def group(unique):
+    return unique("cluster")
+
+
+@pytest.fixture(scope="module")
+def processes(new_worker, group):
+    with ExitStack() as stack:
+        three = [new_worker(group) for _ in range(3)]
+        for worker in three:
+            stack.callback(worker.close)
+        yield three
+
+
+@pytest.fixture
+def workers(processes):
+    for worker in processes:
+        if not worker.running:
+            worker.start(wait=False)
+    for worker in processes:
+        worker.wait_until_ready()
+        eventually(lambda w=worker: "tailrace_workers 3.0" in w.request("GET", "/metrics")[1])
+    yield processes
+    survivor = next(worker for worker in processes if worker.running)
+    for name in survivor.request("GET", "/connectors")[1]:
+        survivor.request("DELETE", f"/connectors/{name}")
+
+
+def await_running(probe, on):
+    def spread():
+        for worker in on:
+            tasks = probe.status(worker)["tasks"]
+            assert {task["state"] for task in tasks} == {"RUNNING"}
+            ports = {int(task["worker_id"].rpartition(":")[2]) for task in tasks}
+            assert ports == {worker.port for worker in on}
+            assert probe.is_working(worker.pid)
+
+    eventually(spread)
+
+
+def rows(kafka, group, table):
+    """What compaction would leave of a table's topic."""
+    messages = read_to_end(kafka.bootstrap, f"__tailrace-{group}-{table}-changelog")
+    latest = {message.key(): message.value() for message in messages}
+    return {key: value for key, value in latest.items() if value is not None}
+
+
+def test_concurrent_changes_all_count(workers, probe):
+    body = {"name": probe.name, "config": probe.config, "initial_state": "STOPPED"}
+
+    def patch(n):
+        return workers[n % 3].request("PATCH", f"{probe.path}/config", {f"note{n}": n})[0]
+
+    with ThreadPoolExecutor(9) as pool:
+        codes = pool.map(lambda worker: worker.request("POST", "/connectors", body)[0], workers)
+        assert sorted(codes) == [201, 409, 409]
+        assert set(pool.map(patch, range(9))) == {200}
+    for worker in workers:
+        config = worker.request("GET", f"{probe.path}/config")[1]
+        assert {f"note{n}": str(n) for n in range(9)}.items() <= config.items()
+
+
+def test_a_frozen_worker_loses_its_tasks_and_comes_back(workers, probe):
+    probe.put(workers[0], {"tasks.max": 3})
+    await_running(probe, workers)
+    # Two at once: whichever writes the specs, the one left must take over or carry on.
+    for worker in workers[1:]:
+        worker.freeze()
+    probe.put(workers[0], {"tasks.max": 4})
+    await_running(probe, workers[:1])
+    for worker in workers[1:]:
+        worker.thaw()
+    await_running(probe, workers)
+    assert [len(probe.states(worker)) for worker in workers] == [4] * 3
+
+
+def test_tasks_move_but_a_failure_stays(kafka, group, workers, probe, tmp_path_factory):
+    failing = Probe(f"{probe.name}-failing", probe.topic, tmp_path_factory.mktemp("failing"))
+    failing.set_fault("fatal")
+    for connector in (probe, failing):
+        connector.put(workers[0], {"tasks.max": 3})
+    await_running(probe, workers)
+    eventually(lambda: failing.states(workers[0]) == ["FAILED"] * 3)
+    failing.set_fault(None)
+
+    pid = workers[2].pid
+    workers[2].stop()
+    assert probe.events(pid)[-2:] == ["drained", "end"]
+    workers[1].kill()
+    await_running(probe, workers[:1])
+    assert failing.states(workers[0]) == ["FAILED"] * 3
+    assert not failing.is_working()
+
+    for connector in (probe, failing):
+        workers[0].request("DELETE", connector.path)
+    eventually(lambda: rows(kafka, group, "status") == {})
+
+
+def test_a_late_write_of_an_old_revision_changes_nothing(kafka, group, processes, probe):
+    writer, newcomer = processes[:2]
+    newcomer.stop()
+    if not writer.running:
+        writer.start()
+
+    def own_rows():
+        return {k: v for k, v in rows(kafka, group, "specs").items() if probe.name.encode() in k}
+
+    probe.put(writer, {"tasks.max": 1})
+    [(key, value)] = own_rows().items()
+    probe.put(writer, {"tasks.max": 2})
+    eventually(lambda: key not in own_rows())
+    produce(kafka.bootstrap, f"__tailrace-{group}-specs-changelog", [{"key": key, "value": value}])
+    kept = {json.loads(spec)["config"]["tasks.max"] for spec in own_rows().values()}
+    assert kept == {"1", "2"}
+
+    newcomer.start()
+    for worker in (writer, newcomer):
+        assert worker.request("GET", f"{probe.path}/config")[1]["tasks.max"] == "2"
+    newcomer.request("DELETE", probe.path)
+    eventually(lambda: [json.loads(spec)["config"] for spec in own_rows().values()] == [{}])
