@@ -1,0 +1,104 @@
+"""`python -m benchmarks`"""
+
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import orjson
+
+from benchmarks.jobs import JOBS, Job
+from benchmarks.measure import PEER, TAILRACE, Options, measure, say
+from benchmarks.peers import AIVEN
+from benchmarks.report import Comparison, Side, as_json, as_markdown
+from benchmarks.rig import BenchmarkError, Rig, running_rig
+from tailrace.testing.sandbox import SandboxError
+from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
+
+_JSON_FORMAT = 1
+_FAILED = "failed"
+_SKIPPED = "skipped: needs --aiven"
+_POSITIVE = click.IntRange(min=1)
+
+
+def _parse_jobs(context: click.Context, parameter: click.Parameter, names: str) -> list[Job]:
+    choice = click.Choice(list(JOBS), case_sensitive=False)
+    return [JOBS[choice.convert(name.strip(), parameter, context)] for name in names.split(",")]
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--jobs", default=", ".join(JOBS), callback=_parse_jobs, help="A comma list.")
+@click.option("--only", type=click.Choice([TAILRACE, PEER]), help="Run one side alone.")
+@click.option("--records", type=_POSITIVE, help="The timed backlog, instead of each job's own.")
+@click.option(
+    "--scale",
+    type=click.FloatRange(min=0, min_open=True),
+    default=1.0,
+    help="Multiplies the timed backlog.",
+)
+@click.option("--runs", type=_POSITIVE, default=1, help="Runs per job and side.")
+@click.option("--interval-ms", type=_POSITIVE, default=1000, help="The flush and commit interval.")
+@click.option(
+    "--aiven",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with the jars of Aiven's S3 sink.",
+)
+@click.option(
+    "--json", "json_file", type=click.File("wb", lazy=False), help="Also write every run here."
+)
+def main(
+    jobs: list[Job],
+    only: str | None,
+    records: int | None,
+    scale: float,
+    runs: int,
+    interval_ms: int,
+    aiven: Path | None,
+    json_file: BinaryIO | None,
+) -> None:
+    """Drain the same backlogs with a Tailrace worker and with the Java connectors."""
+    if sys.platform != "linux":
+        raise click.ClickException("The benchmarks read peak memory from /proc, so need Linux.")
+    if aiven and not any(aiven.rglob("*.jar")):
+        raise click.BadParameter(f"{aiven} holds no jars.", param_hint="--aiven")
+    options = Options(records, scale, interval_ms, aiven)
+    side_names = [only] if only else [PEER, TAILRACE]
+    try:
+        with sigterm_as_interrupt(), running_rig() as rig:
+            comparisons = [_compare(rig, job, side_names, runs, options) for job in jobs]
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from error
+
+    print(as_markdown(comparisons))
+    if json_file:
+        document = {
+            "format": _JSON_FORMAT,
+            "machine": {"cores": os.cpu_count(), "platform": platform.platform()},
+            "interval_ms": interval_ms,
+            "jobs": as_json(comparisons),
+        }
+        json_file.write(orjson.dumps(document, option=orjson.OPT_INDENT_2))
+    if any(side.problem == _FAILED for each in comparisons for side in each.sides.values()):
+        sys.exit(1)
+
+
+def _compare(rig: Rig, job: Job, side_names: list[str], runs: int, options: Options) -> Comparison:
+    sides = {name: Side() for name in side_names}
+    if PEER in sides and job.peer is AIVEN and options.aiven is None:
+        sides[PEER].problem = _SKIPPED
+    # The sides take turns, so that a drift in the machine's speed reaches both.
+    for name in side_names * runs:
+        if sides[name].problem:
+            continue
+        try:
+            sides[name].runs.append(measure(rig, job, name, options))
+        except (BenchmarkError, SandboxError) as error:
+            say(job, name, f"failed. {error}")
+            sides[name].problem = _FAILED
+    return Comparison(job, sides)
+
+
+if __name__ == "__main__":
+    main()

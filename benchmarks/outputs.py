@@ -1,0 +1,248 @@
+"""Each kind of target: the connector that fills it, its progress, and a count of what it holds."""
+
+import contextlib
+import sqlite3
+from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import orjson
+import zstandard
+from confluent_kafka import Consumer, TopicPartition
+from isal import igzip
+from pyiceberg.table import StaticTable
+
+from benchmarks.rig import PARTITIONS, BenchmarkError, Broker, Rig
+from benchmarks.segments import LogReader
+
+BYTES_CONVERTER = "org.apache.kafka.connect.converters.ByteArrayConverter"
+
+_BYTES = {"key.converter": BYTES_CONVERTER, "value.converter": BYTES_CONVERTER}
+_JSON = {
+    "key.converter": "org.apache.kafka.connect.storage.StringConverter",
+    "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    "value.converter.schemas.enable": "false",
+}
+
+
+class Contents(NamedTuple):
+    records: int
+    size: int
+
+
+class Output(ABC):
+    """`name` is that of the connector, its source topic and whatever it writes to."""
+
+    def __init__(self, rig: Rig, name: str) -> None:
+        self.rig = rig
+        self.name = name
+
+    @property
+    def worker_broker(self) -> Broker:
+        return self.rig.source
+
+    @abstractmethod
+    def connector(self, interval_ms: int) -> dict[str, str]:
+        """The config that both sides are given."""
+
+    @abstractmethod
+    def has_reached(self, ends: list[int]) -> bool:
+        """Whether the records below these source offsets are durable and visible. Cheap."""
+
+    @abstractmethod
+    def read_back(self) -> Contents: ...
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+
+class MirroredTopic(Output):
+    def __init__(self, rig: Rig, name: str, codec: str) -> None:
+        super().__init__(rig, name)
+        self._codec = codec
+        self._topic = f"source.{name}"
+        self._logs = [
+            LogReader(rig.target.partition_folder(self._topic, number))
+            for number in range(PARTITIONS)
+        ]
+
+    @property
+    def worker_broker(self) -> Broker:
+        return self.rig.target
+
+    def connector(self, interval_ms: int) -> dict[str, str]:
+        return {
+            "connector.class": "org.apache.kafka.connect.mirror.MirrorSourceConnector",
+            "source.cluster.alias": "source",
+            "target.cluster.alias": "target",
+            "source.cluster.bootstrap.servers": self.rig.source.bootstrap,
+            "target.cluster.bootstrap.servers": self.rig.target.bootstrap,
+            "replication.factor": "1",
+            **_BYTES,
+        }
+
+    def has_reached(self, ends: list[int]) -> bool:
+        return all(count >= end for count, end in zip(self._counts(), ends, strict=True))
+
+    def read_back(self) -> Contents:
+        records = sum(self._counts())
+        codecs = {codec for log in self._logs for codec in log.codecs}
+        if codecs != {self._codec}:
+            raise BenchmarkError(f"The target holds {sorted(codecs)} batches, not {self._codec}.")
+        return Contents(records, sum(log.size for log in self._logs))
+
+    def remove(self) -> None:
+        self.rig.target.delete_topic(self._topic)
+
+    def _counts(self) -> list[int]:
+        for log in self._logs:
+            log.catch_up()
+        return [log.records for log in self._logs]
+
+
+class _InBucket(Output):
+    def __init__(self, rig: Rig, name: str) -> None:
+        super().__init__(rig, name)
+        self._s3 = rig.store.client()
+        self._s3.create_bucket(Bucket=name)
+
+    def remove(self) -> None:
+        for entry in self._objects():
+            self._s3.delete_object(Bucket=self.name, Key=entry["Key"])
+
+    def _objects(self) -> list[dict[str, Any]]:
+        pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self.name)
+        return [entry for page in pages for entry in page.get("Contents", ())]
+
+    def _open(self, key: str) -> Any:
+        return self._s3.get_object(Bucket=self.name, Key=key)["Body"]
+
+
+class _Lines(_InBucket):
+    """Both S3 sinks commit their group's offsets once the files are complete."""
+
+    format_keys: dict[str, str]
+
+    def __init__(self, rig: Rig, name: str) -> None:
+        super().__init__(rig, name)
+        self._group = Consumer(
+            {"bootstrap.servers": rig.source.bootstrap, "group.id": f"connect-{name}"}
+        )
+
+    def connector(self, interval_ms: int) -> dict[str, str]:
+        store = self.rig.store
+        return {
+            "connector.class": "io.aiven.kafka.connect.s3.AivenKafkaConnectS3SinkConnector",
+            "aws.s3.bucket.name": self.name,
+            "aws.s3.endpoint": store.endpoint,
+            "aws.s3.region": store.region,
+            "aws.access.key.id": store.access_key,
+            "aws.secret.access.key": store.secret_key,
+            **self.format_keys,
+        }
+
+    def has_reached(self, ends: list[int]) -> bool:
+        partitions = [TopicPartition(self.name, number) for number in range(PARTITIONS)]
+        committed = self._group.committed(partitions, timeout=60)
+        return all(position.offset >= ends[position.partition] for position in committed)
+
+    def read_back(self) -> Contents:
+        objects = self._objects()
+        with ThreadPoolExecutor(4) as threads:
+            lines = sum(threads.map(self._count_lines, (entry["Key"] for entry in objects)))
+        return Contents(lines, sum(entry["Size"] for entry in objects))
+
+    def remove(self) -> None:
+        self._group.close()
+        super().remove()
+
+    def _count_lines(self, key: str) -> int:
+        open_text = igzip.open if key.endswith(".gz") else zstandard.open
+        with open_text(self._open(key), "rb") as text:
+            # The last line has no newline.
+            return 1 + sum(chunk.count(b"\n") for chunk in iter(lambda: text.read(1 << 20), b""))
+
+
+class JsonLines(_Lines):
+    format_keys = _JSON | {
+        "format.output.type": "jsonl",
+        "format.output.fields": "key,value,offset,timestamp",
+        "file.compression.type": "gzip",
+    }
+
+
+class RawLines(_Lines):
+    format_keys = _BYTES | {
+        "format.output.type": "csv",
+        "format.output.fields": "value",
+        "format.output.fields.value.encoding": "none",
+        "file.compression.type": "zstd",
+    }
+
+
+class IcebergTable(_InBucket):
+    """Watched in the catalog, as the Java sink moves its offsets before it commits the table."""
+
+    def __init__(self, rig: Rig, name: str) -> None:
+        super().__init__(rig, name)
+        self._catalog = rig.store.folder / f"{name}.sqlite"
+        self._control_topic = f"{name}-control"
+        self._metadata_location = ""
+        self._records = 0
+        self._store_access = {
+            "s3.endpoint": rig.store.endpoint,
+            "s3.access-key-id": rig.store.access_key,
+            "s3.secret-access-key": rig.store.secret_key,
+            "client.region": rig.store.region,
+        }
+        rig.source.create_topic(self._control_topic, 1)
+
+    def connector(self, interval_ms: int) -> dict[str, str]:
+        catalog = self._store_access | {
+            "type": "jdbc",
+            "uri": f"jdbc:sqlite:{self._catalog}",
+            "warehouse": f"s3://{self.name}/warehouse",
+            "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
+            "s3.path-style-access": "true",
+        }
+        return {
+            "connector.class": "org.apache.iceberg.connect.IcebergSinkConnector",
+            "iceberg.tables": "shop.events",
+            "iceberg.tables.auto-create-enabled": "true",
+            "iceberg.control.topic": self._control_topic,
+            "iceberg.control.commit.interval-ms": str(interval_ms),
+            # The Java sink's tasks can miss the first commit, and would then idle for 30 s.
+            "iceberg.control.commit.timeout-ms": "5000",
+            **{f"iceberg.catalog.{key}": value for key, value in catalog.items()},
+            **_JSON,
+        }
+
+    def has_reached(self, ends: list[int]) -> bool:
+        location = self._current_metadata_location()
+        if location and location != self._metadata_location:
+            self._metadata_location = location
+            key = location.removeprefix(f"s3://{self.name}/")
+            metadata = orjson.loads(self._open(key).read())
+            for snapshot in metadata.get("snapshots", ()):
+                if snapshot["snapshot-id"] == metadata.get("current-snapshot-id"):
+                    self._records = int(snapshot["summary"]["total-records"])
+        return self._records >= sum(ends)
+
+    def read_back(self) -> Contents:
+        table = StaticTable.from_metadata(self._current_metadata_location(), self._store_access)
+        scan = table.scan(selected_fields=("quantity",))
+        rows = sum(len(batch) - batch[0].null_count for batch in scan.to_arrow_batch_reader())
+        return Contents(rows, sum(task.file.file_size_in_bytes for task in scan.plan_files()))
+
+    def remove(self) -> None:
+        self.rig.source.delete_topic(self._control_topic)
+        super().remove()
+
+    def _current_metadata_location(self) -> str:
+        """Empty until the sink has made its catalog and its table."""
+        with contextlib.closing(sqlite3.connect(self._catalog)) as catalog:
+            try:
+                row = catalog.execute("select metadata_location from iceberg_tables").fetchone()
+            except sqlite3.OperationalError:
+                return ""
+        return row[0] if row else ""
