@@ -1,5 +1,6 @@
 """One Parquet data file, written in memory."""
 
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -19,6 +20,7 @@ CODECS = ("zstd", "gzip", "snappy", "lz4", "brotli", "uncompressed")
 MAX_FILE_BYTES = 64 << 20
 #: In Arrow's form, before encoding.
 MAX_ROW_GROUP_BYTES = 16 << 20
+STREAM_BUFFER_BYTES = 256 << 10
 DICTIONARY_SAMPLE_ROWS = 20_000
 #: With more distinct values than this in the sample, a dictionary costs both time and space.
 DICTIONARY_DISTINCT_SHARE = 0.75
@@ -63,7 +65,9 @@ class ParquetFile:
     def __init__(self, schema: Schema, options: WriteOptions) -> None:
         self._schema = schema
         self._options = options
-        self._content = pa.BufferOutputStream()
+        # Arrow's own sink doubles as it grows, and for a moment takes three times the file's size.
+        self._content = io.BytesIO()
+        self._stream = pa.output_stream(self._content, buffer_size=STREAM_BUFFER_BYTES)
         self._footers: list[pq.FileMetaData] = []
         self._writer: pq.ParquetWriter | None = None
         self.size = 0
@@ -73,11 +77,12 @@ class ParquetFile:
         rows = pa.Table.from_batches(batches)
         self._writer = self._writer or self._open(rows)
         self._writer.write_table(rows, row_group_size=len(rows))
-        self.size = self._content.tell()
+        self.size = self._stream.tell()
 
-    def close(self) -> tuple[pa.Buffer, Metrics]:
+    def close(self) -> tuple[bytes, Metrics]:
         assert self._writer
         self._writer.close()
+        self._stream.flush()
         content = self._content.getvalue()
         [footer] = self._footers
         return content, file_metrics(footer, len(content), self._schema, self._options.properties)
@@ -87,7 +92,7 @@ class ParquetFile:
         varied = set(_varied_columns(sample.schema, sample.columns, ""))
         paths = parquet_path_to_id_mapping(self._schema)
         return pq.ParquetWriter(
-            self._content,
+            self._stream,
             schema_to_pyarrow(self._schema),
             compression=self._options.codec,
             compression_level=self._options.level,

@@ -3,7 +3,6 @@
 import os
 from functools import lru_cache
 
-import pyarrow as pa
 from pyarrow.fs import S3FileSystem
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
@@ -43,6 +42,7 @@ def _client(force_virtual_addressing: str = "", **options: str) -> S3FileSystem:
         request_timeout=REQUEST_TIMEOUT_SECONDS,
         force_virtual_addressing=bool(force_virtual_addressing),
         allow_delayed_open=True,  # A small file takes one request, not three.
+        background_writes=False,  # Else every part of a file is copied at once.
         **options,
     )
 
@@ -61,7 +61,7 @@ class Warehouse(PyArrowFileIO):
             }
         )
 
-    def upload(self, location: str, content: pa.Buffer) -> None:
+    def upload(self, location: str, content: bytes) -> None:
         """Write a file with no copy of its bytes."""
         scheme, bucket, path = self.parse_location(location)
         with self.fs_by_scheme(scheme, bucket).open_output_stream(path) as stream:
