@@ -22,7 +22,7 @@ def job_agent(
     """The agent for one assignment. It yields a job's exception instead of crashing, since
     Faust would restart it at once and with no position."""
 
-    async def run(stream: faust.Stream) -> AsyncIterator[Any]:
+    async def run(stream: faust.StreamT) -> AsyncIterator[Any]:
         events = aiter(stream)
         failure: Exception = Fatal("the job ended before its events did")
         try:

@@ -22,7 +22,7 @@ def to_batch(records: Sequence[Record], codec: Any = 0, producer: int = -1) -> b
     builder = DefaultRecordBatchBuilder(2, codec, producer >= 0, producer, 0, 0, 2**31 - 1)
     base = records[0].offset
     for offset, *fields in records:
-        builder.append(offset - base, *fields)  # type: ignore[arg-type]
+        builder.append(offset - base, *fields)
     return struct.pack(">q", base) + bytes(builder.build()[8:])
 
 

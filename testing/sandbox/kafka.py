@@ -1,4 +1,4 @@
-"""A Kafka cluster of one node."""
+"""A Kafka node: a cluster by itself, or one more broker of another node's cluster."""
 
 import base64
 import socket
@@ -14,7 +14,6 @@ JARS = ("org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36")
 _QUICK_START_FLAGS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 
 _ONE_NODE = {
-    "process.roles": "broker,controller",
     "node.id": 1,
     "controller.listener.names": "CONTROLLER",
     "auto.create.topics.enable": False,
@@ -36,22 +35,29 @@ _ONE_NODE = {
 
 
 class Kafka(Server):
-    """`settings` are broker properties. `full_jit` starts slower and runs faster."""
+    """`settings` are broker properties. `full_jit` starts slower and runs faster.
+
+    With `joins`, the node is a further broker of that one's cluster, and needs its own `node.id`.
+    """
 
     def __init__(
         self,
         settings: Mapping[str, object] | None = None,
         heap_mb: int = 512,
         full_jit: bool = False,
+        joins: "Kafka | None" = None,
     ) -> None:
         super().__init__()
         self.bootstrap = f"{HOST}:{self.port}"
-        controller = f"{HOST}:{free_port()}"
+        self.controller: str = joins.controller if joins else f"{HOST}:{free_port()}"
+        self.cluster_id: str = joins.cluster_id if joins else _new_cluster_id()
+        listeners = f"PLAINTEXT://{self.bootstrap}"
         self._settings = {
             **_ONE_NODE,
-            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
-            "advertised.listeners": f"PLAINTEXT://{self.bootstrap}",
-            "controller.quorum.voters": f"1@{controller}",
+            "process.roles": "broker" if joins else "broker,controller",
+            "listeners": listeners if joins else f"{listeners},CONTROLLER://{self.controller}",
+            "advertised.listeners": listeners,
+            "controller.quorum.voters": f"1@{self.controller}",
             **(settings or {}),
         }
         self._flags = [f"-Xmx{heap_mb}m", *(() if full_jit else _QUICK_START_FLAGS)]
@@ -71,8 +77,7 @@ class Kafka(Server):
             *("-cp", classpath(*JARS)),
         ]
         if not data.exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            arguments = ["format", f"--cluster-id={cluster_id}", f"--config={config}"]
+            arguments = ["format", f"--cluster-id={self.cluster_id}", f"--config={config}"]
             self._run([*jvm, "kafka.tools.StorageTool", *arguments])
         return [*jvm, "kafka.Kafka", config]
 
@@ -80,3 +85,7 @@ class Kafka(Server):
         # The broker opens this port last, once the controller has let it in.
         socket.create_connection((HOST, self.port), timeout=5).close()
         return True
+
+
+def _new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

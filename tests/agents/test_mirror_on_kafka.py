@@ -321,3 +321,40 @@ def test_the_oldest_request_versions_work(flow, monkeypatch):
     flow.produce(varied(100))
     with flow.task() as task:
         flow.await_copy(task)
+
+
+def test_leaders_and_coordinators_that_move_under_traffic_lose_and_double_nothing(unique):
+    settings = {
+        "offsets.topic.replication.factor": 3,
+        "offsets.topic.num.partitions": 3,
+        "transaction.state.log.replication.factor": 3,
+        "transaction.state.log.num.partitions": 3,
+        "broker.session.timeout.ms": 3000,
+    }
+    with (
+        Kafka(settings) as first,
+        Kafka(settings | {"node.id": 2}, joins=first) as second,
+        Kafka(settings | {"node.id": 3}, joins=first) as third,
+    ):
+        flow = Flow(first, first, unique("moving"))
+        client.create_topic(flow.source, flow.topic, 6, replicas=3)
+        writer = client.producer(flow.source, {"compression.type": "lz4"})
+
+        def write(seconds):
+            for number in range(int(seconds * 100)):
+                for record in varied(20, seed=number):
+                    writer.produce(flow.topic, partition=number % 6, **record)
+                time.sleep(0.01)
+
+        config = {"replication.factor": "3"}
+        with flow.task(config) as task, flow.task(config, index=1) as other:
+            write(2)
+            second.stop()
+            write(1)
+            second.start()
+            write(2)
+            third.kill()
+            write(4)
+            assert writer.flush(60) == 0
+            flow.await_copy(task)
+            assert other.error is None

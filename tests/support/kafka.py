@@ -44,8 +44,8 @@ def end_offsets(bootstrap, topic):
     return {tp.partition: answer.result(TIMEOUT).offset for tp, answer in answers.items()}
 
 
-def create_topic(bootstrap, topic, partitions=1, config=None):
-    new = NewTopic(topic, partitions, 1, config=config or {})
+def create_topic(bootstrap, topic, partitions=1, config=None, replicas=1):
+    new = NewTopic(topic, partitions, replicas, config=config or {})
     admin(bootstrap).create_topics([new])[topic].result(TIMEOUT)
     _await_leaders(bootstrap, topic, partitions)
 

@@ -1,0 +1,134 @@
+"""What the engine does for every sink, shown with the S3 sink on real servers."""
+
+import gzip
+
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+
+from tailrace.agents import stored
+from tailrace.core.errors import Fatal
+from tailrace.core.positions import Pending, Position
+from tailrace.targets.objects.uploads import Uploader
+from tailrace.testing.events import events
+from tests.support import kafka as client
+from tests.support import s3
+from tests.support.tasks import RunningTask
+from tests.support.waiting import eventually
+
+
+class Sink:
+    def __init__(self, kafka, minio, bucket, topic):
+        self.bootstrap, self.minio, self.bucket, self.topic = kafka.bootstrap, minio, bucket, topic
+
+    def task(self, settings=(), **arguments):
+        config = {
+            "name": self.topic,
+            "connector.class": "s3",
+            "topics": self.topic,
+            "aws.s3.bucket.name": self.bucket,
+            "aws.s3.endpoint": self.minio.endpoint,
+            "aws.s3.region": self.minio.region,
+            "aws.access.key.id": self.minio.access_key,
+            "aws.secret.access.key": self.minio.secret_key,
+            "format.output.fields": "offset",
+            "file.compression.type": "none",
+            "file.name.template": "{{topic}}/{{partition}}-{{start_offset}}",
+            "tailrace.flush.interval.ms": "200",
+            **dict(settings),
+        }
+        return RunningTask(self.bootstrap, config, **arguments)
+
+    def produce(self, values, **arguments):
+        client.produce(self.bootstrap, self.topic, values, **arguments)
+
+    def files(self):
+        objects = s3.read_objects(self.minio, self.bucket)
+        return {name.partition("/")[2]: body for name, body in objects.items()}
+
+    def commit(self, offset):
+        config = client.client_config(self.bootstrap) | {"group.id": f"connect-{self.topic}"}
+        consumer = Consumer(config)
+        position = TopicPartition(self.topic, 0, offset)
+        consumer.commit(offsets=[position], asynchronous=False)
+        consumer.close()
+
+
+def count_lines(body):
+    return len(gzip.decompress(body).splitlines())
+
+
+@pytest.fixture
+def sink(kafka, minio, bucket, unique):
+    topic = unique("sink")
+    client.create_topic(kafka.bootstrap, topic)
+    return Sink(kafka, minio, bucket, topic)
+
+
+def test_work_interrupted_under_old_settings_is_finished_under_them(sink, monkeypatch):
+    complete = Uploader.complete
+
+    async def die_after_one_file(uploader, drafts):
+        await complete(uploader, drafts[:1])
+        raise Fatal("died")
+
+    sink.produce([b"v"] * 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(Uploader, "complete", die_after_one_file)
+        with sink.task({"file.max.records": "2"}) as task:
+            assert task.failure() == "died"
+    assert sink.files() == {"0-0": b"0\n1"}
+    sink.produce([b"v"] * 3)
+    with sink.task({"file.name.template": "{{topic}}/new-{{partition}}-{{start_offset}}"}):
+        wanted = {"0-0": b"0\n1", "0-2": b"2\n3", "0-4": b"4", "new-0-5": b"5\n6\n7"}
+        eventually(lambda: sink.files() == wanted)
+
+
+def test_a_sink_goes_on_from_an_offset_that_another_client_committed(sink):
+    sink.produce([b"v"] * 5)
+    sink.commit(3)
+    with sink.task():
+        eventually(lambda: sink.files() == {"0-3": b"3\n4"})
+
+
+def test_a_position_of_a_newer_format_is_refused_by_name():
+    with pytest.raises(Fatal, match="format version 2"):
+        stored.from_metadata(("t", 0), '{"tailrace":2,"offset":0}')
+
+
+def test_a_position_of_the_first_format_opens():
+    metadata = (
+        '{"tailrace":1,"offset":4,"topic_id":"ab","epoch":2,"unknown":0,'
+        '"pending":{"end":9,"detail":{"a":1},"rules":"r"},"target_id":"cd","target_offset":7}'
+    )
+    wanted = Position(4, "ab", 2, Pending(9, {"a": 1}, "r"), "cd", 7)
+    assert stored.from_metadata(("t", 0), metadata) == wanted
+
+
+def test_a_stop_publishes_what_is_buffered(sink):
+    sink.produce([b"v"] * 2)
+    with sink.task({"tailrace.flush.interval.ms": "600000"}) as task:
+        eventually(lambda: task.budget.used > 0)
+    assert sink.files() == {"0-0": b"0\n1"}
+
+
+def test_a_backlog_far_larger_than_the_budget_is_flushed_early(sink):
+    client.grow_topic(sink.bootstrap, sink.topic, 20)
+    values = [bytes(event) for event in events(10_000)]
+    for partition in range(20):
+        sink.produce(values, partition=partition, config={"compression.type": "lz4"})
+    settings = {
+        "tailrace.flush.interval.ms": "600000",
+        "format.output.fields": "value",
+        "format.output.fields.value.encoding": "none",
+        "file.compression.type": "gzip",
+    }
+    with sink.task(settings, memory=6 << 20) as task:
+        eventually(lambda: len(sink.files()) >= 5)
+    with sink.task(settings | {"tailrace.flush.interval.ms": "200"}):
+        eventually(lambda: sum(map(count_lines, sink.files().values())) == 200_000)
+    assert (task.error, task.budget.used) == (None, 0)
+
+
+def test_an_unreachable_broker_is_named(sink):
+    with sink.task({"consumer.override.bootstrap.servers": "127.0.0.1:1"}) as task:
+        eventually(lambda: task.trace == "cannot reach Kafka at 127.0.0.1:1: Connection refused")

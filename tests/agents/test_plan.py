@@ -1,0 +1,83 @@
+"""Checking a connector's config."""
+
+import pytest
+
+from tailrace.agents.plan import make_plan
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.errors import InvalidConfig
+from tests.support.archive import s3_config
+
+JSON = "org.apache.kafka.connect.json.JsonConverter"
+
+
+def plan(keys=None, worker=None):
+    config = s3_config({"format.output.type": "jsonl", **(keys or {})})
+    return make_plan(config, WorkerSettings.parse(worker or {})[0])
+
+
+@pytest.mark.parametrize(
+    "name", ["S3", "AivenKafkaConnectS3SinkConnector", " AivenKafkaConnectS3Sink"]
+)
+def test_a_class_goes_by_connects_aliases(name):
+    assert plan({"connector.class": name}).connector is plan().connector
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"connector.class": "os:system"}, "connector.class: no connector named 'os:system'"),
+        ({"connector.class": "iceburg"}, "did you mean iceberg"),
+        ({"connector.class": " "}, "connector.class: is required"),
+        ({"task.max": "2"}, "task.max: unknown key; did you mean tasks.max"),
+        ({"Topics.Regex": "a"}, "did you mean topics.regex"),
+        ({"value.convertor.schemas.enable": "x"}, "did you mean value.converter.schemas.enable"),
+        ({"consumer.override.group.ids": "g"}, "did you mean consumer.override.group.id"),
+        ({"tasks.max": "many"}, "tasks.max: should be a valid integer"),
+        ({"topics.regex": "a.*"}, "exactly one of topics and topics.regex"),
+        ({"topics": "a b"}, "not a legal topic name"),
+        ({"name": "a/b"}, "name: must not hold a slash"),
+        ({"transforms": "mask"}, "transforms: .*not supported"),
+        ({"errors.tolerance": "all"}, "errors.tolerance: only none"),
+        ({"consumer.override.security.protocol": "SSL"}, "secured"),
+        (
+            {"value.converter": "io.confluent.connect.avro.AvroConverter"},
+            "value.converter: no conv",
+        ),
+        ({"value.converter": JSON}, "value.converter.schemas.enable"),
+    ],
+)
+def test_a_wrong_config_names_its_key(keys, message):
+    with pytest.raises(InvalidConfig, match=message):
+        plan(keys)
+
+
+def test_keys_without_effect_are_accepted_and_reported():
+    keys = {"errors.tolerance": "NONE", "consumer.override.max.poll.records": "9", "team": "data"}
+    assert plan(keys).notes.keys() == keys.keys()
+
+
+def test_spaces_around_keys_values_and_topics_do_not_matter():
+    assert plan({"topics": " a ,\tb,", " tasks.max ": " 2 "}).settings.topics == ("a", "b")
+
+
+def test_a_pattern_never_matches_our_own_topics():
+    settings = plan({"topics": "", "topics.regex": ".*"}).settings
+    assert settings.selects("__mine") and not settings.selects("__tailrace-positions")
+
+
+def test_converter_settings_count_only_beside_the_converters_own_key():
+    worker = {"value.converter": JSON, "value.converter.schemas.enable": "false"}
+    inherited = plan({"value.converter.schemas.enable": "true"}, worker)
+    assert "the worker's is used" in inherited.notes["value.converter.schemas.enable"]
+    with pytest.raises(InvalidConfig, match=r"schemas\.enable"):
+        plan({"value.converter": JSON}, worker)
+
+
+def test_rules_hold_what_shapes_output_and_no_secret():
+    old = plan({"file.max.records": "5"}, {"value.converter": "string"})
+    new = plan({"aws.s3.bucket.name": "other", "file.compression.type": "zstd"})
+    assert old.rules["value.converter"] == "string"
+    assert "dummy" not in old.rules.values()
+    restored = new.under(old.rules)
+    assert restored.rules_id == old.rules_id != new.rules_id
+    assert restored.settings.bucket == "other"
