@@ -82,7 +82,8 @@ class Backlog:
 
     def _is_served(self) -> bool:
         try:
-            return (
+            # Asked for offsets too early, the client remembers that the topic has no leaders.
+            return self._broker.has_topic(self.topic) and (
                 self._offsets(IsolationLevel.READ_UNCOMMITTED) == self.ends
                 and self._offsets(IsolationLevel.READ_COMMITTED) == self.warm_up_ends
             )

@@ -52,8 +52,11 @@ class Broker(Kafka):
     def create_topic(self, name: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(name, partitions, 1)])[name].result()
 
+    def has_topic(self, name: str) -> bool:
+        return name in self.admin.list_topics(timeout=60).topics
+
     def delete_topic(self, name: str) -> None:
-        if name in self.admin.list_topics(timeout=60).topics:
+        if self.has_topic(name):
             self.admin.delete_topics([name])[name].result()
 
 
