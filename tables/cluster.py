@@ -28,7 +28,10 @@ class Cluster:
         self.statuses = Statuses(app, self.changes)
         # No offsets are committed: each new writer replays the commands, which is harmless.
         self.commands = app.topic(
-            settings.internal_topic("commands"), key_type=bytes, value_type=bytes, acks=False
+            settings.internal_topic("commands"),
+            value_serializer="raw",
+            allow_empty=True,
+            acks=False,
         )
         self.topics = Topics(
             settings.bootstrap,

@@ -150,6 +150,7 @@ def test_a_spec_that_this_worker_cannot_use_fails_alone(kafka, worker, shared_gr
     assert ("no connector named 'gone'" if job == "unknown" else "upgrade") in eventually(cause)
     probe.put(worker)
     eventually(lambda: probe.states(worker) == ["RUNNING"])
+    assert "ValueDecodeError" not in worker.log_path.read_text()
 
     if job == "unknown":
         assert worker.request("PUT", f"{path}/pause")[0] == 202
