@@ -1,11 +1,12 @@
 """Which partitions a connector reads, and where its group keeps their positions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tailrace.config.connector import SinkSettings
 from tailrace.config.worker import WorkerSettings
+from tailrace.core.positions import TopicPartition
 from tailrace.wire.cluster import Cluster
 
 
@@ -43,6 +44,15 @@ class Link(ABC):
     def home_topic(self, topic: str) -> str:
         """The topic under which the group keeps a source topic's positions."""
         return topic
+
+    def at_home(self, tp: TopicPartition) -> TopicPartition:
+        return TopicPartition(self.home_topic(tp.topic), tp.partition)
+
+    async def check_first_start(
+        self, home: Cluster, partitions: Collection[TopicPartition]
+    ) -> None:
+        """Raise `Fatal` if these partitions, which have no position, must not be started."""
+        return
 
 
 class SinkLink(Link):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Collection
 
 from tailrace.agents.job import Connector, Task
 from tailrace.agents.link import Discovered, Link
@@ -16,7 +16,7 @@ from tailrace.targets.kafka.offset_map import OffsetMap
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.targets.kafka.topics import prepare_topic
 from tailrace.wire import log
-from tailrace.wire.admin import ensure_own_topic
+from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.outgoing import copies
@@ -115,6 +115,21 @@ class MirrorLink(Link):
 
     def home_topic(self, topic: str) -> str:
         return self._settings.target_topic(topic)
+
+    async def check_first_start(
+        self, home: Cluster, partitions: Collection[TopicPartition]
+    ) -> None:
+        if self.offset_reset == "latest" or self._settings.filled_target == "append":
+            return
+        targets = [self.at_home(tp) for tp in partitions]
+        starts = await list_offsets(home, targets, Edge.EARLIEST)
+        for target, end in (await list_offsets(home, targets, Edge.END)).items():
+            if end > starts[target]:
+                raise Fatal(
+                    f"{target} holds records that this connector did not write. If another mirror"
+                    " did, copying from the start would double them. Set"
+                    " tailrace.filled.target=append to copy all the same"
+                )
 
     async def discover(self, source: Cluster, home: Cluster) -> Discovered:
         settings, found = self._settings, Discovered()

@@ -39,6 +39,7 @@ class PositionStore:
         #: Partitions that had no position until `load`.
         self.fresh: set[TopicPartition] = set()
         self._link = link
+        self._at_home = link.at_home
         self._source = source
         self._home = home
         self._offsets = offsets
@@ -58,6 +59,7 @@ class PositionStore:
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._from_copy(missing)
         if missing := [tp for tp in partitions if tp not in found]:
+            await self._link.check_first_start(self._home, missing)
             edge = Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE
             starts = await list_offsets(self._source, missing, edge)
             found |= {tp: Position(offset) for tp, offset in starts.items()}
@@ -102,9 +104,6 @@ class PositionStore:
                 " restore the connector's earlier config until it has committed"
             )
         return dict(copies[key]["rules"])
-
-    def _at_home(self, tp: TopicPartition) -> TopicPartition:
-        return TopicPartition(self._link.home_topic(tp.topic), tp.partition)
 
     def _group_offset(self, position: Position) -> int:
         return position.target_offset if self._to_kafka else position.offset

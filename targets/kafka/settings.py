@@ -82,6 +82,11 @@ class MirrorSettings(ConnectorSettings):
         "requested",
         "If the target refuses transactions: requested copies at least once, required fails.",
     )
+    filled_target: Annotated[Literal["fail", "append"], AnyCase] = key(
+        "tailrace.filled.target",
+        "fail",
+        "What to do when a first copy from the earliest offset finds records in the target.",
+    )
     commit_interval_ms: int = key(
         "tailrace.commit.interval.ms",
         500,

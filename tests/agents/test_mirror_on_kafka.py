@@ -192,6 +192,17 @@ def test_a_retention_gap_stops_the_task_until_it_is_accepted(flow):
         eventually(lambda: [record[2] for record in flow.copied()] == [b"0", b"3"])
 
 
+def test_a_target_that_another_mirror_filled_is_not_filled_again_unasked(flow):
+    flow.create()
+    flow.produce([b"a"])
+    with flow.task({"name": f"other-{flow.topic}"}) as task:
+        flow.await_copy(task)
+    with flow.task() as task:
+        assert "holds records that this connector did not write" in task.failure()
+    with flow.task({"tailrace.filled.target": "append"}):
+        eventually(lambda: len(flow.copied()) == 2)
+
+
 def test_a_recreated_target_topic_is_reported(flow):
     flow.create()
     flow.produce([b"a"])
