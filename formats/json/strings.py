@@ -19,6 +19,7 @@ from tailrace.formats.json.scan import (
     wide,
 )
 
+_FOUR_BYTE_LEAD = 0xF0
 _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 _LETTER_FOR = np.full(256, LETTER_U, np.uint8)
 _LETTER_FOR[list(b'"\\\b\f\n\r\t')] = list(b'"\\bfnrt')
@@ -36,16 +37,42 @@ def utf8(column: pa.Array, reason: str = "not valid UTF-8") -> pa.Array:
 
 
 def quote(strings: pa.Array) -> pa.Array:
-    """Strings as `JSON`, with only quotes, backslashes and control characters escaped."""
+    """Strings as `JSON`, escaping what Jackson does: quotes, backslashes, controls and emoji."""
     data, offsets, valid = spans(strings)
     text = data[offsets[0] : offsets[-1]]
     escapes = np.count_nonzero(text == QUOTE) + np.count_nonzero(text == BACKSLASH)
     room = len(text) + 2 * len(valid) + escapes + 5 * np.count_nonzero(text < SPACE)
-    if room > np.iinfo(np.int32).max:
+    astral = np.count_nonzero(text >= _FOUR_BYTE_LEAD)
+    if room + 8 * astral > np.iinfo(np.int32).max:
         raise OverflowError("the quoted strings of one batch exceed 2 GiB")
     out, bounds = np.empty(room, np.uint8), np.zeros(len(offsets), np.int32)
     _quote(data, offsets, valid, out, bounds)
+    if astral:
+        out = _as_surrogate_pairs(out, bounds, room + 8 * astral)
     return column_of(JSON, out, bounds, valid)
+
+
+@kernel
+def _as_surrogate_pairs(data: Bytes, bounds: Int32s, room: int) -> Bytes:
+    """Escape each character beyond 16 bits, and move `bounds` to match."""
+    out, at, written = np.empty(room, np.uint8), 0, 0
+    for row in range(1, len(bounds)):
+        while at < bounds[row]:
+            if data[at] < _FOUR_BYTE_LEAD:
+                out[written] = data[at]
+                at, written = at + 1, written + 1
+                continue
+            point = np.int64(data[at] & 7)
+            for step in range(1, 4):
+                point = point << 6 | data[at + step] & 63
+            at += 4
+            for half in (0xD800 + (point - 0x10000 >> 10), 0xDC00 + (point & 0x3FF)):
+                out[written], out[written + 1] = BACKSLASH, LETTER_U
+                for digit in range(4):
+                    out[written + 2 + digit] = _HEX_DIGITS[half >> 12 - 4 * digit & 15]
+                written += 6
+        bounds[row] = written
+    return out
 
 
 @kernel

@@ -158,6 +158,7 @@ def test_quoted_strings_read_back(strings):
 def test_quoting_escapes_as_jackson_does():
     quoted = quote(pa.array(['"\\/\b\t\n\f\r\x0b\x1f\x7fé']))
     assert quoted.to_pylist() == ['"\\"\\\\/\\b\\t\\n\\f\\r\\u000B\\u001F\x7fé"']
+    assert quote(pa.array(["a", "é😀", None])).to_pylist() == ['"a"', '"é\\uD83D\\uDE00"', None]
 
 
 def test_headers_are_inferred():
