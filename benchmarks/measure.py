@@ -23,6 +23,7 @@ PEER = "peer"
 
 _WARM_UP_SHARE = 0.3
 _HEALTH_CHECK_SECONDS = 5
+_CPU_CLOCK_TICK_SECONDS = 0.01
 _SLOWEST_RECORDS_PER_SECOND = 10_000
 
 
@@ -50,7 +51,7 @@ class Run:
 
     @property
     def records_per_cpu_second(self) -> float:
-        return self.records / self.cpu_seconds
+        return self.records / max(self.cpu_seconds, _CPU_CLOCK_TICK_SECONDS)
 
     @property
     def output_bytes_per_record(self) -> float:
