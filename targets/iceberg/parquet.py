@@ -1,9 +1,10 @@
 """One Parquet data file, written in memory."""
 
 import io
+import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +21,7 @@ CODECS = ("zstd", "gzip", "snappy", "lz4", "brotli", "uncompressed")
 MAX_FILE_BYTES = 64 << 20
 #: In Arrow's form, before encoding.
 MAX_ROW_GROUP_BYTES = 16 << 20
-STREAM_BUFFER_BYTES = 256 << 10
+CHUNK_BYTES = 256 << 10
 DICTIONARY_SAMPLE_ROWS = 20_000
 #: With more distinct values than this in the sample, a dictionary costs both time and space.
 DICTIONARY_DISTINCT_SHARE = 0.75
@@ -59,15 +60,31 @@ class WriteOptions:
         )
 
 
+class _Chunks(io.RawIOBase):
+    """A file's bytes, in pages that go straight back to the system when it is dropped.
+
+    One growing buffer would leave the allocator holding several times the file's size.
+    """
+
+    def __init__(self) -> None:
+        self.chunks: list[mmap.mmap] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.chunks.append(mmap.mmap(-1, len(data), mmap.MAP_PRIVATE))
+        return self.chunks[-1].write(data)
+
+
 class ParquetFile:
     """Its methods are CPU-bound, and for one thread at a time."""
 
     def __init__(self, schema: Schema, options: WriteOptions) -> None:
         self._schema = schema
         self._options = options
-        # Arrow's own sink doubles as it grows, and for a moment takes three times the file's size.
-        self._content = io.BytesIO()
-        self._stream = pa.output_stream(self._content, buffer_size=STREAM_BUFFER_BYTES)
+        self._content = _Chunks()
+        self._stream = pa.BufferedOutputStream(pa.PythonFile(self._content, "w"), CHUNK_BYTES)
         self._footers: list[pq.FileMetaData] = []
         self._writer: pq.ParquetWriter | None = None
         self.size = 0
@@ -79,13 +96,14 @@ class ParquetFile:
         self._writer.write_table(rows, row_group_size=len(rows))
         self.size = self._stream.tell()
 
-    def close(self) -> tuple[bytes, Metrics]:
+    def close(self) -> tuple[list[mmap.mmap], Metrics]:
         assert self._writer
         self._writer.close()
-        self._stream.flush()
-        content = self._content.getvalue()
+        size = self._stream.tell()
+        self._stream.close()
         [footer] = self._footers
-        return content, file_metrics(footer, len(content), self._schema, self._options.properties)
+        metrics = file_metrics(footer, size, self._schema, self._options.properties)
+        return self._content.chunks, metrics
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
         sample = first.slice(0, DICTIONARY_SAMPLE_ROWS)

@@ -1,7 +1,9 @@
 """The warehouse: pyiceberg's file access, confined to S3."""
 
 import os
+from collections.abc import Iterable
 from functools import lru_cache
+from mmap import mmap
 
 from pyarrow.fs import S3FileSystem
 from pyiceberg.io.pyarrow import PyArrowFileIO
@@ -61,11 +63,11 @@ class Warehouse(PyArrowFileIO):
             }
         )
 
-    def upload(self, location: str, content: bytes) -> None:
-        """Write a file with no copy of its bytes."""
+    def upload(self, location: str, chunks: Iterable[mmap]) -> None:
         scheme, bucket, path = self.parse_location(location)
         with self.fs_by_scheme(scheme, bucket).open_output_stream(path) as stream:
-            stream.write(content)
+            for chunk in chunks:
+                stream.write(chunk)
 
     def probe(self, location: str) -> None:
         """Raise `OSError` if the store cannot be reached."""
