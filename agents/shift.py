@@ -72,7 +72,9 @@ class Shift:
     async def prepare(self) -> None:
         """Settle what earlier owners left open, and read the positions."""
         post = self._post
-        self.writer = Producer(post.home, await self._start_transactions())
+        self.writer = Producer(
+            post.home, await self._start_transactions(), post.budget.transfer_size
+        )
         await self._stack.enter_async_context(self.writer)
         self._store = PositionStore(
             post.link, post.source, post.home, post.offsets, self._assignment, self.writer

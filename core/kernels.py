@@ -28,8 +28,8 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A small helper of kernels. Inlining spares each call the reference counts of its arrays."""
-    return cast(Function, numba.njit(inline="always", boundscheck=True)(function))
+    """A small helper of kernels. It cannot allocate, and so pays no reference counts for arrays."""
+    return cast(Function, numba.njit(forceinline=True, boundscheck=True, _nrt=False)(function))
 
 
 @intrinsic

@@ -6,14 +6,12 @@ from typing import Literal, NamedTuple, Protocol
 
 import snappy
 import zstandard
-from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 CodecName = Literal["none", "gzip", "snappy", "zstd"]
 
-# On JSON events, the only settings of ISA-L that come within 15% of zlib's default size: it does
-# better with a 16 KiB window than with the full one. Level 2 is 3 times faster and 17% larger.
-GZIP_LEVEL = 3
-GZIP_WINDOW_BITS = 14
+# Within 8% of the size that Java writes. ISA-L is faster, but up to 22% larger at its best.
+GZIP_LEVEL = 4
 GZIP_CONTAINER = 16
 ZSTD_LEVEL = 1
 XERIAL_HEADER = b"\x82SNAPPY\x00" + struct.pack(">ii", 1, 1)
@@ -60,7 +58,7 @@ class Xerial:
 
 
 def _gzip(_size: int) -> Stream:
-    return isal_zlib.compressobj(GZIP_LEVEL, wbits=GZIP_CONTAINER + GZIP_WINDOW_BITS)
+    return zlib_ng.compressobj(GZIP_LEVEL, wbits=GZIP_CONTAINER + zlib_ng.MAX_WBITS)
 
 
 def _zstd(size: int) -> Stream:

@@ -9,7 +9,7 @@ from crc32c import crc32c
 from numpy.typing import NDArray
 
 from tailrace.core.errors import Fatal, Transient
-from tailrace.core.kernels import Bytes, Int64s, inlined, kernel, readonly
+from tailrace.core.kernels import Bytes, Int64s, copy_bytes, inlined, kernel, readonly
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.legacy import upgrade
 
@@ -24,6 +24,7 @@ HEADER = np.dtype([(name, np.int64) for name in _FIELDS.split()])
 Headers = NDArray[Any]
 
 _WHOLE, _OLD_FORMAT, _MALFORMED = range(3)
+_ALL_ONES = 0xFFFFFFFF
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ def read_batches(
         headers, state = _scan(data)
     if state != _WHOLE:
         raise Fatal(f"{origin} holds a malformed batch at or after offset {start}")
-    headers = headers[headers["last"] >= start]
+    headers = headers[np.searchsorted(headers["last"], start) :]
     if not len(headers):
         return RawBatch.empty(origin, start, start)
     _verify(origin, data, headers)
@@ -74,12 +75,32 @@ def read_batches(
 
 
 def _verify(origin: TopicPartition, data: Bytes, headers: Headers) -> None:
-    starts, ends = headers["at"] + CHECKED_FROM, headers["at"] + headers["size"]
-    parts = map(data.data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
-    wrong = np.fromiter(map(crc32c, parts), np.int64, len(headers)) != headers["crc"]
-    if wrong.any():
-        offset = headers["base"][wrong][0]
-        raise Transient(f"the batch at {origin} offset {offset} fails its checksum")
+    if crc32c(_chained(data, headers).data, _ALL_ONES) != _ALL_ONES:
+        span = f"offsets {headers[0]['base']} to {headers[-1]['last']}"
+        raise Transient(f"a batch of {origin}, {span}, fails its checksum")
+
+
+@kernel
+def _chained(data: Bytes, headers: Headers) -> Bytes:
+    """The batches arranged so that one call checks them all, however small they are.
+
+    A CRC starts with a register of ones, which is the same as one of zeros and a message whose
+    first four bytes are inverted. Feeding it the inverse of its result clears it again. So the
+    register is zero at the end if it was at the start and every checksum is right.
+    """
+    size = 0
+    for header in headers:
+        size += header["size"] - CHECKED_FROM + 4
+    chain, at = np.empty(size, np.uint8), 0
+    for header in headers:
+        end = copy_bytes(
+            chain, at, data, header["at"] + CHECKED_FROM, header["size"] - CHECKED_FROM
+        )
+        for byte in range(4):
+            chain[at + byte] ^= 0xFF
+            chain[end + byte] = ~header["crc"] >> 8 * byte & 0xFF
+        at = end + 4
+    return chain
 
 
 @inlined

@@ -21,7 +21,7 @@ from tailrace.wire.codes import Code, check, failure
 log = logging.getLogger(__name__)
 
 MAX_WAIT_MS = 500
-MIN_FETCH, MAX_FETCH, MAX_PARTITION_FETCH = 64 << 10, 8 << 20, 2 << 20
+MAX_PARTITION_FETCH = 1 << 20
 RETRY_PAUSE = 0.25
 #: Leaders move all the time. A partition that stays unreadable this long is reported.
 QUIET_SECONDS = 2.0
@@ -170,8 +170,7 @@ class Fetcher:
         return ready
 
     def _request(self, partitions: list[TopicPartition]) -> dict[str, Any]:
-        share = self._budget.fair_share // (2 * len(self._cluster.brokers))
-        size = min(MAX_FETCH, max(MIN_FETCH, share))
+        size = self._budget.transfer_size() // len({*map(self._cluster.leader, self._cursors)})
         entries = []
         for tp in partitions:
             cursor, topic = self._cursors[tp], self._cluster.topics.get(tp.topic)

@@ -87,7 +87,7 @@ def copies(raw: RawBatch, size_limit: int) -> Iterator[tuple[list[Outgoing], boo
             continue
         for rows in open_rows(raw, headers[first:after]):
             ready += _repack(rows, size_limit)
-            if sum(batch.size for batch in ready) > PACKED_SIZE * 4:
+            if sum(batch.size for batch in ready) > PACKED_SIZE:
                 yield ready, True
                 ready = []
     yield ready, False

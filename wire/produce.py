@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from tailrace.core.budget import MAX_TRANSFER
 from tailrace.core.errors import Fatal, TailraceError, Transient
 from tailrace.core.kernels import Int64s
 from tailrace.core.positions import TopicPartition
@@ -19,7 +21,6 @@ from tailrace.wire.transaction import Transaction
 
 #: A broker recognises a repeat of only the last five batches of a partition.
 IN_FLIGHT = 5
-MAX_QUEUED = 8 << 20
 BROKER_TIMEOUT_MS = 20_000
 RETRY_PAUSE = 0.05
 
@@ -50,12 +51,18 @@ class _Flight(NamedTuple):
 class Producer:
     """After it has raised, what it wrote is unclear, and it cannot be used again."""
 
-    def __init__(self, cluster: Cluster, transaction: Transaction | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        transaction: Transaction | None = None,
+        max_queued: Callable[[], int] = lambda: MAX_TRANSFER,
+    ) -> None:
         #: Bytes that are not yet acknowledged.
         self.queued = 0
         #: The offset after the last acknowledged record of each partition.
         self.ends: dict[TopicPartition, int] = {}
         self._cluster = cluster
+        self._max_queued = max_queued
         self.transaction = transaction
         self._lanes: dict[TopicPartition, _Lane] = defaultdict(_Lane)
         self._active: dict[TopicPartition, _Lane] = {}
@@ -84,7 +91,7 @@ class Producer:
         lane.queue.append((batch, sealed))
         self.queued += batch.size
         self._work.set()
-        await self._until_at_most(MAX_QUEUED)
+        await self._until_at_most(self._max_queued())
 
     async def flush(self) -> dict[TopicPartition, list[Written]]:
         """Wait for every acknowledgement, and return those since the last flush."""

@@ -11,8 +11,10 @@ from tailrace.core.kernels import Bytes, Int64s, copy_bytes, inlined, kernel, re
 from tailrace.wire.batches import CODEC_MASK, HEADER_SIZE, LOG_APPEND_TIME, Headers, RawBatch
 from tailrace.wire.codecs import Codec, inflate
 
-#: Batches are opened this much at a time, however well they were compressed.
-INFLATE_STEP = 16 << 20
+#: Batches are opened about this much at a time, going by how well they usually compress.
+STEP, USUAL_RATIO = 2 << 20, 4
+#: Those that compress better are opened no more than this much at a time.
+INFLATE_STEP = 8 << 20
 #: The most that one batch may inflate to.
 MAX_INFLATED = 128 << 20
 _SMALLEST_RECORD = 7
@@ -35,7 +37,8 @@ class Rows:
 def open_rows(raw: RawBatch, headers: Headers) -> Iterator[Rows]:
     """The records that some of `raw`'s batches hold within its offset range, in order."""
     codecs = headers["attributes"] & CODEC_MASK
-    changes = np.flatnonzero(np.diff(codecs, prepend=-1, append=-1))
+    steps = np.cumsum(headers["size"] * np.where(codecs, USUAL_RATIO, 1)) // STEP
+    changes = np.flatnonzero(np.diff(steps * (CODEC_MASK + 1) + codecs, prepend=-1, append=-1))
     for first, after in pairwise(changes.tolist()):
         yield from _open(raw, headers[first:after], int(codecs[first]))
 

@@ -55,8 +55,8 @@ def test_zstd_is_one_frame_with_no_size_or_checksum(size):
 
 
 def test_files_are_near_the_size_that_javas_default_levels_give():
-    assert len(compress("gzip", TEXT)) <= 1.15 * len(zlib.compress(TEXT, 6))
-    assert len(compress("zstd", TEXT)) <= 1.15 * len(zstandard.compress(TEXT, 3))
+    assert len(compress("gzip", TEXT)) <= 1.12 * len(zlib.compress(TEXT, 6))
+    assert len(compress("zstd", TEXT)) <= 1.12 * len(zstandard.compress(TEXT, 3))
 
 
 @pytest.mark.parametrize("codec", ["gzip", "zstd"])

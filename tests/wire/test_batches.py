@@ -161,10 +161,12 @@ def test_old_message_formats_are_read(magic, codec):
 
 
 def test_a_flipped_bit_fails_the_checksum():
-    data = bytearray(to_batch(plain([4])))
-    data[-2] ^= 1
-    with pytest.raises(Transient, match="offset 4 fails its checksum"):
-        read_batches(TP, 0, data)
+    batches = [to_batch(plain([offset])) for offset in (4, 5, 6)]
+    for bit in range(17 * 8, len(batches[0]) * 8):
+        damaged = [bytearray(batch) for batch in batches]
+        damaged[bit % 3][bit // 8] ^= 1 << bit % 8
+        with pytest.raises(Transient, match="fails its checksum"):
+            read_batches(TP, -(2**40), b"".join(damaged))
 
 
 @pytest.mark.parametrize("codec", list(Codec))
