@@ -9,6 +9,7 @@ from typing import Any
 import click
 import orjson
 
+from tailrace.app.allocator import return_memory_promptly
 from tailrace.app.client import Client, Refused, connector_path
 from tailrace.config.files import Definition, read_definitions
 from tailrace.core.errors import TailraceError
@@ -218,6 +219,7 @@ def plugins(session: Session) -> None:
 @click.option("--port", "-p", type=click.IntRange(1, 65535), help="The API's port.")
 def run(files: Sequence[Path], port: int | None) -> None:
     """Run a standalone worker. FILES are an optional worker.properties, then connectors."""
+    return_memory_promptly()
     from tailrace.app import standalone
 
     standalone.run(files, port)

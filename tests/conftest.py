@@ -1,8 +1,12 @@
 """Real servers for the tests. Each starts when first needed and serves the whole run."""
 
+import os
 import secrets
 
 import pytest
+
+# No cloud client in a test, or in a worker that a test starts, may look for a role.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_addoption(parser):

@@ -21,7 +21,7 @@ from tailrace.wire.codes import Code, check, failure
 log = logging.getLogger(__name__)
 
 MAX_WAIT_MS = 500
-MAX_PARTITION_FETCH = 1 << 20
+MAX_PARTITION_FETCH = 2 << 20
 RETRY_PAUSE = 0.25
 #: Leaders move all the time. A partition that stays unreadable this long is reported.
 QUIET_SECONDS = 2.0

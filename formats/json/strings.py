@@ -48,7 +48,7 @@ def quote(strings: pa.Array) -> pa.Array:
     out, bounds = np.empty(room, np.uint8), np.zeros(len(offsets), np.int32)
     _quote(data, offsets, valid, out, bounds)
     if astral:
-        out = _as_surrogate_pairs(out, bounds, room + 8 * astral)
+        out = _as_surrogate_pairs(out, bounds, int(room + 8 * astral))
     return column_of(JSON, out, bounds, valid)
 
 
