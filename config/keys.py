@@ -167,13 +167,14 @@ class Settings(BaseModel):
         known += [*cls._table("inert"), *cls._table("unsupported")]
         candidates = []
         for pattern in known:
-            if pattern.endswith(".*"):
-                # A misspelt prefix: compare as if the rest of the key were the same.
-                rest = name.split(".")[pattern.count(".") :]
-                if rest and _similar(name.removesuffix(".".join(rest)), [pattern[:-1]]):
-                    candidates.append(pattern[:-1] + ".".join(rest))
-            elif "*" not in pattern:
+            if "*" not in pattern:
                 candidates.append(pattern.partition("=")[0])
+            elif "*" not in (prefix := pattern.removesuffix(".*")):
+                # Word by word, or a long prefix would make its siblings look like slips.
+                words = prefix.split(".")
+                *typed, rest = name.split(".", len(words))
+                if len(typed) == len(words) and all(map(_similar, typed, ([w] for w in words))):
+                    candidates.append(f"{prefix}.{rest}")
         return _similar(name, candidates)
 
 

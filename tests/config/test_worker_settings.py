@@ -2,6 +2,7 @@ import pytest
 
 from tailrace.agents.plan import make_plan
 from tailrace.config.environment import load_worker_settings, variable_for
+from tailrace.config.keys import Settings, key
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
 
@@ -128,3 +129,17 @@ def test_refusals(variables, message):
     with pytest.raises(InvalidConfig) as refusal:
         load(**variables)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["inter.worker.key.size", "ssl.endpoint.identification.algorithm"])
+def test_keys_of_connect_are_not_taken_for_typos(name):
+    assert name in WorkerSettings.parse({name: "1"})[1]
+
+
+def test_a_misspelt_section_is_told_from_a_sibling():
+    class Catalog(Settings):
+        jdbc: dict[str, str] = key("iceberg.catalog.jdbc.*", {}, "")
+
+    assert Catalog.parse({"iceberg.catalog.s3.staging-dir": "a"})[1]
+    with pytest.raises(InvalidConfig, match=r"did you mean iceberg\.catalog\.jdbc\.a\.b\?"):
+        Catalog.parse({"iceberg.catalgo.jdbc.a.b": "a"})
