@@ -8,8 +8,6 @@ from contextlib import aclosing
 from typing import Any
 from uuid import UUID
 
-import numpy as np
-
 from tailrace.agents.coordinator import Control, Coordinator
 from tailrace.agents.job import Connector, Task
 from tailrace.config.connector import INTERNAL_PREFIX
@@ -19,13 +17,12 @@ from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
 from tailrace.core.positions import Pending, TopicPartition
 from tailrace.core.records import Records
 from tailrace.targets.iceberg.buffers import Buffers
-from tailrace.targets.iceberg.catalog import Catalog
+from tailrace.targets.iceberg.catalog import Catalog, blocking
 from tailrace.targets.iceberg.commits import commit
-from tailrace.targets.iceberg.partitions import take
 from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict
-from tailrace.targets.iceberg.routing import Rows, route
+from tailrace.targets.iceberg.routing import route
 from tailrace.targets.iceberg.settings import IcebergSettings
-from tailrace.targets.iceberg.tables import Part, Tables
+from tailrace.targets.iceberg.tables import Tables
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +36,7 @@ async def iceberg(
     stream = aiter(events)
     assigned = await anext(stream)
     assert isinstance(assigned, Assigned)
-    catalog = await asyncio.to_thread(Catalog, task.settings)
+    catalog = await blocking(Catalog, task.settings)
     topic = await task.kafka.messages(INTERNAL_PREFIX + task.settings.control_topic)
     sink = _Sink(task, catalog, Control(topic, task.settings.group), assigned)
     async with aclosing(sink):
@@ -76,7 +73,6 @@ class _Sink:
         self._inbox: deque[Start | Outcome] = deque()
         self._background: list[asyncio.Task[None]] = []
         self._last_cut = task.clock()
-        self._reported: str | None = None
 
     async def start(self) -> None:
         await self._tables.open_static()
@@ -101,25 +97,16 @@ class _Sink:
 
     async def write(self, records: Records) -> None:
         """Buffer a batch for all its tables, or for none."""
-        parts: list[Part] = []
+        origin, wanted = records.origin, {}
         for table, rows in (await compute(route, self._settings, records.value)).items():
-            parts += await self._convert(table, records, rows)
-        await self._buffers.add(parts)
-        tables = {part.layout.destination.table for part in parts}
-        self._ledger.advance(records.origin, records.end, tables)
-
-    async def _convert(self, table: str, records: Records, rows: Rows) -> list[Part]:
-        """The routed rows that the table does not have yet."""
-        try:
-            values = await compute(take, records.value, rows)
-            await self._tables.open(table, values)
-            await self._check_log(table, records.origin)
-            wanted_from = self._ledger.wanted_from(table, records.origin)
-            present = int(np.searchsorted(records.offsets[rows], wanted_from))
-            rows = rows[present:]
-            return await self._tables.convert(table, values[present:]) if len(rows) else []
-        except Rejected as rejected:
-            raise Rejected(rows[list(rejected.rows)].tolist(), rejected.reason) from None
+            await self._tables.open(table, records.value, rows)
+            await self._check_log(table, origin)
+            present = records.offsets[rows].searchsorted(self._ledger.wanted_from(table, origin))
+            if present < len(rows):
+                wanted[table] = rows[present:]
+        await self._buffers.add(await self._tables.convert(records.value, wanted))
+        self._ledger.advance(origin, records.end, wanted)
+        self._report()
 
     async def _check_log(self, table: str, origin: TopicPartition) -> None:
         if self._ledger.doubts_log(table, origin):
@@ -168,9 +155,10 @@ class _Sink:
         self._tables.reload_later(self._ledger.settle(verdicts))
         if floor := self._ledger.raise_floor():
             await self._task.positions.commit(floor)
-        if self._ledger.delay != self._reported:
-            self._reported = self._ledger.delay
-            self._task.report(self._reported)
+        self._report()
+
+    def _report(self) -> None:
+        self._task.report(self._ledger.delay or self._tables.left_out)
 
 
 CONNECTOR = Connector(IcebergSettings, iceberg)

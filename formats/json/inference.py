@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tailrace.core.errors import Rejected
 from tailrace.formats.json.numbers import TOO_LARGE, scaled_int64
-from tailrace.formats.json.values import ARRAY, BOOLEAN, NULL, NUMBER, OBJECT, STRING, Values
+from tailrace.formats.json.values import ARRAY, BOOLEAN, NUMBER, OBJECT, STRING, Values
 
 #: Counted over all levels.
 MAX_COLUMNS = 2000
@@ -39,7 +39,7 @@ class _Inference:
             merged = [first.setdefault(name.lower(), code) for code, name in enumerate(names)]
             codes = np.array(merged, np.int32)[codes]
         kept = members.last_of_each(codes)
-        kept = kept[_telling(members.values)[kept]]
+        kept = kept[members.values.telling()[kept]]
         kept = kept[np.argsort(codes[kept], kind="stable")]
         _, starts = np.unique(codes[kept], return_index=True)
         fields = []
@@ -55,7 +55,7 @@ class _Inference:
         return fields
 
     def _type(self, values: Values, depth: int) -> pa.DataType | None:
-        telling = np.flatnonzero(_telling(values))
+        telling = np.flatnonzero(values.telling())
         if len(telling) and depth > MAX_COLUMN_DEPTH:
             reason = f"columns would be nested more than {MAX_COLUMN_DEPTH} levels deep"
             raise Rejected(telling.tolist(), reason)
@@ -75,12 +75,6 @@ class _Inference:
                 if element is not None:
                     return pa.list_(element)
         return None
-
-
-def _telling(values: Values) -> np.ndarray:
-    """Which values are other than null, `[]` and `{}`."""
-    nested = (values.kinds == OBJECT) | (values.kinds == ARRAY)
-    return (values.kinds != NULL) & ~(nested & (values.ends - values.starts == 2))
 
 
 def _number_type(numbers: Values) -> pa.DataType:

@@ -14,7 +14,7 @@ from tailrace.formats.json.values import ARRAY, NULL, OBJECT, Values
 @dataclass(frozen=True, slots=True)
 class Typed:
     batch: pa.RecordBatch
-    #: Dotted paths of the members that are not null and that the schema lacks. Lists and maps
+    #: Dotted paths of the members that the schema lacks, unless null or empty. Lists and maps
     #: add no step to a path.
     unknown: set[str]
 
@@ -47,7 +47,7 @@ class _Reader:
         targets = [exact.get(name, folded.get(name.lower(), -1)) for name in names]
         if -1 in targets:
             used = np.zeros(len(names), np.bool_)
-            used[codes[members.values.kinds != NULL]] = True
+            used[codes[members.values.telling()]] = True
             strangers = np.flatnonzero(used & (np.array(targets) < 0)).tolist()
             self.unknown.update(prefix + names[code] for code in strangers)
         present = objects.kinds != NULL

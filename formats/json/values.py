@@ -62,6 +62,11 @@ class Values:
     def take(self, indexes: NDArray[np.integer]) -> "Values":
         return Values(self.data, self.starts[indexes], self.ends[indexes], self.kinds[indexes])
 
+    def telling(self) -> Flags:
+        """Which values are other than null, `[]` and `{}`."""
+        nested = (self.kinds == OBJECT) | (self.kinds == ARRAY)
+        return (self.kinds != NULL) & ~(nested & (self.ends - self.starts == 2))
+
     def text(self, what: str) -> pa.Array:
         """Strings unescaped, and other values as their JSON text. `what` names them in errors."""
         data, offsets, halves = gather(self.data, self.starts, self.ends, self.kinds)

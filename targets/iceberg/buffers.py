@@ -15,7 +15,7 @@ from pyiceberg.typedef import Record
 
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
-from tailrace.targets.iceberg.catalog import attempting
+from tailrace.targets.iceberg.catalog import attempting, blocking
 from tailrace.targets.iceberg.parquet import ParquetFile
 from tailrace.targets.iceberg.partitions import value_types
 from tailrace.targets.iceberg.protocol import File
@@ -25,6 +25,8 @@ from tailrace.targets.iceberg.tables import Layout, Part
 CONCURRENT_WRITES = 4
 #: What a column of a batch costs beside its buffers. It counts where batches are tiny.
 COLUMN_OVERHEAD_BYTES = 600
+SMALL_BATCH_BYTES = 64 << 10
+SMALL_BATCHES_JOINED = 8
 #: S3 takes keys of 1,024 bytes, and MinIO 255 between slashes.
 MAX_PARTITION_PATH = 255
 
@@ -37,6 +39,8 @@ class _Route:
     names: Iterator[str]
     batches: list[pa.RecordBatch] = field(default_factory=list)
     batch_bytes: int = 0
+    #: How many of the last batches are small.
+    small: int = 0
     file: ParquetFile | None = None
     #: Held while a row group is written, so that the next one follows it.
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -44,6 +48,21 @@ class _Route:
     @property
     def size(self) -> int:
         return self.batch_bytes + (self.file.size if self.file else 0)
+
+    def append(self, rows: pa.RecordBatch) -> None:
+        """Small batches are joined, as their overhead would soon outweigh their rows."""
+        size = self._size_of(rows)
+        self.batches.append(rows)
+        self.batch_bytes += size
+        self.small = self.small + 1 if size < SMALL_BATCH_BYTES else 0
+        if self.small == SMALL_BATCHES_JOINED:
+            small = self.batches[-self.small :]
+            joined = pa.concat_batches(small)
+            self.batches[-self.small :], self.small = [joined], 0
+            self.batch_bytes += self._size_of(joined) - sum(map(self._size_of, small))
+
+    def _size_of(self, rows: pa.RecordBatch) -> int:
+        return rows.get_total_buffer_size() + COLUMN_OVERHEAD_BYTES * self.layout.width
 
 
 class Buffers:
@@ -66,11 +85,9 @@ class Buffers:
                 names = _names(f"{self._prefix}-{next(self._numbers):09d}")
                 self._routes[key] = _Route(layout, partition, names)
             route = self._routes[key]
-            size = rows.get_total_buffer_size()
-            size += COLUMN_OVERHEAD_BYTES * len(layout.schema.field_ids)
-            route.batches.append(rows)
-            route.batch_bytes += size
-            self._memory.add(size)
+            before = route.batch_bytes
+            route.append(rows)
+            self._memory.add(route.batch_bytes - before)
             if route.batch_bytes >= layout.options.row_group_bytes:
                 await self._start_write(route, last=False)
 
@@ -118,7 +135,7 @@ class Buffers:
     async def _start_write(self, route: _Route, *, last: bool) -> None:
         await route.writing.acquire()
         self._writes.add(asyncio.create_task(self._write(route, route.batches, route.size, last)))
-        route.batches, route.batch_bytes = [], 0
+        route.batches, route.batch_bytes, route.small = [], 0, 0
 
     async def _write(
         self, route: _Route, batches: list[pa.RecordBatch], held: int, last: bool
@@ -140,7 +157,7 @@ class Buffers:
                 name = next(route.names)
             finally:
                 route.writing.release()
-            uploaded = await asyncio.to_thread(self._upload, route, file, name)
+            uploaded = await blocking(self._upload, route, file, name)
             self._uploaded[layout.destination.table].append(uploaded)
             self._memory.add(-file.size)
 

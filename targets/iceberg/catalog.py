@@ -1,8 +1,11 @@
 """The SQL catalog, in the same database tables as Java's `JdbcCatalog`. Every call blocks."""
 
+import asyncio
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from typing import TypeVar, TypeVarTuple
 
 from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
 from pyiceberg.exceptions import (
@@ -15,12 +18,22 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.typedef import EMPTY_DICT, Properties
-from sqlalchemy import NullPool, create_engine, func, select
+from sqlalchemy import NullPool, create_engine, event, func, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from tailrace.core.errors import Transient
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.storage import Warehouse, io_properties
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_THREADS = ThreadPoolExecutor(12, thread_name_prefix="iceberg")
+
+
+async def blocking(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Call the catalog or the warehouse. If they hang, the loop's own few threads stay free."""
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)
 
 
 @contextmanager
@@ -59,6 +72,10 @@ class Catalog(SqlCatalog):
         # A commit is one compare-and-swap statement. Outside a transaction, a worker that
         # freezes right after it holds no lock.
         self.engine = create_engine(self._url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+        if self.engine.dialect.name == "postgresql":
+            from tailrace.targets.iceberg import postgres  # Its driver takes megabytes.
+
+            event.listen(self.engine, "do_connect", postgres.connect)
         # pyiceberg would take a failure to connect for a catalog with no SQL tables.
         self.engine.connect().close()
         try:

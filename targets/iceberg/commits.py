@@ -14,7 +14,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.refs import SnapshotRefType
 
 from tailrace.core.errors import Fatal, Transient, require_format
-from tailrace.targets.iceberg.catalog import Catalog, attempting
+from tailrace.targets.iceberg.catalog import Catalog, attempting, blocking
 from tailrace.targets.iceberg.protocol import Claim, Destination, Offsets, Verdict, judge
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import append
@@ -86,7 +86,7 @@ async def commit(
     async def commit_one(claims: Sequence[Claim]) -> None:
         try:
             async with threads:
-                verdicts.update(await asyncio.to_thread(_commit, catalog, settings.group, claims))
+                verdicts.update(await blocking(_commit, catalog, settings.group, claims))
         except (Transient, Fatal) as error:
             log.warning("Connector %s: %s", settings.name, error)
             verdict = Verdict(

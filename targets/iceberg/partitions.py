@@ -102,6 +102,8 @@ def split(
     batch: pa.RecordBatch, spec: PartitionSpec, schema: Schema
 ) -> list[tuple[tuple[Any, ...], pa.RecordBatch]]:
     """Each partition's values, as manifests hold them, with its rows."""
+    if not spec.fields:
+        return [((), batch)]
     keys = [_partition_values(batch, field, schema) for field in spec.fields]
     # Copies, not slices: each partition's memory is freed when that partition is written.
     return [

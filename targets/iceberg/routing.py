@@ -14,9 +14,10 @@ from tailrace.targets.iceberg.partitions import groups
 from tailrace.targets.iceberg.settings import TABLE_NAME, TABLE_NAME_RULE, IcebergSettings
 
 Rows = NDArray[np.int64]
+Routes = dict[str, Rows]
 
 
-def route(settings: IcebergSettings, values: pa.Array) -> dict[str, Rows]:
+def route(settings: IcebergSettings, values: pa.Array) -> Routes:
     """Each table's rows, ascending. Tombstones go nowhere; any other such row is `Rejected`."""
     is_live = pc.not_equal(values.storage, "null").fill_null(False)
     live = np.flatnonzero(is_live.to_numpy(zero_copy_only=False))

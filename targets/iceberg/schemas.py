@@ -8,6 +8,7 @@ from pyiceberg.schema import Schema, assign_fresh_schema_ids
 from pyiceberg.transforms import TimeTransform
 from pyiceberg.types import IcebergType, ListType, MapType, StructType
 
+from tailrace.core.errors import Rejected
 from tailrace.formats.json import infer
 from tailrace.targets.iceberg.partitions import Term
 
@@ -18,7 +19,10 @@ def inferred_schema(values: pa.Array, case_insensitive: bool, terms: Sequence[Te
     """JSON has no times, so a column that `terms` partition by time becomes a timestamptz."""
     times = {term.column for term in terms if isinstance(term.transform, TimeTransform)}
     fields = _with_times(infer(values, case_insensitive=case_insensitive), times, "")
-    return assign_fresh_schema_ids(Catalog._convert_schema_if_needed(pa.schema(fields)))
+    try:
+        return assign_fresh_schema_ids(Catalog._convert_schema_if_needed(pa.schema(fields)))
+    except ValueError as error:  # Such as "a.b" beside an "a" that holds a "b".
+        raise Rejected([0], f"the members of its batch make no table: {error}") from None
 
 
 def _with_times(fields: Sequence[pa.Field], times: set[str], prefix: str) -> list[pa.Field]:

@@ -1,11 +1,13 @@
 """Finding, creating and widening the tables that a task writes, and typing rows for them."""
 
-import asyncio
 import logging
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from pyiceberg.exceptions import CommitFailedException, ValidationError
 from pyiceberg.io.pyarrow import schema_to_pyarrow
@@ -16,7 +18,7 @@ from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal, Rejected, Transient
 from tailrace.formats.json import Typed, to_arrow
 from tailrace.formats.json.inference import MAX_COLUMNS
-from tailrace.targets.iceberg.catalog import Catalog, attempting
+from tailrace.targets.iceberg.catalog import Catalog, attempting, blocking
 from tailrace.targets.iceberg.commits import (
     MAX_ATTEMPTS,
     check_writable,
@@ -24,14 +26,19 @@ from tailrace.targets.iceberg.commits import (
     stored_offsets,
 )
 from tailrace.targets.iceberg.parquet import CODEC_KEY, WriteOptions
-from tailrace.targets.iceberg.partitions import build_spec, split
+from tailrace.targets.iceberg.partitions import build_spec, split, take
 from tailrace.targets.iceberg.protocol import Destination, Ledger
+from tailrace.targets.iceberg.routing import Routes, Rows
 from tailrace.targets.iceberg.schemas import Path, inferred_schema, missing_columns
 from tailrace.targets.iceberg.settings import MAX_TABLES_KEY, IcebergSettings
 
 log = logging.getLogger(__name__)
 
 MAX_LOGGED_MEMBERS = 1000
+LEFT_OUT = (
+    "table %s has no column for the member %.200r, which is left out: add one, "
+    "or set iceberg.tables.evolve-schema-enabled"
+)
 
 
 class Layout:
@@ -41,6 +48,9 @@ class Layout:
         self.destination = destination
         self.schema = table.schema()
         self.arrow = schema_to_pyarrow(self.schema)
+        #: Equal for tables whose rows are typed alike.
+        self.columns: bytes = self.arrow.serialize().to_pybytes()
+        self.width = len(self.schema.field_ids)
         self.spec = table.spec()
         self.locations = table.location_provider()
         try:
@@ -64,43 +74,86 @@ class Tables:
         self._ledger = ledger
         self._layouts: dict[str, Layout] = {}
         self._stale: set[str] = set()
-        self._logged: set[tuple[str, str]] = set()
+        #: By `Layout.columns` and member, the first table that left the member out.
+        self._left_out: dict[tuple[bytes, str], str] = {}
 
     async def open_static(self) -> None:
         """Raise at once what would otherwise wait for the first record."""
         for name in self._settings.tables:
-            if table := await asyncio.to_thread(self._catalog.find, name):
+            if table := await blocking(self._catalog.find, name):
                 self._adopt(name, table)
             elif not self._settings.auto_create:
                 raise Fatal(_missing(name))
 
-    async def open(self, name: str, values: pa.Array) -> None:
+    async def open(self, name: str, values: pa.Array, rows: Rows) -> None:
         """Make a table ready for these rows, creating it from them if need be."""
         if name not in self._layouts:
-            self._adopt(name, await asyncio.to_thread(self._find_or_create, name, values))
+            with _among(rows):
+                self._adopt(name, await blocking(self._find_or_create, name, take(values, rows)))
         elif name in self._stale:
             destination = self._layouts[name].destination
-            self._adopt(name, await asyncio.to_thread(load_destination, self._catalog, destination))
+            self._adopt(name, await blocking(load_destination, self._catalog, destination))
             self._stale.remove(name)
 
     def reload_later(self, names: Iterable[str]) -> None:
         """Pick up what others have changed in these tables, when they are next needed."""
         self._stale.update(names)
 
-    async def convert(self, name: str, values: pa.Array) -> list[Part]:
-        """Type rows for an open table. Raises `Rejected`."""
-        typed = await compute(self._typed, values, self._layouts[name].arrow)
-        if typed.unknown and self._settings.evolve:
-            if table := await asyncio.to_thread(self._evolve, self._layouts[name], values):
-                self._adopt(name, table)
-                typed = await compute(self._typed, values, self._layouts[name].arrow)
-        elif typed.unknown:
-            self._log_left_out(name, typed.unknown)
+    @property
+    def left_out(self) -> str | None:
+        """A warning, while records have members that their table has no column for."""
+        if not self._left_out:
+            return None
+        (_, member), name = next(iter(self._left_out.items()))
+        more = len(self._left_out) - 1
+        return LEFT_OUT % (name, member) + (f" (the log names {more} more)" if more else "")
+
+    async def convert(self, values: pa.Array, routes: Routes) -> list[Part]:
+        """Type each open table's rows. Raises `Rejected`.
+
+        A call costs as much as a thousand rows, so tables with the same columns share one.
+        """
+        alike: dict[bytes, dict[str, Rows]] = defaultdict(dict)
+        for name, rows in routes.items():
+            alike[self._layouts[name].columns][name] = rows
+        return [part for same in alike.values() for part in await self._convert(values, same)]
+
+    async def _convert(self, values: pa.Array, routes: Routes) -> list[Part]:
+        parts, unknown = await compute(self._parts, values, routes)
+        (name, rows), *others = routes.items()
         layout = self._layouts[name]
-        if not layout.spec.fields:
-            return [Part(layout, (), typed.batch)]
-        parts = await compute(split, typed.batch, layout.spec, layout.schema)
-        return [Part(layout, partition, rows) for partition, rows in parts]
+        new = sorted(each for each in unknown if (layout.columns, each) not in self._left_out)
+        if not new or len(self._left_out) >= MAX_LOGGED_MEMBERS:
+            return parts
+        if others:
+            alone = [await self._convert(values, {name: rows}) for name, rows in routes.items()]
+            return list(chain.from_iterable(alone))
+        if not self._settings.evolve:
+            for member in new[: MAX_LOGGED_MEMBERS - len(self._left_out)]:
+                self._left_out[layout.columns, member] = name
+                log.warning(LEFT_OUT, name, member)
+            return parts
+        with _among(rows):
+            table = await blocking(self._evolve, layout, take(values, rows))
+        if table:
+            self._adopt(name, table)
+            parts, _ = await compute(self._parts, values, routes)
+        return parts
+
+    def _parts(self, values: pa.Array, routes: Routes) -> tuple[list[Part], set[str]]:
+        """For tables with the same columns: their parts, and the members that fit no column."""
+        is_routed = np.zeros(len(values), np.bool_)
+        for rows in routes.values():
+            is_routed[rows] = True
+        routed = np.flatnonzero(is_routed)
+        with _among(routed):
+            typed = self._typed(take(values, routed), self._layouts[next(iter(routes))].arrow)
+        parts = []
+        for name, rows in routes.items():
+            layout = self._layouts[name]
+            batch = typed.batch if len(routes) == 1 else typed.batch.take(routed.searchsorted(rows))
+            parts += [Part(layout, *each) for each in split(batch, layout.spec, layout.schema)]
+        return parts, typed.unknown
 
     def _typed(self, values: pa.Array, schema: pa.Schema) -> Typed:
         return to_arrow(values, schema, case_insensitive=self._settings.case_insensitive)
@@ -112,7 +165,12 @@ class Tables:
             check_writable(table, destination)
             stored = stored_offsets(table, settings.group, destination.branch)
             self._ledger.open(destination, stored)
-        self._layouts[name] = Layout(table, destination, settings.write_properties)
+        layout = self._layouts[name] = Layout(table, destination, settings.write_properties)
+        self._left_out = {
+            (columns, member): owner
+            for (columns, member), owner in self._left_out.items()
+            if owner != name or columns == layout.columns
+        }
 
     def _find_or_create(self, name: str, values: pa.Array) -> Table:
         settings = self._settings
@@ -172,16 +230,14 @@ class Tables:
         transaction.commit_transaction()
         log.info("Added to table %s: %s", name, ", ".join(repr(".".join(path)) for path in columns))
 
-    def _log_left_out(self, name: str, members: set[str]) -> None:
-        for member in sorted(members):
-            if (name, member) not in self._logged and len(self._logged) < MAX_LOGGED_MEMBERS:
-                self._logged.add((name, member))
-                log.warning(
-                    "Table %s has no column for the member %.200r, which is left out: add one, "
-                    "or set iceberg.tables.evolve-schema-enabled",
-                    name,
-                    member,
-                )
+
+@contextmanager
+def _among(rows: Rows) -> Iterator[None]:
+    """Turn a rejection of some of these rows into one of the batch that they were taken from."""
+    try:
+        yield
+    except Rejected as rejected:
+        raise Rejected(rows[list(rejected.rows)].tolist(), rejected.reason) from None
 
 
 def _missing(name: str) -> str:

@@ -338,7 +338,9 @@ async def test_a_catalog_made_by_java_in_schema_v0(lake):
     assert lake.ids() == [1]
 
 
-async def test_postgres_through_a_restart_and_a_wrong_password(lake, postgres, unique):
+async def test_postgres_through_a_restart_a_lock_and_a_wrong_password(
+    lake, postgres, unique, monkeypatch
+):
     name = f"{unique('db')}.t"
     lake.database = postgres
     lake.config |= {
@@ -359,6 +361,15 @@ async def test_postgres_through_a_restart_and_a_wrong_password(lake, postgres, u
         postgres.start()
         await task.put(Drain())
     assert lake.ids(name) == [0, 1, 2, 3]
+
+    lake.send_ids([4])
+    with lake.catalog.engine.connect() as admin, monkeypatch.context() as patch:
+        admin.exec_driver_sql("BEGIN; LOCK iceberg_tables IN SHARE MODE")
+        patch.setattr("tailrace.targets.iceberg.postgres.ANSWER_SECONDS", 1)
+        with pytest.raises(Transient, match="another session holds a lock"):
+            await lake.drain()
+    await lake.drain()
+    assert lake.ids(name) == [0, 1, 2, 3, 4]
 
     lake.config["iceberg.catalog.jdbc.password"] = "hunter2"
     with pytest.raises(Transient, match="password authentication failed") as caught:

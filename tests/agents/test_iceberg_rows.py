@@ -125,14 +125,41 @@ async def test_unknown_members_are_logged_once_and_a_new_column_is_picked_up(lak
         for number in range(2):
             lake.send_ids([number], extra="x")
             await task.consume()
+        assert "table db.t has no column for the member 'extra'" in task.problem
         lake.table().update_schema().add_column("extra", types.StringType()).commit()
         await task.tick(INTERVAL)
         await tick_until(lambda: lake.floor() == 2, task)
-        lake.send_ids([2], extra="y")
+        lake.send_ids([2], extra="y", empty=[])
         await task.consume()
+        assert task.problem is None
         await task.put(Drain())
     assert [row["extra"] for row in by_id(lake.rows())] == [None, None, "y"]
     assert caplog.text.count("no column for the member 'extra'") == 1
+
+
+@pytest.mark.parametrize("evolve", [False, True])
+async def test_tables_with_the_same_columns_keep_their_own_rows_and_members(lake, evolve):
+    lake.config |= DYNAMIC | (EVOLVE if evolve else {})
+    for number in range(20):
+        lake.send_ids([number], to="db.a")
+        lake.send_ids([-number], to="db.b", **({"late": 1} if number == 12 else {}))
+    lake.send_ids([20.5], to="db.b")
+    async with lake.task([P0]) as task:
+        for _ in range(20):
+            await task.consume(limit=2)
+        assert task.problem is None if evolve else "table db.b" in task.problem
+        lake.send_ids([21], to="db.a")
+        with pytest.raises(Fatal, match="offset 40: column id .* with a fraction"):
+            await task.consume()
+    assert lake.rows("db.a") == [{"id": number, "to": "db.a"} for number in range(20)]
+    assert lake.ids("db.b") == list(range(-19, 1))
+    assert [row["id"] for row in lake.rows("db.b") if row.get("late")] == [-12] * evolve
+
+
+async def test_members_whose_paths_clash_create_no_table(lake):
+    lake.send([{"a.b": 1, "a": {"b": 2}}])
+    with pytest.raises(Fatal, match=r"offset 0: .* multiple fields for name a\.b"):
+        await lake.drain()
 
 
 async def test_evolution_adds_columns_at_any_depth(lake):
