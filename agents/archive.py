@@ -17,7 +17,7 @@ from tailrace.targets.objects.settings import ObjectSettings
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT, Uploader
 from tailrace.targets.objects.writer import CutWriter
-from tailrace.targets.s3 import S3Settings
+from tailrace.targets.s3.settings import S3Settings
 
 log = logging.getLogger(__name__)
 

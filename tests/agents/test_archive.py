@@ -13,7 +13,7 @@ from yarl import URL
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
-from tailrace.targets import s3
+from tailrace.targets.s3 import client as s3
 from tailrace.testing import FakeKafka
 from tests.support.archive import DECODERS, s3_config
 from tests.support.s3 import list_keys, read_objects, s3_client

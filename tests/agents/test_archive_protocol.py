@@ -13,7 +13,7 @@ from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT
 from tailrace.targets.objects.writer import SPARE_PARTS
-from tailrace.targets.s3 import S3Settings
+from tailrace.targets.s3.settings import S3Settings
 from tailrace.testing import FakeKafka
 from tests.support.archive import HOUR_MS, NEW_YEAR_MS, s3_config
 

@@ -9,7 +9,7 @@ from aiokafka.codec import snappy_decode
 
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records, headers_type
-from tailrace.targets.s3 import S3Settings
+from tailrace.targets.s3.settings import S3Settings
 
 ORIGIN = TopicPartition("t", 3)
 HOUR_MS = 3_600_000

@@ -3,7 +3,7 @@ import pytest
 from tailrace.agents.plan import make_plan
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
-from tailrace.targets.s3 import S3Settings
+from tailrace.targets.s3.settings import S3Settings
 from tests.support.archive import s3_config, s3_settings
 
 
