@@ -20,26 +20,24 @@ class Health:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._phase: State = "starting"
-        self._problem: str | None = None
 
     @property
     def state(self) -> State:
-        return "unhealthy" if self._phase == "healthy" and self._problem else self._phase
+        return "unhealthy" if self._phase == "healthy" and self._cluster.outage else self._phase
 
     @property
     def message(self) -> str:
-        ready = "has completed startup and is ready to handle requests"
-        return (
-            self._problem or f"Worker {ready if self._phase == 'healthy' else 'is ' + self._phase}"
-        )
+        ready = "Worker has completed startup and is ready to handle requests"
+        phase = ready if self._phase == "healthy" else f"Worker is {self._phase}"
+        return self._cluster.outage or phase
 
     def enter(self, phase: State) -> None:
         self._phase = phase
 
     def report(self, problem: str | None) -> None:
-        if problem and problem != self._problem:
+        if problem and problem != self._cluster.outage:
             log.warning("Waiting: %s", problem)
-        self._problem = problem
+        self._cluster.outage = problem
 
     async def watch(self) -> None:
         """Raise `Fatal` if Kafka answers and yet the worker stays out of step with its cluster.
@@ -56,7 +54,7 @@ class Health:
         while stuck_checks * CHECK_SECONDS < patience:
             before = [table.position for table in tables]
             try:
-                if self._problem:
+                if cluster.outage:
                     await cluster.topics.ensure()
                 ends = [await cluster.topics.end(table.topic) for table in tables]
             except Transient as error:

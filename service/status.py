@@ -36,6 +36,9 @@ def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
         entry = _entry("RUNNING" if spec.state == "STOPPED" else "RESTARTING", worker)
     else:
         entry = _entry(report.state.replace("REFUSED", "FAILED"), worker, report.trace)
+    if cluster.outage and entry["state"] == "RUNNING":
+        # Reports travel through that Kafka, so none can tell of its loss.
+        entry["trace"] = cluster.outage
     return {"id": index} | entry
 
 

@@ -43,6 +43,8 @@ class Cluster:
         )
         #: The URLs of the live workers: none until this one has joined and read the tables.
         self.workers: tuple[str, ...] = ()
+        #: Why this worker cannot reach its Kafka, while it cannot.
+        self.outage: str | None = None
         app.on_rebalance_complete.connect(self._on_rebalance_complete)
 
     @property

@@ -86,10 +86,12 @@ def test_a_worker_waits_for_kafka_and_outlives_its_restart(new_worker, probe):
         code, error = worker.request("PUT", f"{probe.path}/pause")
         assert (code, broker.bootstrap in error["message"]) == (503, True)
         assert worker.request("GET", "/connectors") == (200, [probe.name])
+        eventually(lambda: broker.bootstrap in probe.status(worker)["tasks"][0].get("trace", ""))
         broker.start()
         eventually(lambda: worker.request("PUT", f"{probe.path}/pause")[0] == 202)
         eventually(lambda: probe.states(worker) == ["PAUSED"])
         worker.wait_until_ready()
+        assert "trace" not in probe.status(worker)["tasks"][0]
     finally:
         worker.close()
         broker.close()
