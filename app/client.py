@@ -1,9 +1,10 @@
 """A client of a worker's API."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 import orjson
 
@@ -23,6 +24,14 @@ def connector_path(name: str, *rest: object) -> str:
     return "/".join(["/connectors", quote(name, safe="", errors="replace"), *map(str, rest)])
 
 
+def _split_url(text: str) -> SplitResult:
+    with suppress(ValueError):
+        url = urlsplit(text if "://" in text else f"http://{text}")
+        if url.scheme in CONNECTIONS and url.hostname and url.username is None and url.port != 0:
+            return url
+    raise TailraceError("--url must be of the form http://host:port")
+
+
 @dataclass(frozen=True)
 class Client:
     url: str
@@ -40,9 +49,7 @@ class Client:
         return reply
 
     def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
-        url = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
-        if url.scheme not in CONNECTIONS or not url.hostname or url.username is not None:
-            raise TailraceError("--url must be of the form http://host:port")
+        url = _split_url(self.url)
         headers = {"Content-Type": b"application/json"}
         if self.token:
             if not self.token.strip().isprintable():

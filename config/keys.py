@@ -50,7 +50,7 @@ def _split(value: Any) -> Any:
 def _compile(value: Any) -> Any:
     try:
         return re.compile(value)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{value!r} is not a regular expression: {error}") from None
 
 

@@ -62,6 +62,8 @@ def test_exit_codes(tailrace, worker, probe, file, tmp_path):
         (("get", "nobody"), "Connector nobody not found"),
         (("apply", tmp_path / "absent.json"), "absent.json: No such file"),
         (("list", "--url", f"127.0.0.1:{free_port()}"), "no answer from a worker at"),
+        (("list", "--url", "http://[::1"), "--url must be of the form"),
+        (("list", "--url", "127.0.0.1:80830"), "--url must be of the form"),
     ):
         result = tailrace(*args)
         assert (result.exit_code, message in result.stderr) == (1, True)

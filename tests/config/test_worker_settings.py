@@ -1,6 +1,7 @@
 import pytest
 
 from tailrace.agents.plan import make_plan
+from tailrace.config.connector import SinkSettings
 from tailrace.config.environment import load_worker_settings, variable_for
 from tailrace.config.keys import Settings, key
 from tailrace.config.worker import WorkerSettings
@@ -143,3 +144,9 @@ def test_a_misspelt_section_is_told_from_a_sibling():
     assert Catalog.parse({"iceberg.catalog.s3.staging-dir": "a"})[1]
     with pytest.raises(InvalidConfig, match=r"did you mean iceberg\.catalog\.jdbc\.a\.b\?"):
         Catalog.parse({"iceberg.catalgo.jdbc.a.b": "a"})
+
+
+@pytest.mark.parametrize("pattern", ["(", "a{99999999999}", "(" * 3000], ids=len)
+def test_a_pattern_that_does_not_compile_is_refused(pattern):
+    with pytest.raises(InvalidConfig, match=r"topics\.regex: .* is not a regular expression"):
+        SinkSettings.parse({"name": "a", "connector.class": "s3", "topics.regex": pattern})
