@@ -230,13 +230,13 @@ def demo() -> None:
     """Run all three jobs on local servers, and show what arrives."""
     from tailrace.testing.demo import run_demo
 
-    sys.exit(run_demo())
+    run_demo()
 
 
 @main.command()
 def sandbox() -> None:
-    """Run local servers to try connectors against, until interrupted."""
-    from tailrace.testing.sandbox import serve
+    """Keep the demo's servers running, to try connectors against."""
+    from tailrace.testing.demo import serve
 
     serve()
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import gzip
+import shlex
+import shutil
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +19,14 @@ from pyiceberg.catalog.sql import SqlCatalog
 from tailrace.testing.events import EVENT_TYPES, events
 from tailrace.testing.sandbox import Kafka, Minio, SandboxError, Worker
 from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
+from tailrace.testing.sandbox.server import write_properties
 
 EVENT_COUNT = 20_000
 TOPIC = "events"
 PARTITIONS = 4
 BUCKET = "demo"
 TIMEOUT_SECONDS = 120
+WORKER_SETTINGS = {"offset.flush.interval.ms": 1000}
 
 _JSON_SINK = {
     "topics": TOPIC,
@@ -38,41 +42,71 @@ class Job:
     #: Gives the events that have arrived, by the place that holds them.
     read: Callable[[], dict[str, list[dict]]]
 
+    @property
+    def definition(self) -> dict[str, object]:
+        return {"name": self.name, "config": {**self.config, "tasks.max": "2"}}
 
-def run_demo() -> int:
-    """Returns 0 if every event reached every target once and unchanged."""
+
+def run_demo() -> None:
+    """Raises `SandboxError` unless every event reaches every target once and unchanged."""
     print("Starting two Kafka clusters, MinIO and a worker...", flush=True)
-    try:
-        with (
-            sigterm_as_interrupt(),
-            tempfile.TemporaryDirectory(prefix="tailrace-demo-") as folder,
-            Kafka() as source,
-            Kafka() as target,
-            Minio() as minio,
-            Worker(source.bootstrap, properties={"offset.flush.interval.ms": 1000}) as worker,
-        ):
-            minio.create_bucket(BUCKET)
-            catalog = Path(folder) / "catalog.db"
-            jobs = [_mirror(source, target), _archive(minio), _iceberg(minio, catalog)]
-            _run(jobs, source, worker)
-    except SandboxError as error:
-        print(f"The demo failed. {error}", file=sys.stderr)
-        return 1
+    with (
+        _stage() as (source, _, _, jobs),
+        Worker(source.bootstrap, properties=WORKER_SETTINGS) as worker,
+    ):
+        _run(jobs, source, worker)
     print(
         "\nThe servers are stopped and their data is removed."
-        "\nTo look around by hand, run `tailrace sandbox` and start from the configs in examples/."
+        f"\nTo run the same jobs by hand and look around: {_command()} sandbox"
     )
-    return 0
+
+
+def serve() -> None:
+    """Keep the demo's servers and events until Ctrl-C, for a worker that the user starts."""
+    with suppress(KeyboardInterrupt), _stage() as (source, target, minio, jobs):
+        folder = source.folder
+        settings = {"bootstrap.servers": source.bootstrap, **WORKER_SETTINGS}
+        write_properties(folder / "worker.properties", settings)
+        (folder / "connectors").mkdir()
+        for job in jobs:
+            text = orjson.dumps(job.definition, option=orjson.OPT_INDENT_2)
+            (folder / "connectors" / f"{job.name}.json").write_bytes(text)
+        print(
+            f"Kafka  {source.bootstrap}  (topic {TOPIC} holds {EVENT_COUNT:,} events)\n"
+            f"Kafka  {target.bootstrap}  (the mirror's target)\n"
+            f"MinIO  {minio.endpoint}  (bucket {BUCKET}; its keys are in s3.json)\n\n"
+            "Run all three jobs on them, in another terminal:\n\n"
+            f"  {_command()} run {folder}/worker.properties {folder}/connectors\n\n"
+            "Ctrl-C stops the servers and removes their data.",
+            flush=True,
+        )
+        while not (ended := [server for server in (source, target, minio) if not server.running]):
+            time.sleep(0.5)
+        raise ended[0].failure("exited")
+
+
+@contextmanager
+def _stage() -> Iterator[tuple[Kafka, Kafka, Minio, list[Job]]]:
+    """A source that holds the events, two empty targets, and the jobs between them."""
+    with sigterm_as_interrupt(), Kafka() as source, Kafka() as target, Minio() as minio:
+        minio.create_bucket(BUCKET)
+        asyncio.run(_produce(source))
+        catalog = minio.folder / "catalog.db"
+        jobs = [_mirror(source, target), _archive(minio), _iceberg(minio, catalog)]
+        yield source, target, minio, jobs
+
+
+def _command() -> str:
+    """After `make demo`, `tailrace` is in a .venv that is not on the PATH."""
+    return "tailrace" if shutil.which("tailrace") else shlex.quote(sys.argv[0])
 
 
 def _run(jobs: list[Job], source: Kafka, worker: Worker) -> None:
     values = list(events(EVENT_COUNT))
-    asyncio.run(_produce(source, values))
     print(f"\nWrote {len(values):,} events to topic {TOPIC} on {source.bootstrap}, such as:")
     print(f"  {values[0].decode()}")
     for job in jobs:
-        body = {"name": job.name, "config": {**job.config, "tasks.max": "2"}}
-        status, answer = worker.request("POST", "/connectors", body)
+        status, answer = worker.request("POST", "/connectors", job.definition)
         if status != 201:
             raise SandboxError(f"The worker refused {job.name}: {answer}")
     print(f"Created {len(jobs)} connectors at {worker.url}/connectors", flush=True)
@@ -176,7 +210,7 @@ def _iceberg(minio: Minio, catalog_path: Path) -> Job:
     return Job("iceberg", config, read)
 
 
-async def _produce(kafka: Kafka, values: list[bytes]) -> None:
+async def _produce(kafka: Kafka) -> None:
     admin = AIOKafkaAdminClient(bootstrap_servers=kafka.bootstrap)
     try:
         await admin.start()
@@ -188,7 +222,7 @@ async def _produce(kafka: Kafka, values: list[bytes]) -> None:
     ) as producer:
         receipts = [
             await producer.send(TOPIC, value, partition=number % PARTITIONS)
-            for number, value in enumerate(values)
+            for number, value in enumerate(events(EVENT_COUNT))
         ]
         await asyncio.gather(*receipts)
 

@@ -1,10 +1,9 @@
 """Real servers on loopback, for the demo, tests and benchmarks. No Docker, no system Java."""
 
 from tailrace.testing.sandbox.downloads import SandboxError
-from tailrace.testing.sandbox.foreground import serve
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
 from tailrace.testing.sandbox.postgres import Postgres
 from tailrace.testing.sandbox.worker import Worker
 
-__all__ = ["Kafka", "Minio", "Postgres", "SandboxError", "Worker", "serve"]
+__all__ = ["Kafka", "Minio", "Postgres", "SandboxError", "Worker"]

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
+from tailrace.core.errors import TailraceError
+
 CACHE_FORMAT = 1
 
 
-class SandboxError(Exception):
+class SandboxError(TailraceError):
     """A sandbox server could not be fetched or started."""
 
 

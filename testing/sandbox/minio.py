@@ -14,7 +14,8 @@ from tailrace.testing.sandbox.server import HOST, Server
 
 class Minio(Server):
     region = "us-east-1"
-    access_key = "tailrace"
+    # A worker masks this wherever it occurs, so it must not be a word of its messages.
+    access_key = "SANDBOXACCESSKEY"
 
     def __init__(self) -> None:
         super().__init__()

@@ -112,12 +112,12 @@ class Server(ABC):
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             if not self.running:
-                raise self._failure("exited while starting")
+                raise self.failure("exited while starting")
             with contextlib.suppress(OSError, http.client.HTTPException):
                 if self._is_ready():
                     return
             time.sleep(0.05)
-        raise self._failure(f"was not ready after {START_TIMEOUT_SECONDS} s")
+        raise self.failure(f"was not ready after {START_TIMEOUT_SECONDS} s")
 
     def stop(self) -> None:
         """Ask the server to shut down, and wait until it has."""
@@ -128,7 +128,7 @@ class Server(ABC):
         try:
             self._process.wait(STOP_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
-            raise self._failure(f"did not stop within {STOP_TIMEOUT_SECONDS} s") from None
+            raise self.failure(f"did not stop within {STOP_TIMEOUT_SECONDS} s") from None
         finally:
             self.kill()
 
@@ -158,6 +158,9 @@ class Server(ABC):
     def log_tail(self, lines: int = 40) -> str:
         return "\n".join(self.log_path.read_text(errors="replace").splitlines()[-lines:])
 
+    def failure(self, what: str) -> SandboxError:
+        return SandboxError(f"{type(self).__name__} {what}. Its log ends:\n{self.log_tail()}")
+
     @abstractmethod
     def _prepare(self) -> Sequence[str | Path]:
         """Set up what is missing in the folder, and return the server's command."""
@@ -184,7 +187,7 @@ class Server(ABC):
 
     def _run(self, command: Sequence[str | Path]) -> None:
         if self._spawn(command).wait() != 0:
-            raise self._failure("could not set up its data")
+            raise self.failure("could not set up its data")
 
     def _http(self, method: str, path: str, body: bytes | None = None) -> tuple[int, str, bytes]:
         """The status, content type and body of the server's answer."""
@@ -193,6 +196,3 @@ class Server(ABC):
             client.request(method, path, body, headers)
             response = client.getresponse()
             return response.status, response.headers.get_content_type(), response.read()
-
-    def _failure(self, what: str) -> SandboxError:
-        return SandboxError(f"{type(self).__name__} {what}. Its log ends:\n{self.log_tail()}")
