@@ -137,6 +137,8 @@ class _Sink:
         elif start or (self._assigned.positions and self._task.clock() > self._last_cut + patience):
             log.warning("Connector %s: committing without the coordinator", self._settings.name)
             await self.commit_alone()
+        elif self._buffers.is_crowded:
+            await self.commit_alone()
         await self._buffers.relieve()
 
     async def commit_alone(self) -> None:

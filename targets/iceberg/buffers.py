@@ -24,7 +24,12 @@ from tailrace.targets.iceberg.tables import Layout, Part
 
 CONCURRENT_WRITES = 4
 #: What a column of a batch costs beside its buffers. It counts where batches are tiny.
-COLUMN_OVERHEAD_BYTES = 600
+COLUMN_OVERHEAD_BYTES = 300
+#: What a column of an uploaded file costs in metrics, until the file is claimed.
+COLUMN_METRICS_BYTES = 500
+#: A batch is charged this many times its size: the allocator keeps gaps between batches, and
+#: encoding holds copies of them.
+BATCH_CHARGE = 2
 SMALL_BATCH_BYTES = 64 << 10
 SMALL_BATCHES_JOINED = 8
 #: S3 takes keys of 1,024 bytes, and MinIO 255 between slashes.
@@ -47,7 +52,7 @@ class _Route:
 
     @property
     def size(self) -> int:
-        return self.batch_bytes + (self.file.size if self.file else 0)
+        return self.batch_bytes * BATCH_CHARGE + (self.file.size if self.file else 0)
 
     def append(self, rows: pa.RecordBatch) -> None:
         """Small batches are joined, as their overhead would soon outweigh their rows."""
@@ -75,6 +80,7 @@ class Buffers:
         self._writes: set[asyncio.Task[None]] = set()
         self._slots = asyncio.Semaphore(CONCURRENT_WRITES)
         self._uploaded: dict[str, list[File]] = defaultdict(list)
+        self._metrics_bytes = 0
         self._prefix = uuid4()
         self._numbers = count()
 
@@ -87,9 +93,14 @@ class Buffers:
             route = self._routes[key]
             before = route.batch_bytes
             route.append(rows)
-            self._memory.add(route.batch_bytes - before)
+            self._memory.add((route.batch_bytes - before) * BATCH_CHARGE)
             if route.batch_bytes >= layout.options.row_group_bytes:
                 await self._start_write(route, last=False)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Memory is short, and much of it lists uploaded files, which only a commit frees."""
+        return self._metrics_bytes > self._memory.held // 3 and self._memory.must_flush
 
     async def relieve(self) -> None:
         """While memory is short, wait for what is being written, or write the largest routes."""
@@ -113,6 +124,8 @@ class Buffers:
         while self._writes:
             await self._wait(asyncio.FIRST_EXCEPTION)
         uploaded, self._uploaded = self._uploaded, defaultdict(list)
+        self._memory.add(-self._metrics_bytes)
+        self._metrics_bytes = 0
         return {
             table: sorted(files, key=lambda file: file.path.rpartition("/")[2])
             for table, files in uploaded.items()
@@ -159,7 +172,8 @@ class Buffers:
                 route.writing.release()
             uploaded = await blocking(self._upload, route, file, name)
             self._uploaded[layout.destination.table].append(uploaded)
-            self._memory.add(-file.size)
+            self._metrics_bytes += COLUMN_METRICS_BYTES * layout.width
+            self._memory.add(COLUMN_METRICS_BYTES * layout.width - file.size)
 
     def _upload(self, route: _Route, file: ParquetFile, name: str) -> File:
         layout = route.layout

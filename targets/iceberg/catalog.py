@@ -28,7 +28,7 @@ from tailrace.targets.iceberg.storage import Warehouse, io_properties
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-_THREADS = ThreadPoolExecutor(12, thread_name_prefix="iceberg")
+_THREADS = ThreadPoolExecutor(6, thread_name_prefix="iceberg")
 
 
 async def blocking(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

@@ -17,7 +17,14 @@ LIBPQ_NAMES = {
     "sslpassword": "sslpassword",
     "sslrootcert": "sslrootcert",
 }
-JDBC_TUNING = {"loginTimeout", "socketTimeout", "tcpKeepAlive", "prepareThreshold"}
+JDBC_TUNING = {
+    "loginTimeout",
+    "prepareThreshold",
+    "reWriteBatchedInserts",
+    "socketTimeout",
+    "targetServerType",  # It chooses among hosts, and there is one.
+    "tcpKeepAlive",
+}
 POSTGRES_PROPERTIES = {"user", "password", "ssl", "currentSchema", *LIBPQ_NAMES, *JDBC_TUNING}
 
 

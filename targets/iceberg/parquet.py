@@ -2,6 +2,7 @@
 
 import io
 import mmap
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,12 +18,13 @@ from tailrace.targets.iceberg.metrics import file_metrics
 from tailrace.targets.iceberg.protocol import Metrics
 
 CODEC_KEY = "write.parquet.compression-codec"
+LEVEL_KEY = "write.parquet.compression-level"
 CODECS = ("zstd", "gzip", "snappy", "lz4", "brotli", "uncompressed")
 MAX_FILE_BYTES = 64 << 20
 #: In Arrow's form, before encoding.
 MAX_ROW_GROUP_BYTES = 16 << 20
 CHUNK_BYTES = 256 << 10
-DICTIONARY_SAMPLE_ROWS = 20_000
+DICTIONARY_SAMPLE_ROWS, DICTIONARY_SAMPLE_BYTES = 20_000, 4 << 20
 #: With more distinct values than this in the sample, a dictionary costs both time and space.
 DICTIONARY_DISTINCT_SHARE = 0.75
 
@@ -48,13 +50,17 @@ class WriteOptions:
         def number(name: str) -> int | None:
             return property_as_int(dict(properties), name)
 
-        level = number("write.parquet.compression-level")
+        level = number(LEVEL_KEY) if codec in ("zstd", "gzip", "brotli") else None
+        if level is not None:
+            least = pa.Codec.minimum_compression_level(codec)
+            if not least <= level <= (most := pa.Codec.maximum_compression_level(codec)):
+                raise ValueError(f"{LEVEL_KEY} should be from {least} to {most} for {codec}")
         file_bytes = min(number("write.target-file-size-bytes") or MAX_FILE_BYTES, MAX_FILE_BYTES)
         row_group_bytes = number("write.parquet.row-group-size-bytes") or MAX_ROW_GROUP_BYTES
         return cls(
             properties=properties,
             codec="none" if codec == "uncompressed" else codec,
-            level=level if codec in ("zstd", "gzip", "brotli") else None,
+            level=level,
             file_bytes=file_bytes,
             row_group_bytes=min(row_group_bytes, file_bytes, MAX_ROW_GROUP_BYTES),
         )
@@ -67,7 +73,7 @@ class _Chunks(io.RawIOBase):
     """
 
     def __init__(self) -> None:
-        self.chunks: list[mmap.mmap] = []
+        self.chunks: deque[mmap.mmap] = deque()
 
     def writable(self) -> bool:
         return True
@@ -96,7 +102,7 @@ class ParquetFile:
         self._writer.write_table(rows, row_group_size=len(rows))
         self.size = self._stream.tell()
 
-    def close(self) -> tuple[list[mmap.mmap], Metrics]:
+    def close(self) -> tuple[deque[mmap.mmap], Metrics]:
         assert self._writer
         self._writer.close()
         size = self._stream.tell()
@@ -106,7 +112,10 @@ class ParquetFile:
         return self._content.chunks, metrics
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
-        sample = first.slice(0, DICTIONARY_SAMPLE_ROWS)
+        row_bytes = first.nbytes // len(first) + 1
+        sample = first.slice(
+            0, min(DICTIONARY_SAMPLE_BYTES // row_bytes + 1, DICTIONARY_SAMPLE_ROWS)
+        )
         varied = set(_varied_columns(sample.schema, sample.columns, ""))
         paths = parquet_path_to_id_mapping(self._schema)
         return pq.ParquetWriter(
@@ -117,6 +126,8 @@ class ParquetFile:
             use_dictionary=[path for path in paths if path not in varied],
             store_decimal_as_integer=True,  # As the Iceberg specification asks.
             store_schema=False,
+            # A page can end only after this many rows, and is held several times over.
+            write_batch_size=min(CHUNK_BYTES // row_bytes + 1, 1024),
             metadata_collector=self._footers,
         )
 

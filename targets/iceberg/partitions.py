@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,14 +106,23 @@ def split(
     if not spec.fields:
         return [((), batch)]
     keys = [_partition_values(batch, field, schema) for field in spec.fields]
-    # Copies, not slices: each partition's memory is freed when that partition is written.
-    return [
-        (tuple(key[rows[0]].as_py() for key in keys), take(batch, rows)) for rows in groups(keys)
-    ]
+    shares = groups(keys)
+    firsts = np.array([rows[0] for rows in shares])
+    partitions = zip(*(key.take(firsts).to_pylist() for key in keys), strict=True)
+    return list(zip(partitions, share_out(batch, shares), strict=True))
 
 
-def take(data: Any, rows: NDArray[np.int64]) -> Any:
-    """Ascending rows of an array or a batch, with no copy if they are all its rows."""
+def share_out(batch: pa.RecordBatch, shares: Sequence[NDArray[np.int64]]) -> list[pa.RecordBatch]:
+    """A batch for each list of ascending rows. They are copies, so each is freed on its own."""
+    if all(len(rows) == len(batch) for rows in shares):
+        return [batch] * len(shares)
+    ordered = batch.take(np.concatenate(shares))
+    bounds = pairwise(accumulate(map(len, shares), initial=0))
+    return [pa.concat_batches([ordered.slice(start, end - start)]) for start, end in bounds]
+
+
+def take(data: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
+    """Ascending rows of an array, with no copy if they are all its rows."""
     return data if len(rows) == len(data) else data.take(rows)
 
 

@@ -12,7 +12,7 @@ from tailrace.config.connector import INTERNAL_PREFIX, Column, SinkSettings, Top
 from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, key
 from tailrace.core.errors import InvalidConfig
 from tailrace.targets.iceberg.jdbc import POSTGRES_PROPERTIES, database_url
-from tailrace.targets.iceberg.parquet import WriteOptions
+from tailrace.targets.iceberg.parquet import CODEC_KEY, LEVEL_KEY, WriteOptions
 from tailrace.targets.iceberg.partitions import Term, parse_terms
 
 S3_SCHEMES = ("s3", "s3a", "s3n")
@@ -190,6 +190,10 @@ class IcebergSettings(SinkSettings):
         "iceberg.coordinator-executor-keep-alive-timeout-ms": "there is no such executor",
         "iceberg.kafka.*": "the control topic is on the cluster of the connector's group",
         "iceberg.catalog.io-impl": "files are written by Tailrace's S3 client",
+        **dict.fromkeys(
+            ("iceberg.catalog.jdbc.useSSL", "iceberg.catalog.jdbc.verifyServerCertificate"),
+            "only MySQL's driver reads it: for PostgreSQL, set jdbc.sslmode",
+        ),
         "iceberg.catalog.jdbc.strict-mode": "a namespace is always created before its table",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
@@ -222,6 +226,15 @@ class IcebergSettings(SinkSettings):
         ),
     }
 
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        for name in settings.per_table:
+            table = name.rpartition(".")[0]
+            if not (table == table.lower() if settings.dynamic else table in settings.tables):
+                notes[f"iceberg.table.{name}"] = f"no record is routed to a table named {table}"
+        return settings, notes
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         problems = self._routing_problems() | self._catalog_problems()
@@ -240,7 +253,8 @@ class IcebergSettings(SinkSettings):
             ("write-props", self.write_properties),
         ):
             for name, value in properties.items():
-                check(f"iceberg.tables.{section}.{name}", _check_properties, {name: value})
+                codec = {CODEC_KEY: properties.get(CODEC_KEY, "zstd")} if name == LEVEL_KEY else {}
+                check(f"iceberg.tables.{section}.{name}", _check_properties, {name: value} | codec)
         if not problems:
             check("iceberg.catalog.uri", self.database_url)
         if problems:

@@ -1,7 +1,7 @@
 """The warehouse: pyiceberg's file access, confined to S3."""
 
 import os
-from collections.abc import Iterable
+from collections import deque
 from functools import lru_cache
 from mmap import mmap
 
@@ -63,11 +63,12 @@ class Warehouse(PyArrowFileIO):
             }
         )
 
-    def upload(self, location: str, chunks: Iterable[mmap]) -> None:
+    def upload(self, location: str, chunks: deque[mmap]) -> None:
+        """Drops each chunk as the client copies it."""
         scheme, bucket, path = self.parse_location(location)
         with self.fs_by_scheme(scheme, bucket).open_output_stream(path) as stream:
-            for chunk in chunks:
-                stream.write(chunk)
+            while chunks:
+                stream.write(chunks.popleft())
 
     def probe(self, location: str) -> None:
         """Raise `OSError` if the store cannot be reached."""

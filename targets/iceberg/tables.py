@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyiceberg.exceptions import CommitFailedException, ValidationError
 from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.types import IcebergType
 
@@ -26,7 +28,7 @@ from tailrace.targets.iceberg.commits import (
     stored_offsets,
 )
 from tailrace.targets.iceberg.parquet import CODEC_KEY, WriteOptions
-from tailrace.targets.iceberg.partitions import build_spec, split, take
+from tailrace.targets.iceberg.partitions import build_spec, share_out, split, take
 from tailrace.targets.iceberg.protocol import Destination, Ledger
 from tailrace.targets.iceberg.routing import Routes, Rows
 from tailrace.targets.iceberg.schemas import Path, inferred_schema, missing_columns
@@ -41,15 +43,20 @@ LEFT_OUT = (
 )
 
 
+@lru_cache(maxsize=256)
+def _shared(schema_json: str) -> tuple[Schema, pa.Schema, bytes]:
+    """A schema in two forms, and a key that is equal for tables whose rows are typed alike."""
+    schema = Schema.model_validate_json(schema_json)
+    arrow = schema_to_pyarrow(schema)
+    return schema, arrow, arrow.serialize().to_pybytes()
+
+
 class Layout:
     """How a table's data files are written, as of one load. It keeps none of its snapshots."""
 
     def __init__(self, table: Table, destination: Destination, overrides: Mapping[str, str]):
         self.destination = destination
-        self.schema = table.schema()
-        self.arrow = schema_to_pyarrow(self.schema)
-        #: Equal for tables whose rows are typed alike.
-        self.columns: bytes = self.arrow.serialize().to_pybytes()
+        self.schema, self.arrow, self.columns = _shared(table.schema().model_dump_json())
         self.width = len(self.schema.field_ids)
         self.spec = table.spec()
         self.locations = table.location_provider()
@@ -148,10 +155,11 @@ class Tables:
         routed = np.flatnonzero(is_routed)
         with _among(routed):
             typed = self._typed(take(values, routed), self._layouts[next(iter(routes))].arrow)
+        places = is_routed.cumsum() - 1
+        batches = share_out(typed.batch, [places[rows] for rows in routes.values()])
         parts = []
-        for name, rows in routes.items():
+        for name, batch in zip(routes, batches, strict=True):
             layout = self._layouts[name]
-            batch = typed.batch if len(routes) == 1 else typed.batch.take(routed.searchsorted(rows))
             parts += [Part(layout, *each) for each in split(batch, layout.spec, layout.schema)]
         return parts, typed.unknown
 

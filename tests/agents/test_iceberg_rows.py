@@ -5,6 +5,7 @@ import uuid
 from datetime import date, datetime, time
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +17,7 @@ from pyiceberg.schema import Schema
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
+from tailrace.targets.iceberg.partitions import share_out
 from tests.support import iceberg, s3
 from tests.support.iceberg_sink import DYNAMIC, INTERVAL, P0, Lake, tick_until
 
@@ -149,7 +151,7 @@ async def test_tables_with_the_same_columns_keep_their_own_rows_and_members(lake
             await task.consume(limit=2)
         assert task.problem is None if evolve else "table db.b" in task.problem
         lake.send_ids([21], to="db.a")
-        with pytest.raises(Fatal, match="offset 40: column id .* with a fraction"):
+        with pytest.raises(Fatal, match=r"offset 40: column id .* with a fraction"):
             await task.consume()
     assert lake.rows("db.a") == [{"id": number, "to": "db.a"} for number in range(20)]
     assert lake.ids("db.b") == list(range(-19, 1))
@@ -333,10 +335,29 @@ async def test_a_backlog_over_many_partitions_stays_within_the_budget(lake):
     async with lake.task() as task:
         for _ in range(20):
             await task.consume(limit=200)
-            assert 0 < lake.kafka.budget.used < 75_000
+            assert lake.kafka.budget.used < 75_000
+        assert lake.floor() > 0, "the list of uploaded files must not grow until the interval ends"
         await task.put(Drain())
     assert lake.ids() == list(range(4000))
     assert lake.ids_where("day = 7") == list(range(700, 800))
+
+
+def test_a_share_of_a_batch_keeps_no_other_rows_in_memory():
+    batch = pa.record_batch({"text": ["x" * 1000] * 100 + ["y"]})
+    small, large = share_out(batch, [np.array([100]), np.arange(100)])
+    assert (small["text"].to_pylist(), len(large)) == (["y"], 100)
+    assert small.get_total_buffer_size() < 100
+
+
+async def test_large_rows_do_not_gather_in_one_page(lake):
+    lake.config["iceberg.tables.write-props.write.parquet.compression-codec"] = "uncompressed"
+    lake.send([{"text": f"{number}" + "x" * 1_100_000} for number in range(3)])
+    await lake.drain()
+    [file] = lake.files()
+    content = lake.table().io.new_input(file.file_path).open().read()
+    # Within a page, only a length stands between two values.
+    assert content.count(b"x" + (1_100_001).to_bytes(4, "little")) == 0
+    assert [len(row["text"]) for row in lake.rows()] == [1_100_001] * 3
 
 
 async def test_a_failed_upload_claims_nothing(lake):

@@ -38,6 +38,7 @@ def plan(changes):
         ("iceberg.tables.write-props.write.format.default", "orc", "parquet"),
         ("iceberg.tables.write-props.write.parquet.compression-codec", "lzo", "zstd"),
         ("iceberg.tables.write-props.write.target-file-size-bytes", "big", "integer"),
+        ("iceberg.tables.write-props.write.parquet.compression-level", "99", "to 22 for zstd"),
         ("iceberg.tables.auto-create-props.format-version", "3", "1 or 2"),
         ("iceberg.tables.auto-create-props.write.py-location-provider.impl", "a.B", "class"),
         ("iceberg.catalog.type", "", "jdbc"),
@@ -73,6 +74,8 @@ def test_harmless_java_keys_are_reported():
         "iceberg.table.db.t.id-columns": "",
         "iceberg.catalog.io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
         "iceberg.kafka.session.timeout.ms": "60000",
+        "iceberg.catalog.jdbc.useSSL": "false",
+        "iceberg.table.db.misspelt.commit-branch": "audit",
     }
     assert plan(harmless).notes.keys() == harmless.keys()
 
