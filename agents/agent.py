@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any, Self, TypeAlias
 
 import faust
@@ -31,10 +31,13 @@ def job_agent(
                     yield outcome
         except Exception as error:
             failure = error
-        if not stream.should_stop:
+        except asyncio.CancelledError:
+            if (own := asyncio.current_task()) and own.cancelling():
+                raise
+            failure = Fatal("the job awaited something that was cancelled")
+        yield Failed(failure)
+        async for _ in events:
             yield Failed(failure)
-            async for _ in events:
-                yield Failed(failure)
 
     name = f"{task.settings.name}-{task.index}"
     return faust.Agent(run, app=app, name=name, channel=channel or app.channel())
@@ -69,33 +72,46 @@ class Feed(faust.Channel):
 
     def __init__(self, app: faust.App) -> None:
         super().__init__(app, is_iterator=True)
-        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
         self._outcomes: asyncio.Queue[Any] = asyncio.Queue()
+        self._job_is_idle = False
 
     def clone(self, **_: Any) -> Self:
         return self
 
     async def __anext__(self) -> Any:
-        return await self._events.get()
+        if (event := await self._events.get()) is None:
+            raise StopAsyncIteration
+        return event
 
     def on_outcome(self, outcome: Any) -> None:
         self._outcomes.put_nowait(outcome)
 
-    async def exchange(self, event: Event) -> Any:
+    async def exchange(self, event: Event | None) -> Any:
+        self._job_is_idle = False
         self._events.put_nowait(event)
-        return await self._outcomes.get()
+        outcome = await self._outcomes.get()
+        self._job_is_idle = not isinstance(outcome, Failed)
+        return outcome
+
+    async def end(self) -> None:
+        """Let an idle job clean up. Faust would end its events, and then cancel the clean-up."""
+        while self._job_is_idle:
+            await self.exchange(None)
 
 
 @asynccontextmanager
 async def running(
     app: faust.App, connector: Connector[Any], task: Task[Any]
 ) -> AsyncIterator[Exchange]:
-    """Run a job's agent. On exit the job is cancelled wherever it stands."""
+    """Run a job's agent. On exit, a job that is in the middle of an event is cancelled."""
     feed = Feed(app)
     agent = job_agent(app, connector, task, feed)
     agent.add_sink(feed.on_outcome)
-    await agent.start()
-    try:
+    async with AsyncExitStack() as stack:
+        # The app's service tree would keep every agent that has ever run.
+        stack.callback(agent.beacon.detach, app.agents.beacon)
+        stack.push_async_callback(agent.stop)
+        stack.push_async_callback(feed.end)
+        await agent.start()
         yield feed.exchange
-    finally:
-        await agent.stop()
