@@ -29,7 +29,8 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A small helper of kernels. It cannot allocate, and so pays no reference counts for arrays."""
-    return cast(Function, numba.njit(forceinline=True, boundscheck=True, _nrt=False)(function))
+    options: dict[str, Any] = {"forceinline": True, "boundscheck": True, "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
 
 
 @intrinsic

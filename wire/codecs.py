@@ -10,7 +10,6 @@ from isal import igzip
 
 from tailrace.core.kernels import Bytes, Int64s, readonly
 
-
 # A sixth faster than the default, and a hundredth larger.
 LZ4_LEVEL = -2
 
