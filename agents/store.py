@@ -17,13 +17,14 @@ from tailrace.core.errors import Fatal
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import log
 from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets
-from tailrace.wire.cluster import Cluster
+from tailrace.wire.cluster import Cluster, Topic
 from tailrace.wire.fetch import check_log
 from tailrace.wire.group import Assignment
 from tailrace.wire.offsets import Committed, GroupOffsets
 from tailrace.wire.produce import Producer
 
 POSITIONS_TOPIC = f"{INTERNAL_PREFIX}positions"
+Topics = Mapping[str, Topic]
 
 
 class PositionStore:
@@ -51,8 +52,9 @@ class PositionStore:
         """Each partition's position, checked against the logs that it speaks of."""
         if not partitions:
             return {}
-        await self._source.await_leaders(partitions)
-        await self._home.await_leaders(map(self._at_home, partitions))
+        # A partition that is offline must not keep the others from starting.
+        sources = await self._source.await_partitions(partitions, self._source.knows)
+        homes = await self._home.await_partitions(map(self._at_home, partitions), self._home.knows)
         await ensure_own_topic(self._home, POSITIONS_TOPIC, log.COMPACTED)
         found = await self._from_group(partitions)
         in_group = dict(found)
@@ -64,7 +66,7 @@ class PositionStore:
             starts = await list_offsets(self._source, missing, edge)
             found |= {tp: Position(offset) for tp, offset in starts.items()}
             self.fresh.update(missing)
-        positions = {tp: self._tied_to_logs(tp, found[tp]) for tp in partitions}
+        positions = {tp: self._tied_to_logs(tp, found[tp], sources, homes) for tp in partitions}
         if self._to_kafka:
             self._producer.ends |= {self._at_home(tp): at.target_offset for tp, at in found.items()}
         if unsaved := {tp: at for tp, at in positions.items() if at != in_group.get(tp)}:
@@ -108,11 +110,13 @@ class PositionStore:
     def _group_offset(self, position: Position) -> int:
         return position.target_offset if self._to_kafka else position.offset
 
-    def _tied_to_logs(self, tp: TopicPartition, position: Position) -> Position:
-        topic_id = self._source.topics[tp.topic].id
+    def _tied_to_logs(
+        self, tp: TopicPartition, position: Position, sources: Topics, homes: Topics
+    ) -> Position:
+        topic_id = sources[tp.topic].id
         check_log(tp, position.topic_id, topic_id)
         if self._to_kafka:
-            target_id = self._home.topics[self._at_home(tp).topic].id
+            target_id = homes[self._at_home(tp).topic].id
             check_log(self._at_home(tp), position.target_id, target_id)
             position = replace(position, target_id=target_id)
         return replace(position, topic_id=topic_id)
@@ -140,7 +144,9 @@ class PositionStore:
         await self._producer.flush()
 
     async def _read_copies(self, keys: Collection[bytes]) -> dict[bytes, dict[str, Any]]:
-        """The newest by the writer's clock, since a frozen owner may append its copy late."""
+        """A transaction's copies are in order. Otherwise a frozen owner may append its copy late,
+        so the writer's clock decides."""
+        in_order = self._producer.transaction is not None
         newest: dict[bytes, dict[str, Any]] = {}
         async for pairs in log.read_all(self._home, POSITIONS_TOPIC):
             for key, value in pairs:
@@ -148,6 +154,6 @@ class PositionStore:
                     newest.pop(key, None)
                 elif key in keys:
                     fields = stored.decode(f"a record of {POSITIONS_TOPIC}", value)
-                    if fields["at"] >= newest.get(key, fields)["at"]:
+                    if in_order or fields["at"] >= newest.get(key, fields)["at"]:
                         newest[key] = fields
         return newest

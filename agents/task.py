@@ -14,7 +14,7 @@ from tailrace.agents.plan import Plan
 from tailrace.agents.shift import Post, Shift
 from tailrace.core import metrics
 from tailrace.core.budget import Budget
-from tailrace.core.errors import Fenced, TailraceError, Transient
+from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.group import Assignment, Member
 from tailrace.wire.offsets import GroupOffsets
@@ -86,10 +86,17 @@ class _Runner:
             return
         assignment = self._member.assignment
         assert assignment is not None
-        async with AsyncExitStack() as stack:
-            shift = self._shift = Shift(self._post, assignment, stack)
-            if await _unless(shift.prepare(), *self._interruptions(assignment)):
-                await _unless(shift.work(), assignment.lost)
+        try:
+            async with AsyncExitStack() as stack:
+                shift = self._shift = Shift(self._post, assignment, stack)
+                if await _unless(shift.prepare(), *self._interruptions(assignment)):
+                    await _unless(shift.work(), assignment.lost)
+        except Fatal:
+            # To a task that wakes from a freeze, its heir's work looks like damage.
+            await self._member.confirm(assignment)
+            raise
+        if assignment.lost.is_set() and assignment.fault:
+            raise assignment.fault
 
     async def _join(self) -> None:
         if not (self._member.assignment and self._member.assignment.is_current):
@@ -111,8 +118,8 @@ class _Runner:
             try:
                 if await self._discover() != assignment.topics:
                     assignment.ending.set()
-            except TailraceError as error:
-                self._post.health.set("topics", str(error))
+            except Exception as error:
+                self._post.health.set("topics", f"cannot look for new topics: {error}")
 
     async def _back_off(self, error: TailraceError) -> None:
         post, shift = self._post, self._shift

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -67,8 +67,10 @@ class Cluster:
 
     async def any_broker(self) -> Connection:
         known = filter(None, [self._last_good, *self.brokers.values(), *self._bootstrap])
+        # A frozen broker's other connections still look open, and each would cost a timeout.
+        silent = {old.address for old in self._connections.values() if old.timed_out}
         errors = []
-        for address in dict.fromkeys(known):
+        for address in sorted(dict.fromkeys(known), key=silent.__contains__):
             try:
                 connection = await self.connect(address)
             except Transient as error:
@@ -106,14 +108,22 @@ class Cluster:
         leader = topic.leaders.get(tp.partition) if topic else None
         return self.brokers.get(leader.node) if leader else None
 
+    def knows(self, tp: TopicPartition) -> bool:
+        return tp.topic in self.topics and tp.partition in self.topics[tp.topic].leaders
+
     async def await_leaders(self, partitions: Iterable[TopicPartition]) -> None:
-        """Refresh until the partitions have leaders. New ones take a moment to be known."""
+        await self.await_partitions(partitions, self.leader)
+
+    async def await_partitions(
+        self, partitions: Iterable[TopicPartition], is_ready: Callable[[TopicPartition], object]
+    ) -> dict[str, Topic]:
+        """Their topics, once they are ready. New partitions take a moment to be known."""
         partitions = list(partitions)
         async for _ in attempts():
-            await self.refresh(tp.topic for tp in partitions)
-            missing = [tp for tp in partitions if not self.leader(tp)]
+            topics = await self.refresh(tp.topic for tp in partitions)
+            missing = [tp for tp in partitions if not is_ready(tp)]
             if not missing:
-                return
+                return topics
         raise Transient(f"{missing[0]} does not exist or has no leader")
 
 

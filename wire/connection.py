@@ -31,6 +31,7 @@ class Connection(asyncio.BufferedProtocol):
     ) -> None:
         self.address = address
         self.closed = False
+        self.timed_out = False
         self._client_id = client_id
         self._transport = transport
         self._versions = versions
@@ -84,7 +85,7 @@ class Connection(asyncio.BufferedProtocol):
         self._transport.writelines(frame)
         loop = asyncio.get_running_loop()
         response: asyncio.Future[memoryview] = loop.create_future()
-        timer = loop.call_later(timeout, self.close, f"no answer to {api.name} in {timeout:.0f} s")
+        timer = loop.call_later(timeout, self._time_out, api, timeout)
         self._waiting.append((self._correlation, response, timer))
         return response
 
@@ -107,6 +108,10 @@ class Connection(asyncio.BufferedProtocol):
                     Transient(f"lost the connection to Kafka at {self.address}: {cause}")
                 )
                 response.exception()  # Its sender may have gone: that is not worth a warning.
+
+    def _time_out(self, api: Api, timeout: float) -> None:
+        self.timed_out = True
+        self.close(f"no answer to {api.name} in {timeout:.0f} s")
 
     def connection_lost(self, error: Exception | None) -> None:
         self.close(str(error or "the broker hung up"))

@@ -25,6 +25,8 @@ MAX_PARTITION_FETCH = 2 << 20
 RETRY_PAUSE = 0.25
 #: Leaders move all the time. A partition that stays unreadable this long is reported.
 QUIET_SECONDS = 2.0
+#: A fetch that takes this long is reported, well before it times out.
+SILENT_SECONDS = 10.0
 
 
 @dataclass
@@ -57,9 +59,13 @@ class Fetcher:
             tp: _Cursor(at.offset, at.epoch, at.topic_id) for tp, at in positions.items()
         }
         self._flights: dict[asyncio.Task[list[RawBatch]], tuple[str, list[TopicPartition]]] = {}
+        self._asked_at: dict[str, float] = {}
 
     @property
     def trouble(self) -> str | None:
+        for leader, asked_at in self._asked_at.items():
+            if time.monotonic() - asked_at > SILENT_SECONDS:
+                return f"Kafka at {leader} is not answering"
         long_ago = time.monotonic() - QUIET_SECONDS
         troubles = (cursor.trouble for cursor in self._cursors.values() if cursor.trouble)
         return next((cause for cause, since in troubles if since < long_ago), None)
@@ -122,8 +128,8 @@ class Fetcher:
         busy = {leader for leader, _ in self._flights.values()}
         for leader, partitions in by_leader.items():
             if leader not in busy:
-                flight = asyncio.create_task(self._fetch(leader, partitions, memory))
-                self._flights[flight] = (leader, partitions)
+                fetch = self._fetch(leader, partitions, self._request(partitions), memory)
+                self._flights[asyncio.create_task(fetch)] = (leader, partitions)
 
     def _postpone(self, partitions: list[TopicPartition], cause: str) -> None:
         now = time.monotonic()
@@ -132,10 +138,10 @@ class Fetcher:
             cursor.trouble = (cause, cursor.trouble[1] if cursor.trouble else now)
 
     async def _fetch(
-        self, leader: str, partitions: list[TopicPartition], memory: Account
+        self, leader: str, partitions: list[TopicPartition], request: Any, memory: Account
     ) -> list[RawBatch]:
-        request = self._request(partitions)
         await self._budget.room()
+        self._asked_at[leader] = time.monotonic()
         try:
             connection = await self._cluster.connect(leader, self)
             response = await connection.call(apis.FETCH, request)
@@ -143,6 +149,8 @@ class Fetcher:
         except Transient as error:
             self._postpone(partitions, str(error))
             return []
+        finally:
+            del self._asked_at[leader]
         names = {topic["id"]: topic["name"] for topic in request["topics"]}
         ready, answers = [], {}
         for topic in response.topics:
@@ -173,11 +181,10 @@ class Fetcher:
         size = self._budget.transfer_size() // len({*map(self._cluster.leader, self._cursors)})
         entries = []
         for tp in partitions:
-            cursor, topic = self._cursors[tp], self._cluster.topics.get(tp.topic)
-            leader = topic.leaders.get(tp.partition) if topic else None
+            cursor = self._cursors[tp]
             entry = {
                 "index": tp.partition,
-                "current_epoch": leader.epoch if leader else -1,
+                "current_epoch": self._cluster.topics[tp.topic].leaders[tp.partition].epoch,
                 "offset": cursor.offset,
                 "last_epoch": cursor.epoch,
                 "max_bytes": min(size, MAX_PARTITION_FETCH),
@@ -185,8 +192,7 @@ class Fetcher:
             entries.append((tp, entry))
         topics = by_topic(entries)
         for topic_entry in topics:
-            known = self._cluster.topics.get(topic_entry["name"])
-            topic_entry["id"] = bytes.fromhex(known.id if known else "")
+            topic_entry["id"] = bytes.fromhex(self._cluster.topics[topic_entry["name"]].id)
         return {"max_wait_ms": MAX_WAIT_MS, "max_bytes": size, "topics": topics}
 
     async def _inspect(self, tp: TopicPartition, answer: Any) -> RawBatch | None:
@@ -197,7 +203,10 @@ class Fetcher:
         if answer.error:
             raise failure(answer.error, f"fetch {tp}")
         if answer.diverging and answer.diverging.end >= 0:
-            raise _truncated(tp, offset, answer.diverging.end)
+            if answer.diverging.end < offset:
+                raise _truncated(tp, offset, answer.diverging.end)
+            # A replica built from a compacted log does not know the epochs that left no record.
+            self._cursors[tp].epoch = answer.diverging.epoch
         self.ends[tp] = answer.last_stable
         return None
 

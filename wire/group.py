@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from tailrace.core.errors import Fatal, TailraceError, Transient, require_format
+from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient, require_format
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, Coordinator, by_topic
@@ -38,6 +38,8 @@ class Assignment:
     ending: asyncio.Event = field(default_factory=asyncio.Event)
     #: The partitions may have another owner already.
     lost: asyncio.Event = field(default_factory=asyncio.Event)
+    #: Why the last heartbeat failed, if it did.
+    fault: TailraceError | None = None
     #: A commit was refused, or its result is unclear.
     spoiled: bool = False
 
@@ -97,6 +99,13 @@ class Member:
                     request = {"group": self.group, "member": member}
                     await self._coordinator.call(apis.LEAVE_GROUP, request)
 
+    async def confirm(self, assignment: Assignment) -> None:
+        """Raise `Fenced` if the group is known to have gone on without this assignment."""
+        await self._heartbeat(assignment)
+        if isinstance(assignment.fault, Fenced):
+            assignment.lost.set()
+            raise assignment.fault
+
     async def _rebalance(self, topics: Mapping[str, int]) -> Assignment | None:
         subscription = _encode(apis.SUBSCRIPTION, {"topics": [*map(self._home_topic, topics)]})
         request = {
@@ -119,7 +128,11 @@ class Member:
             }
             code, synced = await self._coordinator.call(apis.SYNC_GROUP, request, timeout)
         if code == 0:
-            return self._accept(joined, synced.assignment)
+            if share := apis.ASSIGNMENT.read(Reader(synced.assignment, 0, False)).user_data:
+                return self._accept(joined, orjson.loads(share))
+            # A group of the newer consumer protocol admits anyone, and the broker assigns.
+            await self.leave()
+            code = Code.INCONSISTENT_GROUP_PROTOCOL
         if code in (Code.UNKNOWN_MEMBER_ID, Code.GROUP_ID_NOT_FOUND):
             self._id = ""
         elif code == Code.INCONSISTENT_GROUP_PROTOCOL:
@@ -150,31 +163,36 @@ class Member:
             shares.append({"member": member, "assignment": encoded})
         return shares
 
-    def _accept(self, joined: Any, encoded: memoryview) -> Assignment:
-        share = orjson.loads(apis.ASSIGNMENT.read(Reader(encoded, 0, False)).user_data)
+    def _accept(self, joined: Any, share: Mapping[str, Any]) -> Assignment:
         require_format(f"the assignment of group {self.group}", share["format"], FORMAT)
         mine = _partitions(share["topics"])[share["rank"] :: share["members"]]
         leads = joined.leader == self._id
         return Assignment(joined.generation, self._id, leads, share["topics"], mine)
 
     async def _beat(self, assignment: Assignment) -> None:
-        request = {"group": self.group, "generation": assignment.generation, "member": self._id}
-        session = self._session_timeout_ms / 1000
         heard_at = time.monotonic()
-        while time.monotonic() - heard_at < session:
+        while time.monotonic() - heard_at < self._session_timeout_ms / 1000:
             await asyncio.sleep(self._heartbeat_interval)
-            try:
-                code, _ = await self._coordinator.call(apis.HEARTBEAT, request, session)
-                if code == Code.REBALANCE_IN_PROGRESS:
-                    assignment.ending.set()
-                else:
-                    check(code, f"stay in group {self.group}")
-            except Transient:
-                continue
-            except TailraceError:
+            await self._heartbeat(assignment)
+            if assignment.fault is None:
+                heard_at = time.monotonic()
+            elif not isinstance(assignment.fault, Transient):
                 break
-            heard_at = time.monotonic()
         assignment.lost.set()
+
+    async def _heartbeat(self, assignment: Assignment) -> None:
+        request = {"group": self.group, "generation": assignment.generation, "member": self._id}
+        try:
+            timeout = self._session_timeout_ms / 1000
+            code, _ = await self._coordinator.call(apis.HEARTBEAT, request, timeout)
+            if code == Code.REBALANCE_IN_PROGRESS:
+                assignment.ending.set()
+            else:
+                check(code, f"stay in group {self.group}")
+        except TailraceError as error:
+            assignment.fault = error
+        else:
+            assignment.fault = None
 
     def _stop_heartbeats(self) -> None:
         if self._heartbeats:

@@ -1,7 +1,7 @@
 """A group's committed offsets."""
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from tailrace.core.errors import Fenced
 from tailrace.core.positions import TopicPartition
@@ -13,6 +13,8 @@ from tailrace.wire.transaction import Transaction
 
 #: Longer than the transaction of a dead owner stays open: its timeout, and the broker's sweep.
 UNSTABLE_PATIENCE = 45.0
+#: A request becomes one batch of the broker's offsets topic, which takes a megabyte by default.
+COMMIT_BYTES = 512 << 10
 
 
 class Committed(NamedTuple):
@@ -52,16 +54,26 @@ class GroupOffsets:
             "group": self._group,
             "generation": assignment.generation,
             "member": assignment.member,
-            "topics": by_topic(
-                (tp, {"index": tp[1], **at._asdict()}) for tp, at in offsets.items()
-            ),
         }
         api = apis.OFFSET_COMMIT
         if transaction:
             await transaction.include_group(self._group)
             api, request = apis.TXN_OFFSET_COMMIT, request | transaction.identity
         try:
-            await self._coordinator.require(api, request, f"commit for group {self._group}")
+            for topics in self._in_parts(offsets):
+                doing = f"commit for group {self._group}"
+                await self._coordinator.require(api, request | {"topics": topics}, doing)
         except BaseException:
             assignment.spoiled = True
             raise
+
+    def _in_parts(self, offsets: Mapping[TopicPartition, Committed]) -> Iterator[Any]:
+        part: list[tuple[TopicPartition, Any]] = []
+        size = 0
+        for tp, at in offsets.items():
+            if size > COMMIT_BYTES:
+                yield by_topic(part)
+                part, size = [], 0
+            part.append((tp, {"index": tp[1], **at._asdict()}))
+            size += len(self._group) + len(tp.topic) + len(at.metadata) + 50
+        yield by_topic(part)

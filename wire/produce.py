@@ -38,6 +38,8 @@ class _Lane:
 
     queue: deque[tuple[Outgoing, list[Any]]] = field(default_factory=deque)
     flying: int = 0
+    #: Where they were sent. Answers from two brokers could overtake each other.
+    leader: str | None = None
     failed: bool = False
     sequence: int = 0
     written: list[Written] = field(default_factory=list)
@@ -141,10 +143,11 @@ class Producer:
             await self.transaction.include(tp for tp, _ in lanes)
         by_leader = defaultdict(list)
         for tp, lane in lanes:
-            leader = self._cluster.leader(tp)
-            if leader is None:
+            if not lane.flying:
+                lane.leader = self._cluster.leader(tp)
+            if lane.leader is None:
                 raise Transient(f"{tp} does not exist or has no leader")
-            by_leader[leader].append((tp, lane))
+            by_leader[lane.leader].append((tp, lane))
         for leader, its_lanes in by_leader.items():
             connection = await self._cluster.connect(leader, Producer)
             while len(self._flights[connection]) < IN_FLIGHT and (

@@ -18,6 +18,7 @@ _NAME_PART = r"^[a-zA-Z0-9._-]+$"
 _UNSYNCED_CONFIGS = (
     r"follower\.replication\.throttled\.replicas, leader\.replication\.throttled\.replicas,"
     r" message\.timestamp\.difference\.max\.ms, message\.timestamp\.type,"
+    r" message\.timestamp\.(before|after)\.max\.ms,"
     r" unclean\.leader\.election\.enable, min\.insync\.replicas"
 )
 

@@ -1,7 +1,10 @@
 """The mirror between real brokers, checked with librdkafka."""
 
+import asyncio
 import random
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import Consumer
@@ -14,11 +17,16 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from tailrace.agents import store
+from tailrace.agents.mirror import MirrorLink
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.targets.kafka import offset_map
 from tailrace.testing.sandbox import Kafka
-from tailrace.wire import apis
+from tailrace.wire import apis, fetch
+from tailrace.wire.cluster import Cluster
 from tailrace.wire.connection import Connection
 from tests.support import kafka as client
-from tests.support.tasks import RunningTask
+from tests.support.tasks import RunningTask, first_batch
 from tests.support.waiting import eventually
 
 
@@ -172,7 +180,7 @@ def test_latest_starts_at_the_end_once_only(flow):
     flow.produce([b"old"])
     latest = {"consumer.auto.offset.reset": "latest"}
     with flow.task(latest):
-        eventually(lambda: flow.produce([b"new"]) or flow.copied())
+        eventually(lambda: flow.produce([b"new"]) or bool(flow.copied()))
     flow.produce([b"while stopped"])
     with flow.task(latest):
         eventually(lambda: flow.copied()[-1][2] == b"while stopped")
@@ -240,36 +248,39 @@ def test_one_cluster_under_two_aliases_makes_no_loop(kafka, unique):
         assert "one cluster" in task.failure()
 
 
-def test_a_task_waits_while_its_group_has_other_members(flow):
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_a_task_waits_while_its_group_has_other_members(flow, protocol):
     flow.create()
     flow.produce([b"a"])
     client.create_topic(flow.target, flow.copy)
-    other = Consumer(client.client_config(flow.target) | {"group.id": f"connect-{flow.topic}"})
+    group = {"group.id": f"connect-{flow.topic}", "group.protocol": protocol}
+    other = Consumer(client.client_config(flow.target) | group)
     other.subscribe([flow.copy])
-    eventually(lambda: other.poll(0.05) or other.assignment())
+    eventually(lambda: bool(other.poll(0.05) or other.assignment()))
     with flow.task() as task:
-        eventually(lambda: "not this connector's tasks" in (task.trace or ""))
+        eventually(lambda: task.error or "not this connector's tasks" in (task.trace or ""))
+        assert task.error is None
         assert flow.copied() == []
         other.close()
         flow.await_copy(task)
 
 
-def test_a_target_that_refuses_transactions_gets_at_least_once_and_says_so(
-    kafka, spare_kafka, unique
-):
+def test_a_target_with_few_rights_gets_at_least_once_and_says_so(kafka, spare_kafka, unique):
     flow = Flow(kafka, spare_kafka, unique("denied"))
     flow.create()
     flow.produce(varied(3000), config={"compression.type": "lz4", "batch.num.messages": 200})
-    denial = AclBinding(
-        ResourceType.TRANSACTIONAL_ID,
-        f"tailrace-{flow.topic}-0",
-        ResourcePatternType.LITERAL,
-        "User:*",
-        "*",
-        AclOperation.ALL,
-        AclPermissionType.DENY,
-    )
-    client.admin(flow.target).create_acls([denial])[denial].result()
+    for topic in (store.POSITIONS_TOPIC, offset_map.TOPIC):
+        client.create_topic(flow.target, topic)
+    rules = [
+        AclBinding(kind, prefix, ResourcePatternType.PREFIXED, "User:*", "*", operation, verdict)
+        for kind, prefix, operation, verdict in (
+            (ResourceType.TRANSACTIONAL_ID, "tailrace-", AclOperation.ALL, AclPermissionType.DENY),
+            (ResourceType.TOPIC, "__tailrace", AclOperation.READ, AclPermissionType.ALLOW),
+            (ResourceType.TOPIC, "__tailrace", AclOperation.WRITE, AclPermissionType.ALLOW),
+        )
+    ]
+    for answer in client.admin(flow.target).create_acls(rules).values():
+        answer.result()
     time.sleep(0.5)
     with flow.task({"exactly.once.support": "required"}) as task:
         assert "no right to the transactional id" in task.failure()
@@ -278,7 +289,9 @@ def test_a_target_that_refuses_transactions_gets_at_least_once_and_says_so(
         assert "at least once" in task.trace
 
 
-def test_a_source_that_restarts_is_waited_for(spare_kafka, target_kafka, unique):
+def test_a_source_that_restarts_is_waited_for_and_not_thought_truncated(
+    spare_kafka, target_kafka, unique
+):
     flow = Flow(spare_kafka, target_kafka, unique("restart"))
     flow.create()
     flow.produce([b"before"])
@@ -290,6 +303,89 @@ def test_a_source_that_restarts_is_waited_for(spare_kafka, target_kafka, unique)
         flow.produce([b"after"])
         flow.await_copy(task)
         eventually(lambda: task.trace is None)
+
+    # The restart skipped epoch 1. A replica built from a compacted log lacks epochs likewise.
+    async def read_on():
+        with Cluster([flow.source], "test") as cluster:
+            tp = TopicPartition(flow.topic, 0)
+            return await first_batch(cluster, tp, Position(1, epoch=1))
+
+    assert asyncio.run(read_on()).end == 2
+
+
+def test_a_partition_with_no_leader_holds_back_no_other_at_a_restart(flow, monkeypatch):
+    flow.create(2)
+    flow.produce([b"a"])
+    with flow.task() as task:
+        flow.await_copy(task)
+    leader, offline = Cluster.leader, TopicPartition(flow.topic, 1)
+    monkeypatch.setattr(Cluster, "leader", lambda it, tp: None if tp == offline else leader(it, tp))
+    flow.produce([b"b"])
+    with flow.task() as task:
+        flow.await_copy(task)
+
+
+def test_a_frozen_source_shows_in_status(spare_kafka, target_kafka, unique, monkeypatch):
+    monkeypatch.setattr(fetch, "SILENT_SECONDS", 1)
+    flow = Flow(spare_kafka, target_kafka, unique("frozen"))
+    flow.create()
+    flow.produce([b"before"])
+    with flow.task() as task:
+        flow.await_copy(task)
+        spare_kafka.freeze()
+        try:
+            eventually(lambda: f"{flow.source} is not answering" in (task.trace or ""), timeout=20)
+        finally:
+            spare_kafka.thaw()
+        eventually(lambda: task.trace is None)
+
+
+def test_a_task_that_froze_at_its_first_start_takes_its_heirs_records_for_no_strangers(
+    flow, monkeypatch
+):
+    flow.create()
+    flow.produce([b"a"])
+    check, frozen, thawed = MirrorLink.check_first_start, threading.Event(), threading.Event()
+
+    async def freeze_first(*arguments):
+        if not frozen.is_set():
+            frozen.set()
+            thawed.wait(60)
+            # Its own requests are answered before the next heartbeat is due.
+            for beat in asyncio.all_tasks():
+                if beat.get_coro().__name__ == "_beat":
+                    beat.cancel()
+        await check(*arguments)
+
+    monkeypatch.setattr(MirrorLink, "check_first_start", freeze_first)
+    with flow.task(worker={"consumer.session.timeout.ms": "1000"}) as task:
+        frozen.wait(60)
+        with flow.task(index=1) as heir:
+            flow.await_copy(heir)
+        thawed.set()
+        flow.produce([b"b"])
+        flow.await_copy(task)
+
+
+def test_a_position_outlives_its_group_whatever_the_writers_clocks_say(flow, monkeypatch):
+    flow.create()
+    for clock in (2e9, 1e9):
+        monkeypatch.setattr(store, "time", SimpleNamespace(time=lambda clock=clock: clock))
+        flow.produce([b"%d" % clock])
+        with flow.task() as task:
+            flow.await_copy(task)
+    client.delete_group(flow.target, f"connect-{flow.topic}")
+    flow.produce([b"last"])
+    with flow.task() as task:
+        flow.await_copy(task)
+
+
+def test_a_backlog_is_copied_from_a_topic_that_takes_only_recent_timestamps(flow):
+    flow.create(config={"message.timestamp.before.max.ms": "1000"})
+    flow.produce([b"a"], config={"linger.ms": 0})
+    time.sleep(1)
+    with flow.task() as task:
+        flow.await_copy(task)
 
 
 def test_lost_acknowledgements_double_nothing_even_for_uncommitted_readers(flow, monkeypatch):

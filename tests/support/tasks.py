@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import aclosing
 
 import faust
 import uvloop
@@ -10,13 +11,14 @@ from tailrace.agents.plan import make_plan
 from tailrace.agents.task import run_task
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Budget
+from tailrace.wire.fetch import Fetcher
 
 
 class RunningTask:
     """A context manager. `trace` is what status would show, and `error` why the task failed."""
 
-    def __init__(self, bootstrap, config, index=0, memory=64 << 20):
-        worker = {"bootstrap.servers": bootstrap, "heartbeat.interval.ms": "100"}
+    def __init__(self, bootstrap, config, index=0, memory=64 << 20, worker=()):
+        worker = {"bootstrap.servers": bootstrap, "heartbeat.interval.ms": "100", **dict(worker)}
         self.plan = make_plan(config, WorkerSettings.parse(worker)[0])
         self.trace = self.error = None
         self._index = index
@@ -51,3 +53,9 @@ class RunningTask:
 
     def _report(self, trace):
         self.trace = trace
+
+
+async def first_batch(cluster, tp, position):
+    fetcher = Fetcher(cluster, {tp: position}, Budget(1 << 20), lambda *_: False)
+    async with aclosing(fetcher.batches()) as batches:
+        return await anext(batches)

@@ -1,21 +1,20 @@
 """What the exactly-once protocols assume of a broker, and how a fetch notices a changed log."""
 
 import asyncio
-from contextlib import aclosing
 
 import pytest
 
-from tailrace.core.budget import Budget
-from tailrace.core.errors import Fatal, Fenced
+from tailrace.core.errors import Fatal, Fenced, Transient
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire import log
+from tailrace.wire import apis, log
 from tailrace.wire.cluster import Cluster
-from tailrace.wire.fetch import Fetcher
+from tailrace.wire.connection import Connection
 from tailrace.wire.group import Member
 from tailrace.wire.offsets import Committed, GroupOffsets
 from tailrace.wire.produce import Producer
 from tailrace.wire.transaction import Transaction
 from tests.support import kafka as client
+from tests.support.tasks import first_batch
 
 
 @pytest.fixture
@@ -41,12 +40,6 @@ async def freeze_and_replace(cluster, tp, old):
     new = member_of(cluster, tp)
     assert (await new.join({tp.topic: 1})).partitions == [tp]
     return new
-
-
-async def first_batch(cluster, tp, position):
-    fetcher = Fetcher(cluster, {tp: position}, Budget(1 << 20), lambda *_: False)
-    async with aclosing(fetcher.batches()) as batches:
-        return await anext(batches)
 
 
 async def test_a_frozen_owners_commit_is_refused_also_after_it_rejoins(cluster, tp):
@@ -113,3 +106,49 @@ async def test_a_message_topic_carries_large_messages_from_its_present_end(clust
     async with log.message_topic(cluster, topic) as messages:
         await messages.send(b"k", bytes(8_000_000))
         assert await messages.receive() == [(b"k", bytes(8_000_000))]
+
+
+async def test_answers_keep_their_order_when_a_leader_moves_with_a_batch_in_flight(
+    kafka, cluster, tp, monkeypatch
+):
+    old_leader, received = cluster.leader(tp), Connection._received
+
+    def late_from_the_old_leader(connection, frame):
+        delay = 0.3 if connection.address == old_leader else 0
+        asyncio.get_running_loop().call_later(delay, received, connection, frame)
+
+    async with (
+        Transaction(cluster, tp.topic, 30_000) as transaction,
+        Producer(cluster, transaction) as producer,
+    ):
+        await transaction.start()
+        await log.append(producer.send, tp.topic, [(b"", b"0")])
+        await producer._until_at_most(0)
+        monkeypatch.setattr(Connection, "_received", late_from_the_old_leader)
+        await log.append(producer.send, tp.topic, [(b"", b"1")])
+        await asyncio.sleep(0.1)
+        monkeypatch.setattr(cluster, "leader", lambda _: f"localhost:{old_leader.split(':')[1]}")
+        await log.append(producer.send, tp.topic, [(b"", b"2")])
+        assert [written.target_offset for written in (await producer.flush())[tp]] == [0, 1, 2]
+
+
+async def test_more_offsets_than_one_batch_of_the_offsets_topic_holds_are_committed(
+    kafka, cluster, tp
+):
+    client.grow_topic(kafka.bootstrap, tp.topic, 270)
+    wanted = {TopicPartition(tp.topic, index): Committed(1, "m" * 4000) for index in range(270)}
+    member, offsets = member_of(cluster, tp), GroupOffsets(cluster, tp.topic)
+    await offsets.commit(await member.join({tp.topic: 270}), wanted)
+    assert await offsets.read(wanted) == wanted
+    await member.leave()
+    client.delete_topic(kafka.bootstrap, tp.topic)
+
+
+async def test_metadata_is_not_asked_of_a_broker_that_has_gone_silent(cluster, tp):
+    silent = (await cluster.any_broker()).address
+    cluster.brokers[99] = other = f"localhost:{silent.split(':')[1]}"
+    connection = await cluster.connect(silent, "fetches")
+    connection._transport.pause_reading()
+    with pytest.raises(Transient, match="no answer"):
+        await connection.call(apis.METADATA, {"topics": []}, timeout=0.01)
+    assert (await cluster.any_broker()).address == other
