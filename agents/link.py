@@ -29,7 +29,7 @@ class Link(ABC):
     offset_reset: str
     #: Seconds between looks for new topics and partitions.
     refresh_interval: float
-    #: Set for a Kafka target: with the task's index, its transactional id.
+    #: Set for a Kafka target: with a member's rank, its transactional id.
     transactional_prefix: str | None = None
     transactions_required = False
     transaction_timeout_ms = 0

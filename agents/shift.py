@@ -159,7 +159,8 @@ class Shift:
         post, link = self._post, self._post.link
         if link.transactional_prefix is None:
             return None
-        name = f"{link.transactional_prefix}{post.index}"
+        # Not the task's index: while a task moves, its two runs would fence each other.
+        name = f"{link.transactional_prefix}{self._assignment.rank}"
         transaction = Transaction(post.home, name, link.transaction_timeout_ms)
         await self._stack.enter_async_context(transaction)
         refusal = await transaction.start()

@@ -1,6 +1,7 @@
 """What compiled per-record loops share: their decorator, and views of Arrow's buffers."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -24,7 +25,10 @@ def kernel(function: Function) -> Function:
     The compiled code is cached on disk until the function's own file changes. After editing a
     kernel that another file's kernels call, delete that file's `__pycache__` too.
     """
-    return cast(Function, numba.njit(cache=True, nogil=True, boundscheck=True)(function))
+    compiled = numba.njit(nogil=True, boundscheck=True)(function)
+    with suppress(RuntimeError):  # No folder is writable: each process compiles for itself.
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -31,6 +31,8 @@ class Assignment:
     generation: int
     member: str
     leads: bool
+    #: The member's number in this generation, from 0.
+    rank: int
     #: The partition count of each source topic that the group shares out.
     topics: Mapping[str, int]
     partitions: list[TopicPartition]
@@ -167,7 +169,7 @@ class Member:
         require_format(f"the assignment of group {self.group}", share["format"], FORMAT)
         mine = _partitions(share["topics"])[share["rank"] :: share["members"]]
         leads = joined.leader == self._id
-        return Assignment(joined.generation, self._id, leads, share["topics"], mine)
+        return Assignment(joined.generation, self._id, leads, share["rank"], share["topics"], mine)
 
     async def _beat(self, assignment: Assignment) -> None:
         heard_at = time.monotonic()

@@ -142,6 +142,10 @@ class MirrorSettings(ConnectorSettings):
         "*.filter.class=org.apache.kafka.connect.mirror.default*": "it is the built-in filter",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(
+            ("topics.regex", "topics.whitelist", "topic.whitelist", "topic.regex", "whitelist"),
+            "a mirror takes its names and patterns from topics, and would copy everything",
+        ),
         "*.filter.class": "Java filter classes cannot run here",
         "forwarding.admin.class": "Java admin classes cannot run here",
         **{

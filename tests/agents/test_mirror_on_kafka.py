@@ -16,6 +16,7 @@ from confluent_kafka.admin import (
     ResourcePatternType,
     ResourceType,
 )
+from prometheus_client import REGISTRY
 
 from tailrace.agents import store
 from tailrace.agents.mirror import MirrorLink
@@ -209,6 +210,17 @@ def test_a_target_that_another_mirror_filled_is_not_filled_again_unasked(flow):
         assert "holds records that this connector did not write" in task.failure()
     with flow.task({"tailrace.filled.target": "append"}):
         eventually(lambda: len(flow.copied()) == 2)
+
+
+def test_two_runs_of_one_task_do_not_fence_each_other(flow):
+    flow.create(2)
+    with flow.task() as task, flow.task():
+        for number in range(10):
+            flow.produce([b"%d" % number], partition=number % 2)
+            time.sleep(0.1)
+        flow.await_copy(task)
+    fences = {"connector": flow.topic, "kind": "fenced"}
+    assert not REGISTRY.get_sample_value("tailrace_faults_total", fences)
 
 
 def test_a_recreated_target_topic_is_reported(flow):
