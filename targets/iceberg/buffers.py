@@ -25,8 +25,8 @@ from tailrace.targets.iceberg.tables import Layout, Part
 CONCURRENT_WRITES = 4
 #: What a column of a batch costs beside its buffers. It counts where batches are tiny.
 COLUMN_OVERHEAD_BYTES = 300
-#: What a column of an uploaded file costs in metrics, until the file is claimed.
-COLUMN_METRICS_BYTES = 500
+#: What a column of an uploaded file costs in metrics, with the copies that its commit makes.
+COLUMN_METRICS_BYTES = 1200
 #: A batch is charged this many times its size: the allocator keeps gaps between batches, and
 #: encoding holds copies of them.
 BATCH_CHARGE = 2
