@@ -78,11 +78,12 @@ class Catalog(SqlCatalog):
             event.listen(self.engine, "do_connect", postgres.connect)
         # pyiceberg would take a failure to connect for a catalog with no SQL tables.
         self.engine.connect().close()
-        try:
-            super()._init_catalog()
-        except DBAPIError:
-            # Another task created the SQL tables at the same moment.
-            super()._init_catalog()
+        # Another task may win the race to create each of the SQL tables.
+        for _ in IcebergTables.metadata.tables:
+            with suppress(DBAPIError):
+                super()._init_catalog()
+                return
+        super()._init_catalog()
 
     def _load_file_io(
         self, properties: Properties = EMPTY_DICT, location: str | None = None
