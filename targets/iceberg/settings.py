@@ -143,7 +143,7 @@ class IcebergSettings(SinkSettings):
     )
     jdbc_user: str | None = key("iceberg.catalog.jdbc.user", None, "The database's user.")
     jdbc_properties: dict[str, str] = key(
-        "iceberg.catalog.jdbc.*", {}, "password, and other connection properties.", secret=True
+        "iceberg.catalog.jdbc.*", {}, "password, and other connection properties."
     )
     jdbc_schema_version: Annotated[Literal["v0", "v1"], AnyCase] = key(
         "iceberg.catalog.jdbc.schema-version", "v0", "V1 upgrades a V0 catalog. Both are read."

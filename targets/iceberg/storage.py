@@ -20,7 +20,9 @@ PROPERTY_PREFIX = "tailrace.s3."
 def io_properties(settings: IcebergSettings) -> dict[str, str]:
     """The catalog properties that make pyiceberg use `Warehouse` with these settings."""
     options = {
-        "endpoint_override": settings.s3_endpoint,
+        "endpoint_override": settings.s3_endpoint
+        or os.environ.get("AWS_ENDPOINT_URL_S3")
+        or os.environ.get("AWS_ENDPOINT_URL"),
         "access_key": settings.s3_access_key,
         "secret_key": settings.s3_secret_key,
         "session_token": settings.s3_session_token,

@@ -127,6 +127,10 @@ class S3Settings(ObjectSettings):
         "aws.s3.fetch.*": "a sink reads no objects",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(
+            ("store.url", "aws.s3.endpoint.*", "s3.endpoint*", "aws.endpoint*"),
+            "set aws.s3.endpoint, or the files would go to AWS",
+        ),
         "aws.sts.role.arn": "assumed roles are not supported yet",
         "aws.credentials.provider": "Java providers cannot run here: "
         "remove the key to use the worker's default AWS credentials",

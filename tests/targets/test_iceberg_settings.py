@@ -3,6 +3,7 @@ import pytest
 from tailrace.agents.plan import make_plan
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
+from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.storage import io_properties
 
 CONFIG = {
@@ -106,3 +107,19 @@ def test_the_client_always_has_a_region(monkeypatch):
     assert io_properties(plan({}).settings)["tailrace.s3.region"] == "us-east-1"
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
     assert io_properties(plan({}).settings)["tailrace.s3.region"] == "eu-west-1"
+
+
+def test_the_environments_endpoint_is_used_where_the_config_names_none(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:7")
+    settings, _ = IcebergSettings.parse(
+        {
+            "name": "n",
+            "connector.class": "iceberg",
+            "topics": "t",
+            "iceberg.tables": "db.t",
+            "iceberg.catalog.type": "jdbc",
+            "iceberg.catalog.uri": "jdbc:sqlite:catalog.db",
+            "iceberg.catalog.warehouse": "s3://bucket/warehouse",
+        }
+    )
+    assert "http://127.0.0.1:7" in io_properties(settings).values()

@@ -38,6 +38,7 @@ def plan(keys):
         ("aws.s3.part.size.bytes", "1024", "5242880"),
         ("aws.s3.sse.algorithm", "rot13", "AES256"),
         ("aws.secret.access.key", "", "other half"),
+        ("store.url", "http://127.0.0.1:1", "set aws.s3.endpoint"),
         ("aws.sts.role.arn", "arn:aws:iam::1:role/r", "assumed roles"),
         ("aws.credentials.provider", "com.example.Provider", "Java providers"),
         ("value.converter", "json", "csv holds bytes or strings"),
