@@ -4,6 +4,6 @@ import os
 
 
 def return_memory_promptly() -> None:
-    """Left alone, mimalloc keeps about 100 MB more in huge pages and freed buffers."""
+    """Left alone, mimalloc keeps about 70 MB more in huge pages and freed buffers."""
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10")
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "100")

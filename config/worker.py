@@ -67,7 +67,7 @@ class WorkerSettings(Settings):
         "group.id", None, "Names the cluster if tailrace.group is not set. It is never joined."
     )
     memory_bytes: Annotated[int, BeforeValidator(_parse_size)] = key(
-        "tailrace.memory", 160 << 20, "The budget for records in memory: 256MB, 1GiB..."
+        "tailrace.memory", 128 << 20, "The budget for records in memory: 256MB, 1GiB..."
     )
     connector_paths: Names = key(
         "tailrace.connectors", (), "Connector files, or folders of them, to apply at start."

@@ -8,7 +8,7 @@ from tailrace.core import metrics
 
 # Flushing starts below the limit, so that fetching seldom has to stop for it.
 FLUSH_SHARE = 0.75
-MIN_TRANSFER, MAX_TRANSFER = 256 << 10, 4 << 20
+MIN_TRANSFER, MAX_TRANSFER = 256 << 10, 6 << 20
 
 
 class Budget:
@@ -34,7 +34,7 @@ class Budget:
 
     def transfer_size(self) -> int:
         """How much one task may have on its way from Kafka, and how much on its way there."""
-        share = self.limit // (8 * max(1, len(self._accounts)))
+        share = self.limit // (4 * max(1, len(self._accounts)))
         return min(MAX_TRANSFER, max(MIN_TRANSFER, share))
 
     async def room(self) -> None:

@@ -1,18 +1,24 @@
 """Compressing a file as it is written, in the containers that the Java libraries produce."""
 
 import struct
+import zlib
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
 import snappy
 import zstandard
+from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 CodecName = Literal["none", "gzip", "snappy", "zstd"]
 
-# Within 8% of the size that Java writes. ISA-L is faster, but up to 22% larger at its best.
-GZIP_LEVEL = 4
 GZIP_CONTAINER = 16
+#: How much larger than Java's, which uses zlib's default level, a gzip file may be.
+GZIP_ALLOWANCE = 1.15
+GZIP_SAMPLE = 128 << 10
+#: Level and window bits at which ISA-L does best on JSON.
+ISAL_BEST = (3, 14)
+ZLIB_NG_LEVEL = 4
 ZSTD_LEVEL = 1
 XERIAL_HEADER = b"\x82SNAPPY\x00" + struct.pack(">ii", 1, 1)
 XERIAL_BLOCK = 32 << 10
@@ -57,11 +63,18 @@ class Xerial:
         return b"".join(pieces)
 
 
-def _gzip(_size: int) -> Stream:
-    return zlib_ng.compressobj(GZIP_LEVEL, wbits=GZIP_CONTAINER + zlib_ng.MAX_WBITS)
+def _gzip(start: memoryview, is_all: bool) -> Stream:
+    """ISA-L is the faster by two thirds, but on some data 22% larger: a sample decides."""
+    sample, (level, window) = start[:GZIP_SAMPLE], ISAL_BEST
+    if not is_all and len(isal_zlib.compress(sample, level, window)) <= GZIP_ALLOWANCE * len(
+        zlib.compress(sample)
+    ):
+        return isal_zlib.compressobj(level, wbits=GZIP_CONTAINER + window)
+    return zlib_ng.compressobj(ZLIB_NG_LEVEL, wbits=GZIP_CONTAINER + zlib_ng.MAX_WBITS)
 
 
-def _zstd(size: int) -> Stream:
+def _zstd(start: memoryview, is_all: bool) -> Stream:
+    size = len(start) if is_all else UNKNOWN_SIZE
     return zstandard.ZstdCompressor(ZSTD_LEVEL, write_content_size=False).compressobj(size)
 
 
@@ -69,14 +82,14 @@ class Codec(NamedTuple):
     suffix: str
     #: The memory that an open stream takes.
     state_bytes: int
-    #: Opens a stream, given the size of its input or `UNKNOWN_SIZE`.
-    open: Callable[[int], Stream]
+    #: Opens a stream, given the start of its input and whether that is all of it.
+    open: Callable[[memoryview, bool], Stream]
 
 
 CODECS: dict[CodecName, Codec] = {
-    "none": Codec("", 0, lambda _size: Plain()),
+    "none": Codec("", 0, lambda *_: Plain()),
     "gzip": Codec(".gz", 448 << 10, _gzip),
-    "snappy": Codec(".snappy", XERIAL_BLOCK, lambda _size: Xerial()),
+    "snappy": Codec(".snappy", XERIAL_BLOCK, lambda *_: Xerial()),
     "zstd": Codec(".zst", 1400 << 10, _zstd),
 }
 
@@ -100,19 +113,20 @@ class Compressor:
         return len(self.output) + len(self._waiting) + state
 
     def write(self, data: memoryview) -> None:
-        if self._stream is None and len(self._waiting) + len(data) < self._codec.state_bytes:
-            self._waiting += data
-        else:
-            stream = self._stream or self._open(UNKNOWN_SIZE)
-            self.output += stream.compress(data)
+        if self._stream:
+            self.output += self._stream.compress(data)
+            return
+        self._waiting += data
+        if len(self._waiting) >= self._codec.state_bytes:
+            self._open(is_all=False)
 
     def close(self) -> None:
-        stream = self._stream or self._open(len(self._waiting))
+        stream = self._stream or self._open(is_all=True)
         self.output += stream.flush()
         self._stream = None
 
-    def _open(self, size: int) -> Stream:
-        self._stream = self._codec.open(size)
+    def _open(self, *, is_all: bool) -> Stream:
+        self._stream = self._codec.open(memoryview(self._waiting), is_all)
         self.output += self._stream.compress(memoryview(self._waiting))
         self._waiting = bytearray()
         return self._stream

@@ -73,7 +73,7 @@ def test_the_environment_overrides_the_file(file):
         MEMORY="",
     )
     assert (settings.bootstrap, settings.group) == (("three:1",), "blue")
-    assert (settings.flush_interval_ms, settings.memory_bytes) == (5, 160 << 20)
+    assert (settings.flush_interval_ms, settings.memory_bytes) == (5, 128 << 20)
     assert settings.converter_keys("value")["value.converter.schemas.enable"] == "false"
 
 

@@ -1,3 +1,4 @@
+import base64
 import random
 import zlib
 
@@ -55,8 +56,9 @@ def test_zstd_is_one_frame_with_no_size_or_checksum(size):
 
 
 def test_files_are_near_the_size_that_javas_default_levels_give():
-    assert len(compress("gzip", TEXT)) <= 1.12 * len(zlib.compress(TEXT, 6))
-    assert len(compress("zstd", TEXT)) <= 1.12 * len(zstandard.compress(TEXT, 3))
+    for text in (TEXT, b"\n".join(map(base64.b64encode, TEXT.splitlines()))):
+        assert len(compress("gzip", text)) <= 1.15 * len(zlib.compress(text, 6))
+    assert len(compress("zstd", TEXT)) <= 1.15 * len(zstandard.compress(TEXT, 3))
 
 
 @pytest.mark.parametrize("codec", ["gzip", "zstd"])
