@@ -59,7 +59,7 @@ class SinkLink(Link):
     def __init__(self, settings: SinkSettings, worker: WorkerSettings) -> None:
         self._settings = settings
         self.source = self.home = settings.bootstrap or worker.bootstrap
-        self.group = settings.group_id or f"connect-{settings.name}"
+        self.group = settings.group
         self.offset_reset = settings.offset_reset or worker.offset_reset
         self.refresh_interval = (settings.metadata_max_age_ms or worker.metadata_max_age_ms) / 1000
 

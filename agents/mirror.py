@@ -81,7 +81,7 @@ class _Copy:
         anchors: log.Pairs = []
         for target, written in (await self._writer.flush()).items():
             if target not in self._maps:
-                self._maps[target] = OffsetMap(_group(self._task.settings), target)
+                self._maps[target] = OffsetMap(self._task.settings.group, target)
             anchors += self._maps[target].records(written)
         await log.append(self._writer.send, offset_map.TOPIC, anchors)
         await self._task.positions.commit(self._sent)
@@ -89,16 +89,12 @@ class _Copy:
         self._committed_at = self._task.clock()
 
 
-def _group(settings: MirrorSettings) -> str:
-    return f"connect-{settings.name}"
-
-
 class MirrorLink(Link):
     def __init__(self, settings: MirrorSettings, worker: WorkerSettings) -> None:
         self._settings = settings
         self.source = settings.source
         self.home = settings.producer_target or settings.target or worker.bootstrap
-        self.group = _group(settings)
+        self.group = settings.group
         # Mirrors of one name from two sources must not share out each other's partitions.
         self.strategy = f"tailrace-{settings.source_alias}"
         self.offset_reset = settings.offset_reset

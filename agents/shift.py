@@ -25,6 +25,7 @@ from tailrace.core import metrics
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal
 from tailrace.core.events import Assigned, Batch, Drain, Revoked, Tick
+from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire.admin import topic_configs
 from tailrace.wire.cluster import Cluster
@@ -87,7 +88,7 @@ class Shift:
             # This shift only finishes work that was begun under other settings.
             rules_id = old.pop()
             rules = await self._store.recall_rules(rules_id)
-            self._plan = await asyncio.to_thread(self._plan.under, rules)
+            self._plan = await on_plugin_thread(self._plan.under, rules)
             self._stop_at = {tp: work.end for tp, work in pending.items() if work.rules == rules_id}
             positions = {tp: positions[tp] for tp in self._stop_at}
         self._ledger = Ledger(self._plan.settings.name, self._plan.rules_id, positions, self._save)

@@ -3,34 +3,23 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Mapping
 
 from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.agents.task import run_task
 from tailrace.core.budget import Budget
 from tailrace.core.errors import TailraceError, Transient
+from tailrace.core.plugins import on_plugin_thread
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
 from tailrace.tables.status import Report, TaskId
-
-T = TypeVar("T")
 
 DRAIN_SECONDS = 20.0
 RETRY_SECONDS = 1.0
 MAX_TRACE_LENGTH = 4000
 
 log = logging.getLogger(__name__)
-
-# One thread, since two that import overlapping packages at once can see them half made.
-_plugin_thread = ThreadPoolExecutor(1, thread_name_prefix="plugins")
-
-
-async def on_plugin_thread(function: Callable[..., T], *args: object) -> T:
-    """Run something that may import a plugin."""
-    return await asyncio.get_running_loop().run_in_executor(_plugin_thread, function, *args)
 
 
 class Run:

@@ -77,6 +77,11 @@ class ConnectorSettings(Settings):
         "*.interceptor.classes": "Java interceptors cannot run here",
     }
 
+    @property
+    def group(self) -> str:
+        """The Kafka group of the connector's tasks, which holds its positions."""
+        return f"connect-{self.name}"
+
 
 class SinkSettings(ConnectorSettings):
     topics: Annotated[tuple[TopicName, ...], CommaSeparated] = key(
@@ -120,6 +125,10 @@ class SinkSettings(ConnectorSettings):
         if bool(self.topics) == bool(self.topics_regex):
             raise InvalidConfig({"topics": "set exactly one of topics and topics.regex"})
         return self
+
+    @property
+    def group(self) -> str:
+        return self.group_id or super().group
 
     def selects(self, topic: str) -> bool:
         if self.topics_regex is None:

@@ -4,14 +4,26 @@ An entry point's name is the name that configs use, so a lookup imports one plug
 nothing that is not installed as a plugin can be loaded.
 """
 
+import asyncio
 import difflib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from tailrace.core.errors import InvalidConfig
 
 Kind = Literal["connector", "converter"]
+T = TypeVar("T")
+
+# One thread, since two that import overlapping packages at once can see them half made.
+_plugin_thread = ThreadPoolExecutor(1, thread_name_prefix="plugins")
+
+
+async def on_plugin_thread(function: Callable[..., T], *args: object) -> T:
+    """Run something that may import a plugin."""
+    return await asyncio.get_running_loop().run_in_executor(_plugin_thread, function, *args)
 
 
 @cache

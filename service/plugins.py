@@ -2,8 +2,7 @@
 
 from importlib.metadata import EntryPoint
 
-from tailrace.agents.supervisor import on_plugin_thread
-from tailrace.core.plugins import installed
+from tailrace.core.plugins import installed, on_plugin_thread
 from tailrace.service.status import Json
 
 

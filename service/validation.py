@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import orjson
 
 from tailrace.agents.plan import make_plan
-from tailrace.agents.supervisor import on_plugin_thread
 from tailrace.config.files import MAX_CONFIG_BYTES, refuse_provider_references
 from tailrace.config.keys import Settings
 from tailrace.config.secrets import Scrubber, secret_keys
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
+from tailrace.core.plugins import on_plugin_thread
 
 MAX_KEYS = 2000
 MAX_KEY_LENGTH = 512

@@ -287,11 +287,6 @@ class IcebergSettings(SinkSettings):
             problems["iceberg.connect.group-id"] = "set consumer.override.group.id to the same"
         return problems
 
-    @property
-    def group(self) -> str:
-        """Names this connector in control messages and in the offsets that tables store."""
-        return self.group_id or f"connect-{self.name}"
-
     def database_url(self) -> URL:
         user = {"user": self.jdbc_user} if self.jdbc_user else {}
         return database_url(self.catalog_uri, self.jdbc_properties | user)
