@@ -68,6 +68,8 @@ class SinkLink(Link):
 
     async def discover(self, source: Cluster, home: Cluster) -> Discovered:
         listed = self._settings.topics
+        if listed and self._settings.replayed_topic:
+            listed += (self._settings.replayed_topic,)
         found = await source.refresh(listed or None)
         return Discovered(
             {

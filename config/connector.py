@@ -6,19 +6,15 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from tailrace.config.keys import REQUIRED, Addresses, AnyCase, CommaSeparated, Regex, Settings, key
+from tailrace.config.clients import ConnectorClients, SinkClients
+from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, Regex, key
 from tailrace.core.errors import InvalidConfig
 
 Column = Literal["key", "value", "header"]
-OffsetReset = Annotated[Literal["earliest", "latest"], AnyCase]
+Form = Literal["bytes", "json", "typed"]
 
 #: Every topic that Tailrace keeps for itself starts with this, and no pattern matches one.
 INTERNAL_PREFIX = "__tailrace-"
-
-NO_SECURITY = "secured Kafka connections are not supported yet"
-SECURITY_KEYS = dict.fromkeys(("*security.protocol", "*sasl.*", "*ssl.*store*"), NO_SECURITY)
-PLAINTEXT_KEY = {"*security.protocol=plaintext": "connections are plaintext"}
-CLIENT_TUNING = "Tailrace sizes its own requests from the memory budget"
 
 
 def _check_topic(name: str) -> str:
@@ -36,7 +32,7 @@ def _check_name(name: str) -> str:
 TopicName = Annotated[str, AfterValidator(_check_topic)]
 
 
-class ConnectorSettings(Settings):
+class ConnectorSettings(ConnectorClients):
     name: Annotated[str, AfterValidator(_check_name)] = key(
         "name", REQUIRED, "The connector's name, unique in the cluster.", max_length=256
     )
@@ -51,30 +47,8 @@ class ConnectorSettings(Settings):
     )
 
     inert: ClassVar[Mapping[str, str]] = {
-        **PLAINTEXT_KEY,
-        "transforms=": "no transforms are named",
-        "predicates=": "no predicates are named",
-        "errors.tolerance=none": "a bad record always stops its task",
-        "errors.deadletterqueue.topic.name=": "no topic is named",
-        "errors.deadletterqueue.*": "there are no dead letters",
-        "errors.log.*": "a bad record is always named in status",
-        "errors.retry.*": "transient faults are always retried",
-        "transforms.*": "the transform is not named in transforms",
-        "predicates.*": "the predicate is not named in predicates",
         "tasks.max.enforce": "there are never more tasks than tasks.max",
-        "config.action.reload": "there are no config providers",
-        "*.isolation.level": "only committed records are ever read",
-        "consumer.override.*": CLIENT_TUNING,
-        "producer.override.*": CLIENT_TUNING,
-        "admin.override.*": CLIENT_TUNING,
-    }
-    unsupported: ClassVar[Mapping[str, str]] = {
-        **SECURITY_KEYS,
-        "transforms": "transforms are not supported yet",
-        "predicates": "predicates are not supported yet",
-        "errors.tolerance": "only none is supported: a bad record stops its task",
-        "errors.deadletterqueue.topic.name": "dead letters are not supported yet",
-        "*.interceptor.classes": "Java interceptors cannot run here",
+        "config.action.reload": "references are resolved whenever a task starts",
     }
 
     @property
@@ -83,7 +57,7 @@ class ConnectorSettings(Settings):
         return f"connect-{self.name}"
 
 
-class SinkSettings(ConnectorSettings):
+class SinkSettings(ConnectorSettings, SinkClients):
     topics: Annotated[tuple[TopicName, ...], CommaSeparated] = key(
         "topics", (), "The topics to read. Set this or topics.regex."
     )
@@ -102,23 +76,6 @@ class SinkSettings(ConnectorSettings):
     header_converter_config: dict[str, str] = key(
         "header.converter.*", {}, "The header converter's settings.", shapes=True
     )
-    group_id: str | None = key(
-        "consumer.override.group.id", None, "The group that holds positions: connect-<name>."
-    )
-    bootstrap: Addresses | None = key(
-        "consumer.override.bootstrap.servers", None, "Reads another cluster than the worker's."
-    )
-    offset_reset: OffsetReset | None = key(
-        "consumer.override.auto.offset.reset",
-        None,
-        "Where a partition with no position starts. Default: the worker's setting.",
-    )
-    metadata_max_age_ms: int | None = key(
-        "consumer.override.metadata.max.age.ms",
-        None,
-        "How often to look for new topics and partitions. Default: the worker's setting.",
-        ge=100,
-    )
 
     @model_validator(mode="after")
     def _one_topic_selector(self) -> Self:
@@ -130,7 +87,14 @@ class SinkSettings(ConnectorSettings):
     def group(self) -> str:
         return self.group_id or super().group
 
+    @property
+    def replayed_topic(self) -> str | None:
+        """The dead-letter topic, if it is read beside the sink's own."""
+        return None
+
     def selects(self, topic: str) -> bool:
+        if topic == self.replayed_topic:
+            return True
         if self.topics_regex is None:
             return topic in self.topics
         return not topic.startswith(INTERNAL_PREFIX) and bool(self.topics_regex.fullmatch(topic))
@@ -139,8 +103,17 @@ class SinkSettings(ConnectorSettings):
         """The columns that the job reads, each with the converter to use if none is set."""
         return {"key": "bytes", "value": "bytes", "header": "bytes"}
 
+    def form(self, column: Column) -> Form:
+        """How the job takes a key or value that has a schema or has been transformed.
+
+        "json": as `JSON`. "bytes": as bytes, and a record that holds neither bytes nor a string
+        there is rejected. "typed": as `Mixed`, and so too whatever else the converter gives.
+        """
+        return "json"
+
     def check_converters(self, produced: Mapping[Column, str]) -> None:
         """Raise `InvalidConfig` if the job cannot use what the converters give.
 
-        `produced` holds "bytes", "string" or "json" for each of `columns()`.
+        `produced` holds "bytes", "string" or "json" for each of `columns()`. Values with a schema
+        count as "json".
         """

@@ -4,8 +4,9 @@ import difflib
 from collections.abc import Mapping
 from pathlib import Path
 
-from tailrace.config.files import flatten, read_document, refuse_provider_references, without_nulls
+from tailrace.config.files import flatten, read_document, without_nulls
 from tailrace.config.keys import TYPO_SIMILARITY
+from tailrace.config.providers import resolve_worker
 from tailrace.config.secrets import Scrubber, secret_keys
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
@@ -26,7 +27,7 @@ def load_worker_settings(environ: Mapping[str, str]) -> tuple[WorkerSettings, di
     if path := environ.get(WORKER_CONFIG):
         config = without_nulls(flatten(read_document(Path(path))))
     config |= _from_variables(environ)
-    refuse_provider_references(config)
+    config = resolve_worker(config)
     try:
         return WorkerSettings.parse(config)
     except InvalidConfig as error:

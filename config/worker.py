@@ -8,14 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, TypeAdapter, model_validator
 
-from tailrace.config.connector import (
-    CLIENT_TUNING,
-    INTERNAL_PREFIX,
-    PLAINTEXT_KEY,
-    SECURITY_KEYS,
-    OffsetReset,
-)
-from tailrace.config.keys import Addresses, Names, Settings, key
+from tailrace.config.clients import CLIENT_TUNING, PLAINTEXT_KEY, SECURITY_KEYS, OffsetReset
+from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.config.extensions import WorkerExtensions
+from tailrace.config.keys import Addresses, Names, key
 from tailrace.core.errors import InvalidConfig
 
 DEFAULT_PORT = 8083
@@ -24,7 +20,6 @@ MAX_GROUP_LENGTH = 100
 NOT_IN_A_TOPIC_NAME = re.compile(r"[^a-zA-Z0-9._-]")
 
 OWN_TOPICS = "Tailrace keeps its state in topics of its own"
-NO_JAVA = "Java plugins are not loaded"
 
 
 def _check_group(name: str) -> str:
@@ -58,7 +53,7 @@ def _check_listener(text: str) -> str:
     return text
 
 
-class WorkerSettings(Settings):
+class WorkerSettings(WorkerExtensions):
     bootstrap: Addresses = key("bootstrap.servers", ("127.0.0.1:9092",), "The worker's Kafka.")
     group: Annotated[str, AfterValidator(_check_group)] = key(
         "tailrace.group", "tailrace", "The name of this cluster of workers."
@@ -138,16 +133,12 @@ class WorkerSettings(Settings):
 
     inert: ClassVar[Mapping[str, str]] = {
         **PLAINTEXT_KEY,
-        "config.providers=": "no providers are named",
         "rest.extension.classes=": "no extensions are named",
         "connector.client.config.override.policy=all": "connectors may always override",
-        "config.providers.*": "the provider is not named in config.providers",
         "config.storage.*": OWN_TOPICS,
         "offset.storage.*": OWN_TOPICS,
         "status.storage.*": OWN_TOPICS,
         "internal.*": OWN_TOPICS,
-        "plugin.path": NO_JAVA,
-        "plugin.discovery": NO_JAVA,
         "offset.flush.timeout.ms": "a flush is retried until it succeeds",
         "task.shutdown.graceful.timeout.ms": "tasks get 20 seconds to drain",
         "scheduled.rebalance.max.delay.ms": "a lost worker's tasks move at once",
@@ -170,7 +161,6 @@ class WorkerSettings(Settings):
     }
     unsupported: ClassVar[Mapping[str, str]] = {
         **SECURITY_KEYS,
-        "config.providers": "config providers are not supported yet",
         "rest.extension.classes": "Java extensions cannot run here; set TAILRACE_API_TOKEN",
         "connector.client.config.override.policy": "only All is supported",
         "consumer.group.id": "each connector has its own group: use consumer.override.group.id",

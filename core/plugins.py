@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 
 from tailrace.core.errors import InvalidConfig
 
-Kind = Literal["connector", "converter"]
+Kind = Literal["connector", "converter", "transform", "predicate", "partitioner", "provider"]
 T = TypeVar("T")
 
 # One thread, since two that import overlapping packages at once can see them half made.

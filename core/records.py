@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tailrace.core.positions import TopicPartition
 
-#: Checked, compact JSON text. An Arrow null is "absent"; the text `null` is JSON's null.
-JSON = pa.json_(pa.string())
+#: Where a record says that it is from.
+PLACE = pa.struct([("topic", pa.string()), ("partition", pa.int32()), ("offset", pa.int64())])
 
 
 def headers_type(value: pa.DataType) -> pa.DataType:
@@ -21,8 +21,9 @@ class Records:
     """The committed records of one partition at offsets from `start` up to, not including, `end`.
 
     Compaction and transactions leave gaps, so there may be fewer rows than offsets, or none.
-    Keys, values and header values are `pa.binary()` as fetched; a converter may turn them into
-    `pa.string()` or `JSON`. A column that the job did not ask for is all null.
+    Keys, values and header values are `pa.binary()` as fetched; converters and transforms may turn
+    them into `pa.string()` or `JSON`, and a key or value that the job takes typed into `Mixed`.
+    A column that the job did not ask for is all null.
     """
 
     origin: TopicPartition
@@ -34,6 +35,9 @@ class Records:
     key: pa.Array
     value: pa.Array
     headers: pa.Array
+    #: Of type `PLACE`, if a transform has routed records to other topics, or if they are dead
+    #: letters being replayed. It is what output shows; positions go by `origin` and `offsets`.
+    places: pa.Array | None = None
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -58,6 +62,7 @@ class Records:
             key=self.key.take(rows),
             value=self.value.take(rows),
             headers=self.headers.take(rows),
+            places=None if self.places is None else self.places.take(rows),
         )
 
     def _select(self, rows: slice) -> "Records":
@@ -68,4 +73,5 @@ class Records:
             key=self.key[rows],
             value=self.value[rows],
             headers=self.headers[rows],
+            places=None if self.places is None else self.places[rows],
         )

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.core.kernels import Int64s, spans
-from tailrace.core.records import JSON, Records
+from tailrace.core.records import Records
+from tailrace.core.schemas import JSON
 from tailrace.formats.json import quote
 from tailrace.formats.text import base64, json_instants
 

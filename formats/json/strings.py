@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Bytes, Flags, Int32s, column_of, copy_bytes, kernel, spans
-from tailrace.core.records import JSON
+from tailrace.core.schemas import JSON
 from tailrace.formats.json.scan import (
     BACKSLASH,
     LETTER_U,

@@ -6,7 +6,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator
 
-from tailrace.config.connector import CLIENT_TUNING, ConnectorSettings, OffsetReset
+from tailrace.config.clients import CLIENT_TUNING, OffsetReset
+from tailrace.config.connector import ConnectorSettings
 from tailrace.config.keys import REQUIRED, Addresses, AnyCase, CommaSeparated, Regex, key
 
 Patterns = Annotated[tuple[Regex, ...], CommaSeparated]
@@ -120,6 +121,11 @@ class MirrorSettings(ConnectorSettings):
             ("sync.topic.configs.*", "use.defaults.from", "use.incremental.alter.configs"),
             "topic configs are copied when a target topic is created, and not synced later",
         ),
+        **dict.fromkeys(("transforms=", "predicates="), "none are named"),
+        **dict.fromkeys(
+            ("errors.tolerance=none", "errors.log.*", "errors.retry.*", "errors.deadletterqueue.*"),
+            "a mirror sets no record aside, and always retries transient faults",
+        ),
         "sync.topic.acls.*": "ACLs are not copied",
         **dict.fromkeys(
             (
@@ -146,6 +152,8 @@ class MirrorSettings(ConnectorSettings):
             ("topics.regex", "topics.whitelist", "topic.whitelist", "topic.regex", "whitelist"),
             "a mirror takes its names and patterns from topics, and would copy everything",
         ),
+        **dict.fromkeys(("transforms", "predicates"), "a mirror copies records untouched"),
+        "errors.tolerance": "a record that the target refuses always stops a mirror",
         "*.filter.class": "Java filter classes cannot run here",
         "forwarding.admin.class": "Java admin classes cannot run here",
         **{

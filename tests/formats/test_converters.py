@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.core.errors import InvalidConfig, Rejected
-from tailrace.core.records import JSON
+from tailrace.core.schemas import JSON
 from tailrace.formats.converters import BYTES, CONNECT_JSON, SCHEMALESS_JSON, SIMPLE_HEADER, STRING
 from tailrace.formats.json import quote
 from tailrace.formats.json.syntax import MAX_DEPTH

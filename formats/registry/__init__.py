@@ -1,0 +1,1 @@
+"""Confluent's formats, whose schemas a Schema Registry holds."""

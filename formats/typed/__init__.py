@@ -1,0 +1,1 @@
+"""Columns with a schema: to and from JSON, and as the types that tables have."""
