@@ -12,6 +12,7 @@ import faust
 from tailrace.agents.health import Health
 from tailrace.agents.plan import Plan
 from tailrace.agents.shift import Post, Shift
+from tailrace.config.clients import Client
 from tailrace.core import metrics
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient
@@ -41,8 +42,8 @@ async def run_task(
     name, link = plan.settings.name, plan.connector.link(plan.settings, plan.worker)
     health = Health(f"connector {name} task {index}", report)
     with (
-        Cluster(link.source, f"connector-consumer-{name}-{index}") as source,
-        Cluster(link.home, f"connector-producer-{name}-{index}") as target,
+        Cluster(Client(tuple(link.source)), f"connector-consumer-{name}-{index}") as source,
+        Cluster(Client(tuple(link.home)), f"connector-producer-{name}-{index}") as target,
     ):
         home = target if link.transactional_prefix else source
         offsets = GroupOffsets(home, link.group)

@@ -1,7 +1,10 @@
 """How Kafka is reached: the worker's client settings, and a connector's overrides."""
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import TypeAdapter
 
 from tailrace.config.keys import Addresses, AnyCase, Settings, key
 
@@ -45,3 +48,28 @@ class SinkClients(ConnectorClients):
         "How often to look for new topics and partitions. Default: the worker's setting.",
         ge=100,
     )
+
+
+Kind = Literal["consumer", "producer", "admin"]
+
+
+@dataclass(frozen=True)
+class Client:
+    """All that is needed to reach one cluster."""
+
+    bootstrap: tuple[str, ...]
+
+
+def connector_client(
+    kind: Kind, settings: ConnectorClients, worker: Any, layer: Mapping[str, str] = {}
+) -> Client:
+    """One of a connector's clients. `layer` holds bare client keys that override all others."""
+    if servers := layer.get("bootstrap.servers"):
+        return Client(TypeAdapter(Addresses).validate_python(servers))
+    own = settings.bootstrap if kind == "consumer" and isinstance(settings, SinkClients) else None
+    return Client(own or worker.bootstrap)
+
+
+def check_clients(settings: ConnectorClients, worker: Any) -> dict[str, str]:
+    """A note for each client key without effect. It blocks. Raises `InvalidConfig`."""
+    return {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tailrace.config.clients import Client
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets, topic_configs
@@ -16,7 +17,7 @@ class Topics:
     """Its calls raise `Transient` while Kafka is away."""
 
     def __init__(self, bootstrap: Sequence[str], configs: Mapping[str, dict[str, str]]) -> None:
-        self._kafka = Cluster(bootstrap, "tailrace")
+        self._kafka = Cluster(Client(tuple(bootstrap)), "tailrace")
         self._configs = configs
 
     @property

@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from tailrace.config.clients import Client
 from tailrace.core.compute import compute
 from tailrace.core.errors import Transient
 from tailrace.core.positions import TopicPartition
@@ -33,13 +34,13 @@ class Topic:
 
 
 class Cluster:
-    def __init__(self, bootstrap: Sequence[str], client_id: str) -> None:
+    def __init__(self, client: Client, default_client_id: str) -> None:
         self.id: str | None = None
         self.brokers: dict[int, str] = {}
         self.controller = -1
         self.topics: dict[str, Topic] = {}
-        self._bootstrap = bootstrap
-        self._client_id = client_id
+        self._bootstrap = client.bootstrap
+        self._client_id = default_client_id
         self._last_good: str | None = None
         self._connections: dict[tuple[str, object], Connection] = {}
         self._opening: dict[tuple[str, object], asyncio.Lock] = defaultdict(asyncio.Lock)

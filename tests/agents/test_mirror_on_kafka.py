@@ -20,6 +20,7 @@ from prometheus_client import REGISTRY
 
 from tailrace.agents import store
 from tailrace.agents.mirror import MirrorLink
+from tailrace.config.clients import Client
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map
 from tailrace.testing.sandbox import Kafka
@@ -318,7 +319,7 @@ def test_a_source_that_restarts_is_waited_for_and_not_thought_truncated(
 
     # The restart skipped epoch 1. A replica built from a compacted log lacks epochs likewise.
     async def read_on():
-        with Cluster([flow.source], "test") as cluster:
+        with Cluster(Client((flow.source,)), "test") as cluster:
             tp = TopicPartition(flow.topic, 0)
             return await first_batch(cluster, tp, Position(1, epoch=1))
 

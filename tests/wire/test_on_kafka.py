@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tailrace.config.clients import Client
 from tailrace.core.errors import Fatal, Fenced, Transient
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import apis, log
@@ -26,7 +27,7 @@ def tp(kafka, unique):
 
 @pytest.fixture
 async def cluster(kafka, tp):
-    with Cluster([kafka.bootstrap], "test") as cluster:
+    with Cluster(Client((kafka.bootstrap,)), "test") as cluster:
         await cluster.await_leaders([tp])
         yield cluster
 
