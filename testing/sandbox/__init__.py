@@ -4,6 +4,7 @@ from tailrace.testing.sandbox.downloads import SandboxError
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
 from tailrace.testing.sandbox.postgres import Postgres
+from tailrace.testing.sandbox.registry import SchemaRegistry
 from tailrace.testing.sandbox.worker import Worker
 
-__all__ = ["Kafka", "Minio", "Postgres", "SandboxError", "Worker"]
+__all__ = ["Kafka", "Minio", "Postgres", "SandboxError", "SchemaRegistry", "Worker"]

@@ -1,0 +1,114 @@
+"""A worker's memory of one registry's answers, and the pace at which it asks for more."""
+
+import asyncio
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+from tailrace.core.errors import Unready
+from tailrace.formats.registry.client import Answer, Client, Registered, Unknown
+from tailrace.formats.registry.connection import Access, Registry
+from tailrace.formats.registry.frames import SchemaId
+
+MAX_SCHEMAS, MAX_CHARACTERS = 1000, 32 << 20
+#: An answer is held for the batch that asked for it until that has read it, and a little longer.
+#: After that a schema may be evicted, and an unknown id is asked for again.
+UNREAD_SECONDS, READ_SECONDS = 60, 3
+PARALLEL_LOOKUPS = 4
+#: Lookups of unknown ids: how many may come at once, and how many a second after those.
+UNKNOWN_BURST, UNKNOWN_PER_SECOND = 500, 50
+
+
+@dataclass(slots=True)
+class Entry:
+    answer: Answer
+    held_until: float = 0
+    #: What converters have made of the schema.
+    readers: dict[Hashable, Any] = field(default_factory=dict)
+
+
+class SchemaCache:
+    """Looked into from any thread, and filled on the event loop."""
+
+    def __init__(self, access: Access) -> None:
+        self._registry = Registry(access)
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[SchemaId, Entry] = OrderedDict()
+        self._paced_until = 0.0
+
+    def lookup(self, ids: Collection[SchemaId]) -> dict[SchemaId, Entry]:
+        """Raises `Unready` unless it has an answer for each."""
+        with self._lock:
+            found = self._current(ids)
+            if len(found) < len(ids):
+                raise Unready(partial(self._fetch, list(ids)))
+            soon = time.monotonic() + READ_SECONDS
+            for name, entry in found.items():
+                entry.held_until = min(entry.held_until, soon)
+                self._entries.move_to_end(name)
+        return found
+
+    def _current(self, ids: Collection[SchemaId]) -> dict[SchemaId, Entry]:
+        now = time.monotonic()
+        entries = ((name, self._entries.get(name)) for name in ids)
+        return {name: entry for name, entry in entries if entry and not _expired(entry, now)}
+
+    async def _fetch(self, ids: list[SchemaId]) -> None:
+        with self._lock:
+            found = self._current(ids)
+        missing = (name for name in ids if name not in found)
+        try:
+            async with self._registry.connect() as connection, asyncio.TaskGroup() as group:
+                client = Client(connection)
+                for _ in range(PARALLEL_LOOKUPS):
+                    group.create_task(self._ask(client, missing, found))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            # Also after a fault, or a long list might never be got through.
+            self._keep(found)
+
+    async def _ask(
+        self, client: Client, ids: Iterator[SchemaId], found: dict[SchemaId, Entry]
+    ) -> None:
+        for name in ids:
+            found[name] = entry = Entry(await client.schema(name))
+            if isinstance(entry.answer, Unknown):
+                now = time.monotonic()
+                earliest = now - UNKNOWN_BURST / UNKNOWN_PER_SECOND
+                self._paced_until = max(self._paced_until, earliest) + 1 / UNKNOWN_PER_SECOND
+                await asyncio.sleep(self._paced_until - now)
+
+    def _keep(self, found: dict[SchemaId, Entry]) -> None:
+        now = time.monotonic()
+        with self._lock:
+            for name, entry in found.items():
+                entry.held_until = now + UNREAD_SECONDS
+                self._entries[name] = entry
+                self._entries.move_to_end(name)
+            schemas = characters = 0
+            for name, entry in reversed(list(self._entries.items())):
+                schemas += not isinstance(entry.answer, Unknown)
+                characters += entry.answer.size if isinstance(entry.answer, Registered) else 0
+                full = schemas > MAX_SCHEMAS or characters > MAX_CHARACTERS
+                if _expired(entry, now) or (full and entry.held_until <= now):
+                    del self._entries[name]
+
+
+def _expired(entry: Entry, now: float) -> bool:
+    return isinstance(entry.answer, Unknown) and entry.held_until <= now
+
+
+_caches: WeakValueDictionary[Access, SchemaCache] = WeakValueDictionary()
+_caches_lock = threading.Lock()
+
+
+def shared_cache(access: Access) -> SchemaCache:
+    """One for all who reach a registry in the same way. It lasts while any of them holds it."""
+    with _caches_lock:
+        return _caches.setdefault(access, SchemaCache(access))

@@ -1,0 +1,161 @@
+"""HTTP to a Schema Registry: credentials, failover, retries, and telling its answers from others."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import TypeVar
+
+import aiohttp
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from yarl import URL
+
+from tailrace.core.errors import Transient
+
+MAX_ANSWER_BYTES = 8 << 20
+_ACCEPT = "application/vnd.schemaregistry.v1+json, application/json"
+
+Model = TypeVar("Model")
+Pairs = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    #: With no credentials in it, and no slash at the end.
+    url: str
+    headers: Pairs = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """All that decides how a registry is reached. Times are in seconds."""
+
+    servers: tuple[Server, ...]
+    proxy: str | None
+    connect_timeout: float
+    read_timeout: float
+    retries: int
+    first_wait: float
+    longest_wait: float
+
+
+class _Fault(Exception):
+    def __init__(self, cause: str, *, passing: bool = False) -> None:
+        super().__init__(cause)
+        self.passing = passing
+
+
+class _Error(BaseModel):
+    error_code: int
+
+
+class Registry:
+    """What lasts from one connection to the next."""
+
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self.last_good = 0
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator["Connection"]:
+        access = self.access
+        timeout = aiohttp.ClientTimeout(
+            total=access.connect_timeout + access.read_timeout,
+            connect=access.connect_timeout,
+            sock_read=access.read_timeout,
+        )
+        async with aiohttp.ClientSession(
+            timeout=timeout, proxy=access.proxy, headers={"Accept": _ACCEPT}
+        ) as session:
+            yield Connection(self, session)
+
+
+class Connection:
+    def __init__(self, registry: Registry, session: aiohttp.ClientSession) -> None:
+        self._registry = registry
+        self._session = session
+
+    async def get(
+        self,
+        path: str,
+        model: TypeAdapter[Model],
+        *,
+        codes: Collection[int] = (),
+        statuses: Collection[int] = (),
+    ) -> Model | None:
+        """None for one of the HTTP `statuses`, or a 404 with one of the registry's error `codes`.
+
+        Raises `Transient` if no server gives that or a `model`.
+        """
+        access, attempt = self._registry.access, 0
+        wait = access.first_wait
+        while True:
+            faults: dict[str, _Fault] = {}
+            first = self._registry.last_good
+            for index in (*range(first, len(access.servers)), *range(first)):
+                server = access.servers[index]
+                try:
+                    status, body = await self._request(server, path)
+                    answer = None if status in statuses else _read(status, body, model, codes)
+                except _Fault as fault:
+                    faults[server.url] = fault
+                    continue
+                self._registry.last_good = index
+                return answer
+            if attempt == access.retries or not any(fault.passing for fault in faults.values()):
+                causes = "; ".join(f"{url} {fault}" for url, fault in faults.items())
+                raise Transient(f"Cannot get /{path} from the Schema Registry: {causes}")
+            await asyncio.sleep(min(wait, access.longest_wait) * random.uniform(0.5, 1))
+            attempt, wait = attempt + 1, wait * 2
+
+    async def _request(self, server: Server, path: str) -> tuple[int, bytes]:
+        url = URL(f"{server.url}/{path}", encoded=True)
+        body = bytearray()
+        try:
+            async with self._session.get(
+                url, headers=server.headers, allow_redirects=False
+            ) as response:
+                async for chunk in response.content.iter_any():
+                    body += chunk
+                    if len(body) > MAX_ANSWER_BYTES:
+                        raise _Fault(f"sent more than {MAX_ANSWER_BYTES >> 20} MiB")
+                return response.status, bytes(body)
+        except TimeoutError:
+            raise _Fault("did not answer in time", passing=True) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise _Fault(f"cannot be reached: the proxy answered {error.status}") from None
+        except (aiohttp.ClientResponseError, aiohttp.ClientPayloadError):
+            # Their texts quote the answer, which may echo credentials.
+            raise _Fault("sent an answer that is cut short or not HTTP", passing=True) from None
+        except aiohttp.ServerDisconnectedError:
+            cause = "hung up: check http:// against https://, and any client certificate"
+            raise _Fault(cause, passing=True) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise _Fault(f"cannot be reached: {error}", passing=True) from None
+
+
+def _read(
+    status: int, body: bytes, model: TypeAdapter[Model], codes: Collection[int]
+) -> Model | None:
+    """No fault quotes the body, which may echo credentials."""
+    if status == HTTPStatus.OK:
+        try:
+            return model.validate_json(body)
+        except ValidationError:
+            raise _Fault("answered, but not as a Schema Registry does: check the URL") from None
+    answered = f"answered {status}"
+    with suppress(ValidationError):
+        code = _Error.model_validate_json(body).error_code
+        if status == HTTPStatus.NOT_FOUND and code in codes:
+            return None
+        answered += f" (error code {code})"
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        hint = "check the credentials, their rights, and basic.auth.credentials.source"
+        raise _Fault(f"{answered}: {hint}")
+    if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
+        raise _Fault(f"{answered}: it is overloaded or failing", passing=True)
+    if 300 <= status < 400:
+        raise _Fault(f"{answered}: redirects are not followed, so set the final URL")
+    raise _Fault(f"{answered}, which is not a registry's 'schema not found': check the URL")
