@@ -9,6 +9,9 @@ BYTES_READ = Counter("tailrace_bytes_read", "Bytes fetched from the source.", ["
 RECORDS_COMMITTED = Counter(
     "tailrace_records_committed", "Records that a committed position has passed.", ["connector"]
 )
+RECORDS_SKIPPED = Counter(
+    "tailrace_records_skipped", "Bad records that were tolerated.", ["connector", "stage"]
+)
 LAST_COMMIT = Gauge(
     "tailrace_last_commit_timestamp_seconds", "When a position last moved.", ["connector"]
 )

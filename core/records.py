@@ -6,14 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailrace.core.headers import headers_type, no_headers  # noqa: F401
 from tailrace.core.positions import TopicPartition
 
 #: Where a record says that it is from.
 PLACE = pa.struct([("topic", pa.string()), ("partition", pa.int32()), ("offset", pa.int64())])
-
-
-def headers_type(value: pa.DataType) -> pa.DataType:
-    return pa.list_(pa.struct([("key", pa.binary()), ("value", value)]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +20,7 @@ class Records:
     Compaction and transactions leave gaps, so there may be fewer rows than offsets, or none.
     Keys, values and header values are `pa.binary()` as fetched; converters and transforms may turn
     them into `pa.string()` or `JSON`, and a key or value that the job takes typed into `Mixed`.
-    A column that the job did not ask for is all null.
+    A key or value that the job did not ask for is null, and such headers are empty.
     """
 
     origin: TopicPartition
@@ -39,12 +36,28 @@ class Records:
     #: letters being replayed. It is what output shows; positions go by `origin` and `offsets`.
     places: pa.Array | None = None
 
+    @classmethod
+    def empty(cls, origin: TopicPartition, start: int, end: int) -> "Records":
+        none, nothing = np.empty(0, np.int64), pa.array([], pa.binary())
+        return cls(origin, start, end, none, none, nothing, nothing, no_headers(0))
+
     def __len__(self) -> int:
         return len(self.offsets)
 
     @property
     def nbytes(self) -> int:
         return 16 * len(self) + self.key.nbytes + self.value.nbytes + self.headers.nbytes
+
+    def shown_places(self) -> pa.Array:
+        """`places`, or else the origin."""
+        if self.places is not None:
+            return self.places
+        topic, partition = (
+            pa.scalar(self.origin.topic),
+            pa.scalar(self.origin.partition, pa.int32()),
+        )
+        columns = [pa.repeat(topic, len(self)), pa.repeat(partition, len(self)), self.offsets]
+        return pa.StructArray.from_arrays(columns, fields=PLACE)
 
     def between(self, start: int, end: int) -> "Records":
         """The part of this batch inside an offset range. No bytes are copied."""
@@ -55,6 +68,8 @@ class Records:
 
     def take(self, rows: NDArray[np.integer]) -> "Records":
         """The given rows, in ascending order, covering the same offset range."""
+        if len(rows) == len(self):
+            return self
         return replace(
             self,
             offsets=self.offsets[rows],

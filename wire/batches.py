@@ -48,6 +48,9 @@ class RawBatch:
         """How many records there are; a few too many if the first batch begins early."""
         return min(int(self.headers["records"].sum()), self.end - self.start)
 
+    def since(self, start: int) -> "RawBatch":
+        return replace(self, start=start, headers=self.headers[self.headers["last"] >= start])
+
     def until(self, end: int) -> "RawBatch":
         if end >= self.end:
             return self

@@ -5,17 +5,18 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.errors import Fatal
+from tailrace.core.headers import closed, no_headers
 from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, column_of, copy_bytes, kernel
-from tailrace.core.records import Records, headers_type
+from tailrace.core.records import Records
 from tailrace.wire.batches import RawBatch
-from tailrace.wire.rows import Rows, open_rows, read_varint
+from tailrace.wire.rows import Rows, Unreadable, open_rows
+from tailrace.wire.varints import read_varint
 
-_HEADERS = headers_type(pa.binary())
+ALL_COLUMNS = ("key", "value", "header")
 
 
 def to_records(raw: RawBatch, columns: Collection[str]) -> Iterator[Records]:
-    """Pieces of bounded size that cover `raw`'s whole range between them.
+    """Pieces of bounded size that cover `raw`'s whole range between them, or `Unreadable`.
 
     Of the "key", "value" and "header" columns, only those named are filled.
     """
@@ -24,15 +25,21 @@ def to_records(raw: RawBatch, columns: Collection[str]) -> Iterator[Records]:
         end = raw.end if rows.end > raw.headers[-1]["last"] else rows.end
         try:
             filled = _columns(rows, columns)
-        except (IndexError, ValueError):
-            raise Fatal(f"{raw.origin} holds a malformed record after offset {start}") from None
-        yield Records(raw.origin, start, end, rows.offsets, rows.timestamps, *filled)
+        except (IndexError, ValueError) as error:
+            yield from _by_halves(raw.since(start).until(end), columns, error)
+        else:
+            yield Records(raw.origin, start, end, rows.offsets, rows.timestamps, *filled)
         start = end
     if start < raw.end:
-        none, nothing = np.empty(0, np.int64), pa.array([], pa.binary())
-        yield Records(
-            raw.origin, start, raw.end, none, none, nothing, nothing, pa.array([], _HEADERS)
-        )
+        yield Records.empty(raw.origin, start, raw.end)
+
+
+def _by_halves(raw: RawBatch, columns: Collection[str], fault: Exception) -> Iterator[Records]:
+    if len(raw.headers) == 1:
+        raise Unreadable(raw, raw.headers[0], f"is malformed: {fault}")
+    middle = int(raw.headers[len(raw.headers) // 2]["base"])
+    yield from to_records(raw.until(middle), columns)
+    yield from to_records(raw.since(middle), columns)
 
 
 def _columns(rows: Rows, wanted: Collection[str]) -> tuple[pa.Array, pa.Array, pa.Array]:
@@ -41,11 +48,9 @@ def _columns(rows: Rows, wanted: Collection[str]) -> tuple[pa.Array, pa.Array, p
     key = _gather(rows.plain, keys) if "key" in wanted else pa.nulls(count, pa.binary())
     value = _gather(rows.plain, values) if "value" in wanted else pa.nulls(count, pa.binary())
     if "header" not in wanted:
-        return key, value, pa.nulls(count, _HEADERS)
+        return key, value, no_headers(count)
     bounds, names, contents = _locate_headers(rows.plain, headers_at, rows.ends)
-    pairs = [_gather(rows.plain, names), _gather(rows.plain, contents)]
-    headers = pa.ListArray.from_arrays(bounds, pa.StructArray.from_arrays(pairs, ["key", "value"]))
-    return key, value, headers
+    return key, value, closed(bounds, _gather(rows.plain, names), _gather(rows.plain, contents))
 
 
 def _gather(plain: Bytes, places: Int64s) -> pa.Array:

@@ -13,7 +13,8 @@ from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.columns import to_records
 from tailrace.wire.fetch import Fetcher
-from tailrace.wire.outgoing import Outgoing, own_records
+from tailrace.wire.outgoing import Outgoing
+from tailrace.wire.packing import pack_pairs
 from tailrace.wire.produce import Producer
 
 Pairs = list[tuple[bytes, bytes]]
@@ -28,26 +29,31 @@ STALL_TIMEOUT = 45.0
 
 async def append(send: Send, topic: str, pairs: Pairs) -> None:
     """Queue (key, value) records through a producer's `send`. The caller flushes."""
-    first = size = 0
-    for index, (key, value) in enumerate(pairs):
-        size += len(key) + len(value) + 20
-        if size > BATCH_BYTES or index == len(pairs) - 1:
-            await send(TopicPartition(topic, 0), own_records(pairs[first : index + 1]))
-            first, size = index + 1, 0
+    for batch in await compute(lambda: list(pack_pairs(pairs, BATCH_BYTES))):
+        await send(TopicPartition(topic, 0), batch)
 
 
 async def read_all(cluster: Cluster, topic: str) -> AsyncIterator[Pairs]:
     """Everything committed so far. It waits for open transactions, which may hide later records."""
     tp = TopicPartition(topic, 0)
-    at = (await list_offsets(cluster, [tp], Edge.EARLIEST))[tp]
     end = (await list_offsets(cluster, [tp], Edge.END))[tp]
+    async with aclosing(read_between(cluster, tp, 0, end)) as batches:
+        async for raw in batches:
+            yield await compute(_pairs, raw)
+
+
+async def read_between(
+    cluster: Cluster, tp: TopicPartition, start: int, end: int
+) -> AsyncGenerator[RawBatch, None]:
+    """What retention has left of a range of offsets, which must not reach past the log's end."""
+    at = max(start, (await list_offsets(cluster, [tp], Edge.EARLIEST))[tp])
     async with aclosing(_follow(cluster, tp, at)) as batches:
         while at < end:
             try:
                 raw = await asyncio.wait_for(anext(batches), STALL_TIMEOUT)
             except TimeoutError:
                 raise Transient(f"cannot read {tp} past offset {at}") from None
-            yield await compute(_pairs, raw)
+            yield raw.until(end)
             at = raw.end
 
 

@@ -1,18 +1,16 @@
-"""Batches to produce: fetched ones forwarded or repacked, and Tailrace's own small records."""
+"""Batches to produce: fetched ones forwarded or repacked."""
 
 import struct
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from crc32c import crc32c
 from numpy.typing import NDArray
 
-from tailrace.core.kernels import Bytes, Int64s, copy_bytes, inlined, kernel, readonly
+from tailrace.core.kernels import Bytes, Int64s, copy_bytes, kernel
 from tailrace.wire.batches import (
     CODEC_MASK,
     DELETE_HORIZON,
@@ -24,6 +22,7 @@ from tailrace.wire.batches import (
 )
 from tailrace.wire.codecs import Codec, compress
 from tailrace.wire.rows import Rows, open_rows
+from tailrace.wire.varints import varint_size, write_varint
 
 #: A request takes one batch for each partition, so batches below these sizes are merged.
 #: Merging plain batches is a mere copy, which makes it worth while for larger ones.
@@ -61,16 +60,6 @@ class Outgoing:
         return [_UNCHECKED.pack(0, self.size - 12, -1, 2, crc) + checked, self.body.data]
 
 
-def own_records(records: Sequence[tuple[bytes, bytes]]) -> Outgoing:
-    """A batch of (key, value) pairs, stamped with the time."""
-    now = int(time.time() * 1000)
-    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, batch_size=2**31 - 1)
-    for delta, (key, value) in enumerate(records):
-        builder.append(delta, now, key, value, [])
-    body = readonly(builder.build())[HEADER_SIZE:]
-    return Outgoing(body, Codec.NONE, now, now, range(len(records)))
-
-
 def copies(raw: RawBatch, size_limit: int) -> Iterator[tuple[list[Outgoing], bool]]:
     """The fetched records as batches that a broker accepts, a bounded amount at a time.
 
@@ -86,7 +75,7 @@ def copies(raw: RawBatch, size_limit: int) -> Iterator[tuple[list[Outgoing], boo
             ready += _forward(raw.data, headers[first:after])
             continue
         for rows in open_rows(raw, headers[first:after]):
-            ready += _repack(rows, size_limit)
+            ready += repack(rows, size_limit)
             if sum(batch.size for batch in ready) > PACKED_SIZE:
                 yield ready, True
                 ready = []
@@ -126,7 +115,7 @@ def _forward(data: Bytes, headers: Headers) -> list[Outgoing]:
     ]
 
 
-def _repack(rows: Rows, size_limit: int) -> Iterator[Outgoing]:
+def repack(rows: Rows, size_limit: int) -> Iterator[Outgoing]:
     # Data that does not compress grows a little: snappy, the worst, by a sixth.
     room = min(PACKED_SIZE, size_limit - HEADER_SIZE)
     room = room if rows.codec == Codec.NONE else room * 5 // 6 - 64
@@ -142,40 +131,16 @@ def _repack(rows: Rows, size_limit: int) -> Iterator[Outgoing]:
         first, before = after, before + size
 
 
-@inlined
-def _zigzag(value: int) -> np.uint64:
-    return np.uint64((value << 1) ^ (value >> 63))
-
-
-@inlined
-def _varint_size(value: np.uint64) -> int:
-    size = 1
-    while value > np.uint64(0x7F):
-        value >>= np.uint64(7)
-        size += 1
-    return size
-
-
-@inlined
-def _write_varint(out: Bytes, at: int, value: np.uint64) -> int:
-    while value > np.uint64(0x7F):
-        out[np.uint64(at)] = np.uint8(value | np.uint64(0x80))
-        value >>= np.uint64(7)
-        at += 1
-    out[np.uint64(at)] = np.uint8(value)
-    return at + 1
-
-
 @kernel
 def _pack(plain: Bytes, starts: Int64s, ends: Int64s, timestamps: Int64s, room: int) -> Bytes:
     """Renumber records from 0. Patching only the header would leave gaps that corrupt a log."""
     out, at = np.empty(room, np.uint8), 0
     for row in range(len(starts)):
-        time_delta, offset_delta = _zigzag(timestamps[row] - timestamps[0]), _zigzag(row)
+        time_delta = timestamps[row] - timestamps[0]
         rest = ends[row] - starts[row]
-        size = 1 + _varint_size(time_delta) + _varint_size(offset_delta) + rest
-        at = _write_varint(out, at, _zigzag(size))
+        size = 1 + varint_size(time_delta) + varint_size(row) + rest
+        at = write_varint(out, at, size)
         out[at] = 0
-        at = _write_varint(out, _write_varint(out, at + 1, time_delta), offset_delta)
+        at = write_varint(out, write_varint(out, at + 1, time_delta), row)
         at = copy_bytes(out, at, plain, starts[row], rest)
     return out[:at]

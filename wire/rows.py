@@ -7,9 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from tailrace.core.errors import Fatal
-from tailrace.core.kernels import Bytes, Int64s, copy_bytes, inlined, kernel, readonly
+from tailrace.core.kernels import Bytes, Int64s, copy_bytes, kernel, readonly
 from tailrace.wire.batches import CODEC_MASK, HEADER_SIZE, LOG_APPEND_TIME, Headers, RawBatch
 from tailrace.wire.codecs import Codec, inflate
+from tailrace.wire.varints import read_varint
 
 #: Batches are opened about this much at a time, going by how well they usually compress.
 STEP, USUAL_RATIO = 2 << 20, 4
@@ -34,6 +35,17 @@ class Rows:
     ends: Int64s
 
 
+class Unreadable(Fatal):
+    """A batch that matches its checksum, and yet cannot be opened."""
+
+    def __init__(self, raw: RawBatch, header: Headers, fault: str) -> None:
+        super().__init__(f"the batch at {raw.origin} offset {header['base']} {fault}")
+        self.fault = fault
+        self.first, self.last = int(header["base"]), int(header["last"])
+        self.timestamp = int(header["max_time"])
+        self.data = raw.data[header["at"] : header["at"] + header["size"]]
+
+
 def open_rows(raw: RawBatch, headers: Headers) -> Iterator[Rows]:
     """The records that some of `raw`'s batches hold within its offset range, in order."""
     codecs = headers["attributes"] & CODEC_MASK
@@ -44,16 +56,16 @@ def open_rows(raw: RawBatch, headers: Headers) -> Iterator[Rows]:
 
 
 def _open(raw: RawBatch, headers: Headers, codec: int) -> Iterator[Rows]:
-    place = f"{raw.origin} offset {headers[0]['base']}"
+    found, fault = None, f"inflates past the limit of {MAX_INFLATED >> 20} MiB"
     try:
         plain = raw.data if codec == Codec.NONE else _inflate(raw.data, headers, codec)
         found = None if plain is None else _find(plain, headers, codec != 0, raw.start, raw.end)
     except Exception as error:  # Each codec's library has its own exception.
-        raise Fatal(f"a batch at or after {place} is malformed: {error}") from None
+        plain, fault = None, f"is malformed: {error}"
     if plain is not None and found is not None:
         yield Rows(codec, min(raw.end, int(headers[-1]["last"]) + 1), plain, *found)
     elif len(headers) == 1:
-        raise Fatal(f"the batch at {place} inflates past the limit of {MAX_INFLATED >> 20} MiB")
+        raise Unreadable(raw, headers[0], fault)
     else:
         yield from _open(raw, headers[: len(headers) // 2], codec)
         yield from _open(raw, headers[len(headers) // 2 :], codec)
@@ -71,19 +83,6 @@ def _join_bodies(data: Bytes, headers: Headers, size: int) -> Bytes:
     for header in headers:
         at = copy_bytes(joined, at, data, header["at"] + HEADER_SIZE, header["size"] - HEADER_SIZE)
     return joined
-
-
-@inlined
-def read_varint(data: Bytes, at: int) -> tuple[int, int]:
-    """A zigzag varint, and the offset after it."""
-    value = np.uint64(0)
-    for shift in range(0, 70, 7):
-        byte = data[np.uint64(at)]
-        at += 1
-        value |= np.uint64(byte & 0x7F) << np.uint64(shift)
-        if byte < 0x80:
-            break
-    return np.int64(value >> np.uint64(1)) ^ -np.int64(value & np.uint64(1)), at  # type: ignore[return-value]
 
 
 @kernel
