@@ -4,10 +4,13 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 
 from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.agents.task import run_task
+from tailrace.config.providers import Resolution, Unresolved
+from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Budget
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
@@ -17,9 +20,15 @@ from tailrace.tables.status import Report, TaskId
 
 DRAIN_SECONDS = 20.0
 RETRY_SECONDS = 1.0
+RESOLVE_SECONDS = 2.0
 MAX_TRACE_LENGTH = 4000
 
 log = logging.getLogger(__name__)
+
+
+def _discreet_plan(config: Mapping[str, str], worker: WorkerSettings) -> Plan:
+    with Resolution.of_connector(config, worker).hiding_values():
+        return make_plan(config, worker)
 
 
 class Run:
@@ -29,6 +38,7 @@ class Run:
         self._cluster = cluster
         self._label = f"Connector {spec.name} task {index}"
         self._stop = asyncio.Event()
+        self._unresolved = ""
         self.report = Report(state="RUNNING", run=spec.run_of(index))
         #: False until the spec has proved usable here.
         self.has_report = False
@@ -47,10 +57,7 @@ class Run:
         self.running.cancel()
 
     async def _run(self, budget: Budget, spec: Spec, index: int) -> None:
-        try:
-            plan: Plan = await on_plugin_thread(make_plan, spec.config, self._cluster.settings)
-        except Exception as error:
-            self._fail("REFUSED", error)
+        if (plan := await self._plan(spec)) is None:
             return
         self._show_fault(None)
         log.info("%s starts", self._label)
@@ -60,6 +67,22 @@ class Run:
             self._fail("FAILED", error)
         else:
             log.info("%s has stopped", self._label)
+
+    async def _plan(self, spec: Spec) -> Plan | None:
+        """A secret may be mounted late, so references are tried until they resolve."""
+        while not self._stop.is_set():
+            try:
+                return await on_plugin_thread(_discreet_plan, spec.config, self._cluster.settings)
+            except Unresolved as error:
+                if str(error) != self._unresolved:
+                    self._unresolved = str(error)
+                    self._fail("REFUSED", error)
+            except Exception as error:
+                self._fail("REFUSED", error)
+                break
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stop.wait(), RESOLVE_SECONDS)
+        return None
 
     def _show_fault(self, cause: str | None) -> None:
         self._show("RUNNING", cause)

@@ -18,7 +18,6 @@ MAX_CONFIG_BYTES = 256 << 10
 SUFFIXES = (".properties", ".json")
 #: What a reply holds beside the name, so that a saved reply can be applied again.
 CONFIG_AND_INFO = ("config", "tasks", "type", "warnings")
-PROVIDER_REFERENCE = re.compile(r"\$\{[^${}:]*:[^{}]*\}")
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -82,12 +81,6 @@ def definition(document: Mapping[str, Any]) -> Definition:
     return Definition(name, named(name, config), cast(TargetState, state))
 
 
-def refuse_provider_references(config: Mapping[str, str]) -> None:
-    problem = "holds a ${provider:...} reference, and config providers are not supported yet"
-    if names := [name for name, value in config.items() if PROVIDER_REFERENCE.search(value)]:
-        raise InvalidConfig(dict.fromkeys(names, problem))
-
-
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
     """Name the file in whatever goes wrong with it."""
@@ -101,19 +94,25 @@ def blaming(path: Path) -> Iterator[None]:
         raise InvalidConfig({str(path): str(error)}) from None
 
 
+def read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    if len(data) > MAX_CONFIG_BYTES:
+        raise InvalidConfig({"size": f"is over {MAX_CONFIG_BYTES >> 10} KiB"})
+    return data.decode("utf-8-sig")
+
+
+def parse_properties(text: str) -> dict[str, str]:
+    properties = Properties()
+    properties.load(text, encoding=None)
+    return dict(properties.properties)
+
+
 def read_document(path: Path) -> dict[str, Any]:
     """A `.json` file as JSON, and any other as Java properties."""
     with blaming(path):
-        with path.open("rb") as file:
-            data = file.read(MAX_CONFIG_BYTES + 1)
-        if len(data) > MAX_CONFIG_BYTES:
-            raise InvalidConfig({"size": f"is over {MAX_CONFIG_BYTES >> 10} KiB"})
-        text = data.decode("utf-8-sig")
-        if path.suffix.lower() == ".json":
-            return parse_json(text)
-        properties = Properties()
-        properties.load(text, encoding=None)
-        return dict(properties.properties)
+        parse = parse_json if path.suffix.lower() == ".json" else parse_properties
+        return parse(read_text(path))
 
 
 def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:

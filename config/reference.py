@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from importlib.metadata import EntryPoint
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -12,6 +11,7 @@ from pydantic.fields import FieldInfo
 from tailrace.config.keys import Settings, trait
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
+from tailrace.core.errors import InvalidConfig
 
 INTRODUCTION = """\
 # Settings
@@ -24,24 +24,42 @@ and reported as having no effect."""
 def whole_reference() -> str:
     sections = [INTRODUCTION, reference("worker")]
     for kind in get_args(plugins.Kind):
-        entries = {entry.value: entry for entry in plugins.installed(kind).values()}
-        sections += sorted(_plugin_section(kind, entry.load()) for entry in entries.values())
+        sections += sorted(_plugin_section(kind, names) for names in _names_by_plugin(kind))
     return "\n\n".join(sections)
 
 
 def reference(name: str) -> str:
-    """The section on the worker, or on the connector that `name` names."""
+    """The section on the worker, or on the plugin that `name` names."""
     if name == "worker":
         return "\n\n".join(["## Worker", *_tables(WorkerSettings)])
-    return _plugin_section("connector", plugins.load("connector", name, "PLUGIN"))
+    for kind in get_args(plugins.Kind):
+        for spelling in (name, f"{name}$Value"):
+            for entry in plugins.named(kind, spelling):
+                [names] = (names for names in _names_by_plugin(kind) if entry.name in names)
+                return _plugin_section(kind, names)
+    raise InvalidConfig({"PLUGIN": plugins.explain_unknown("connector", name)})
 
 
-def _plugin_section(kind: plugins.Kind, plugin: Any) -> str:
-    entries: Iterable[EntryPoint] = plugins.installed(kind).values()
-    first, *others = sorted((entry.name for entry in entries if entry.load() is plugin), key=len)
-    parts = [f"## {kind.capitalize()} `{first}`"]
-    parts += [f"Also named {_code(others)}."] if others else []
-    return "\n\n".join([*parts, *_tables(plugin.settings)])
+def _names_by_plugin(kind: plugins.Kind) -> Iterable[list[str]]:
+    """The shortest name comes first. A `$Key` and `$Value` pair counts as one plugin."""
+    entries = plugins.installed(kind)
+    groups = defaultdict(list)
+    for name in sorted(entries, key=len):
+        twin = entries.get(re.sub(r"\$Key$", "$Value", name), entries[name])
+        groups[twin.value].append(name)
+    return groups.values()
+
+
+def _plugin_section(kind: plugins.Kind, names: list[str]) -> str:
+    title = names[0].rpartition(".")[2].partition("$")[0]
+    parts = [f"## {kind.capitalize()} `{title}`"]
+    if others := [name for name in names if name != title]:
+        parts.append(f"{'Also named' if title in names else 'Named'} {_code(others)}.")
+    try:
+        parts += _tables(plugins.load(kind, names[0], "Unusable").settings)
+    except InvalidConfig as error:
+        parts.append(str(error))
+    return "\n\n".join(parts)
 
 
 def _tables(settings: type[Settings]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from urllib.parse import unquote
 
 from tailrace.config.keys import Settings, trait
+from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
 
 MASK = "********"
@@ -26,31 +27,85 @@ EMBEDDED = (
 DESTINATION_NAME = re.compile(
     r"endpoint|proxy|(^|[._-])(ur[il]|host(name)?|port|servers?|class|impl)($|[._-])", re.IGNORECASE
 )
+#: `${provider:path:key}` or `${provider:key}`.
+REFERENCE = re.compile(r"\$\{([^${}:]*):(?:([^{}:]*):)?([^{}]*)\}")
+#: The password in a secret that holds more: `user:password`, or a JAAS option.
+INNER = re.compile(r'\A[^\s:]*:(\S+)\Z|(?:password|secret)\s*=\s*"([^"]+)"', re.IGNORECASE)
+#: The keys that name a plugin. Its own keys follow the first group and a dot.
+PLUGIN_KEYS: tuple[tuple[re.Pattern[str], plugins.Kind, str], ...] = (
+    (re.compile(r"((?:key|value|header)\.converter)"), "converter", "."),
+    (re.compile(r"(transforms\..+)\.type"), "transform", "."),
+    (re.compile(r"(predicates\..+)\.type"), "predicate", "."),
+    (re.compile(r"(partitioner)\.class"), "partitioner", "."),
+    (re.compile(r"(config\.providers\..+)\.class"), "provider", ".param."),
+)
 
 
 def secret_keys(settings: type[Settings], config: Mapping[str, str]) -> list[str]:
-    """The keys declared secret, and those without a declaration of their own that look it."""
+    """The keys declared secret, and those without a declaration of their own that look it.
+
+    It imports the plugins that the config names, for their declarations.
+    """
+    scopes = [("", settings), *_plugin_scopes(config)]
 
     def is_secret(name: str) -> bool:
-        field = settings.field_for(name)
-        if field and trait(field, "secret"):
+        fields = [
+            field
+            for prefix, declared in scopes
+            if name.startswith(prefix) and (field := declared.field_for(name.removeprefix(prefix)))
+        ]
+        if any(trait(field, "secret") for field in fields):
             return True
-        declared = field and not (field.alias or "").endswith(".*")
+        declared = any(not (field.alias or "").endswith(".*") for field in fields)
+        is_class = any(pattern.fullmatch(name) for pattern, _, _ in PLUGIN_KEYS)
         is_switch = config[name].strip().lower() in ("true", "false")
-        return not declared and not is_switch and bool(SECRET_NAME.search(name))
+        return not (declared or is_class or is_switch) and bool(SECRET_NAME.search(name))
 
     return [name for name in config if is_secret(name)]
 
 
+def connector_secret_keys(config: Mapping[str, str]) -> list[str]:
+    return secret_keys(_declared("connector", config.get("connector.class", "")), config)
+
+
+def _declared(kind: plugins.Kind, name: str) -> type[Settings]:
+    try:
+        return plugins.load(kind, name, kind).settings
+    except InvalidConfig:
+        return Settings
+
+
+def _plugin_scopes(config: Mapping[str, str]) -> Iterator[tuple[str, type[Settings]]]:
+    for name, value in config.items():
+        for pattern, kind, separator in PLUGIN_KEYS:
+            if match := pattern.fullmatch(name):
+                yield match[1] + separator, _declared(kind, value)
+
+
+def _blank_references(text: str) -> str:
+    return REFERENCE.sub(lambda match: "\0" * len(match[0]), text)
+
+
+def _is_only_references(text: str) -> bool:
+    return bool(REFERENCE.search(text)) and not REFERENCE.sub("", text).strip(": ")
+
+
 def _mask_embedded(text: str) -> str:
     for pattern in EMBEDDED:
-        text = pattern.sub(rf"\g<1>{MASK}", text)
+        pieces, done = [], 0
+        for match in pattern.finditer(_blank_references(text)):
+            if match[2].strip("\0"):
+                pieces += [text[done : match.start(2)], MASK]
+                done = match.end(2)
+        text = "".join([*pieces, text[done:]])
     return text
 
 
 def masked(config: Mapping[str, str], secret: Collection[str]) -> dict[str, str]:
     return {
-        name: MASK if value and name in secret else _mask_embedded(value)
+        name: MASK
+        if value and name in secret and not _is_only_references(value)
+        else _mask_embedded(value)
         for name, value in config.items()
     }
 
@@ -77,10 +132,11 @@ def unmasked(
 
 def _secret_values(config: Mapping[str, str], secret: Collection[str]) -> Iterator[str]:
     for name, value in config.items():
-        if name in secret:
+        if name in secret and not _is_only_references(value):
             yield value.strip()
+            yield from (m[1] or m[2] for m in INNER.finditer(_blank_references(value.strip())))
         for pattern in EMBEDDED:
-            for match in pattern.finditer(value):
+            for match in pattern.finditer(_blank_references(value)):
                 yield from (match[2], unquote(match[2]))
 
 
@@ -88,19 +144,32 @@ class Scrubber:
     """Takes secrets out of free text, such as a library's error message."""
 
     def __init__(self, config: Mapping[str, str] | None = None, secret: Collection[str] = ()):
-        self._longest_first: list[str] = []
+        self._stand_ins: dict[str, str] = {}
         self.learn(config or {}, secret)
 
     def learn(self, config: Mapping[str, str], secret: Collection[str]) -> None:
-        values = [text for text in _secret_values(config, secret) if len(text) >= SHORTEST_SCRUBBED]
-        quoted = (repr(text)[1:-1] for text in values)
+        self.replace(dict.fromkeys(_secret_values(config, secret), MASK))
+
+    def replace(self, stand_ins: Mapping[str, str]) -> None:
+        """From now on, show each of these texts as its stand-in."""
+        new = {
+            form: stand_in
+            for text, stand_in in stand_ins.items()
+            if len(text) >= SHORTEST_SCRUBBED
+            for form in (text, repr(text)[1:-1])
+        }
         # Replaced as a whole, since any thread may be logging.
-        self._longest_first = sorted({*self._longest_first, *values, *quoted}, key=len)[::-1]
+        self._stand_ins = new | self._stand_ins
 
     def scrub(self, text: str) -> str:
-        for value in self._longest_first:
-            text = text.replace(value, MASK)
+        stand_ins = self._stand_ins | PROVIDED._stand_ins
+        if found := sorted((value for value in stand_ins if value in text), key=len, reverse=True):
+            text = re.sub("|".join(map(re.escape, found)), lambda m: stand_ins[m[0]], text)
         return _mask_embedded(text)
 
     def refusal(self, error: InvalidConfig) -> InvalidConfig:
         return InvalidConfig({name: self.scrub(text) for name, text in error.problems.items()})
+
+
+#: What config providers have given this process. Every scrubber takes it out too.
+PROVIDED = Scrubber()

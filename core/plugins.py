@@ -1,4 +1,4 @@
-"""The plugin registry: connectors and converters, found by entry point.
+"""The plugin registry: everything that a config names by class, found by entry point.
 
 An entry point's name is the name that configs use, so a lookup imports one plugin only, and
 nothing that is not installed as a plugin can be loaded.
@@ -6,7 +6,10 @@ nothing that is not installed as a plugin can be loaded.
 
 import asyncio
 import difflib
-from collections.abc import Callable
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -17,6 +20,19 @@ from tailrace.core.errors import InvalidConfig
 Kind = Literal["connector", "converter", "transform", "predicate", "partitioner", "provider"]
 T = TypeVar("T")
 
+#: What each kind of entry point must name. As text, since these live in higher layers.
+CONTRACTS: dict[Kind, str] = {
+    "connector": "tailrace.agents.job.Connector",
+    "converter": "tailrace.formats.converters.Converter",
+    "transform": "tailrace.formats.transforms.Transform",
+    "predicate": "tailrace.formats.transforms.Predicate",
+    "partitioner": "tailrace.targets.objects.partitioner.Partitioner",
+    "provider": "tailrace.config.extensions.Provider",
+}
+JAVA_SUFFIXES = {"transform": "transformation", "provider": "configprovider"}
+JAVA_CLASS = re.compile(r"([a-z_]\w*\.)+[A-Z][\w$.]*")
+MAX_NAME_LENGTH = 300
+
 # One thread, since two that import overlapping packages at once can see them half made.
 _plugin_thread = ThreadPoolExecutor(1, thread_name_prefix="plugins")
 
@@ -26,27 +42,91 @@ async def on_plugin_thread(function: Callable[..., T], *args: object) -> T:
     return await asyncio.get_running_loop().run_in_executor(_plugin_thread, function, *args)
 
 
+def search_also(locations: Iterable[str]) -> None:
+    """Find plugins in these folders and wheels too. What is installed comes before them."""
+    if new := [location for location in locations if location not in sys.path]:
+        # A namespace package follows `sys.path`, and would take in a copy of Tailrace there.
+        package = sys.modules["tailrace"]
+        package.__path__ = list(package.__path__)
+        sys.path += new
+        installed.cache_clear()
+        _by_alias.cache_clear()
+
+
+def _is_built_in(entry: EntryPoint) -> bool:
+    return entry.value.startswith("tailrace.")
+
+
 @cache
 def installed(kind: Kind) -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=f"tailrace.{kind}s")}
+    """Of two with one name, a built-in wins, and then the one that is found first."""
+    entries = sorted(entry_points(group=f"tailrace.{kind}s"), key=_is_built_in, reverse=True)
+    by_name: dict[str, EntryPoint] = {}
+    for entry in entries:
+        by_name.setdefault(entry.name, entry)
+    return by_name
 
 
 @cache
-def _by_alias(kind: Kind) -> dict[str, EntryPoint]:
+def _by_alias(kind: Kind) -> dict[str, list[EntryPoint]]:
     """As in Kafka Connect, a class also goes by its simple name, with or without its suffix."""
-    aliases = {}
+    aliases: dict[str, dict[str, EntryPoint]] = defaultdict(dict)
     for name, entry in installed(kind).items():
         simple = name.rpartition(".")[2].lower()
-        aliases[simple] = aliases[simple.removesuffix(kind)] = entry
-    return aliases | {name.lower(): entry for name, entry in installed(kind).items()}
+        for alias in (simple, simple.removesuffix(JAVA_SUFFIXES.get(kind, kind)) or simple):
+            aliases[alias][entry.value] = entry
+    return {
+        alias: list(filter(_is_built_in, entries.values())) or list(entries.values())
+        for alias, entries in aliases.items()
+    } | {name.lower(): [entry] for name, entry in reversed(installed(kind).items())}
+
+
+def named(kind: Kind, name: str) -> list[EntryPoint]:
+    """The plugins that a name may stand for."""
+    return _by_alias(kind).get(name.strip().lower(), [])
 
 
 def load(kind: Kind, name: str, key: str) -> Any:
     """Import the plugin that the config key `key` names. The first import may take a second."""
-    entry = _by_alias(kind).get(name.strip().lower())
-    if entry is None:
-        nearest = difflib.get_close_matches(name, installed(kind), n=1, cutoff=0.8)
-        choices = ", ".join(sorted(installed(kind)))
-        hint = f"did you mean {nearest[0]}?" if nearest else f"installed: {choices}"
-        raise InvalidConfig({key: f"no {kind} named {name!r} is installed; {hint}"})
-    return entry.load()
+    name = name.strip()[:MAX_NAME_LENGTH]
+    match named(kind, name):
+        case []:
+            raise InvalidConfig({key: explain_unknown(kind, name)})
+        case [entry]:
+            return _import(kind, entry, key)
+        case several:
+            names = " or ".join(sorted(entry.name for entry in several))
+            raise InvalidConfig({key: f"{name!r} is ambiguous; write {names}"})
+
+
+def _import(kind: Kind, entry: EntryPoint, key: str) -> Any:
+    package = f" of the package {entry.dist.name}" if entry.dist else ""
+    subject = f"the {kind} {entry.name}{package}"
+    try:
+        plugin = entry.load()
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InvalidConfig({key: f"{subject} cannot be imported: {cause}"}) from None
+    types = [f"{base.__module__}.{base.__name__}" for base in type(plugin).__mro__]
+    if CONTRACTS[kind] not in types:
+        problem = f"{entry.value} is a {types[0].removeprefix('builtins.')}"
+        raise InvalidConfig({key: f"{subject} must be a {CONTRACTS[kind]}, but {problem}"})
+    return plugin
+
+
+def explain_unknown(kind: Kind, name: str) -> str:
+    if named(kind, f"{name}$Value"):
+        return f"write {name}$Key or {name}$Value (in a shell, put it in single quotes)"
+    hints = [f"no {kind} named {name!r} is installed"]
+    names = sorted(installed(kind))
+    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.8)
+    hints += [f"did you mean {other}?" for other in nearest]
+    if JAVA_CLASS.fullmatch(name):
+        hints.append(
+            "Java classes cannot run here. To keep this config, port the class to Python and"
+            f' register it as "{name}" in the entry point group tailrace.{kind}s:'
+            " see docs/plugins.md"
+        )
+    elif not nearest:
+        hints.append(f"installed: {', '.join(names) or 'none'}")
+    return "; ".join(hints).replace("?;", "?")

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import orjson
 
 from tailrace.agents.plan import make_plan
-from tailrace.config.files import MAX_CONFIG_BYTES, refuse_provider_references
-from tailrace.config.keys import Settings
-from tailrace.config.secrets import Scrubber, secret_keys
+from tailrace.config.files import MAX_CONFIG_BYTES
+from tailrace.config.providers import Resolution
 from tailrace.config.worker import WorkerSettings
-from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
 from tailrace.core.plugins import on_plugin_thread
 
@@ -35,17 +33,12 @@ async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
         raise InvalidConfig({"config": f"has a key of over {MAX_KEY_LENGTH} characters"})
     if config["name"] in (".", ".."):
         raise InvalidConfig({"name": "cannot be part of a URL"})
-    refuse_provider_references(config)
     return await on_plugin_thread(_check_with_plugin, config, worker)
 
 
 def _check_with_plugin(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
-    declared = Settings
-    if class_name := config.get("connector.class", "").strip():
-        declared = plugins.load("connector", class_name, "connector.class").settings
-    secret = secret_keys(declared, config)
-    try:
+    resolution = Resolution.of_connector(config, worker)
+    with resolution.hiding_values():
         plan = make_plan(config, worker)
-    except InvalidConfig as error:
-        raise Scrubber(config, secret).refusal(error) from None
-    return Checked(plan.connector.kind, plan.settings.tasks_max, secret, plan.notes)
+    notes = {name: resolution.hide(name, note) for name, note in plan.notes.items()}
+    return Checked(plan.connector.kind, plan.settings.tasks_max, resolution.secret_keys, notes)

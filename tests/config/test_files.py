@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.config.files import Definition, read_definitions, refuse_provider_references
+from tailrace.config.files import Definition, read_definitions
 from tailrace.core.errors import InvalidConfig
 
 EXPECTED = Definition("é", {"name": "é", "tasks.max": "2", "topics": "a,b", "on": "true"})
@@ -59,9 +59,3 @@ def test_two_files_cannot_share_a_name(tmp_path):
         (tmp_path / name).write_text("name=same")
     with pytest.raises(InvalidConfig, match=r"b\.properties: name: .*a\.properties"):
         read_definitions([tmp_path])
-
-
-def test_only_provider_references_are_refused():
-    refuse_provider_references({"a": "${topic}-${timestamp}", "b": "{{start_offset:padding=true}}"})
-    with pytest.raises(InvalidConfig, match=r"^b: holds"):
-        refuse_provider_references({"a": "$1", "b": "x-${env:HOME}"})
