@@ -1,14 +1,16 @@
-"""Columns written out as ASCII text: base64, and instants as Java prints them."""
+"""Columns as ASCII text: base64, and instants as Java prints them."""
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.kernels import Bytes, Int32s, Int64s, column_of, inlined, kernel, spans
+from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, column_of, inlined, kernel, spans
 
 ALPHABET = np.frombuffer(
     b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", np.uint8
 )
-PAD, QUOTE, PLUS, DASH, COLON, DOT, ZERO, TIME, ZULU = b'="+-:.0TZ'
+DIGIT_OF = np.full(256, -1, np.int8)
+DIGIT_OF[ALPHABET] = range(64)
+PAD, QUOTE, PLUS, DASH, COLON, DOT, ZERO, TIME, ZULU, SPACE = b'="+-:.0TZ '
 LONGEST_INSTANT = len('"+292278994-08-17T07:12:55.807Z"')
 MS_PER_DAY = 86_400_000
 DAYS_PER_400_YEARS = 146_097
@@ -23,6 +25,15 @@ def base64(column: pa.Array) -> pa.Array:
     text = np.empty(offsets[-1], np.uint8)
     _write_base64(data, bounds, text)
     return column_of(pa.binary(), text, offsets, valid)
+
+
+def unbase64(column: pa.Array) -> tuple[pa.Array, Flags]:
+    """Each row decoded, and whether it was sound: padded, with blanks only between fours."""
+    text, bounds, valid = spans(column)
+    data = np.empty((bounds[-1] - bounds[0]) // 4 * 3, np.uint8)
+    offsets, sound = np.zeros(len(bounds), np.int32), np.ones(len(valid), np.bool_)
+    _read_base64(text, bounds, data, offsets, sound)
+    return column_of(pa.binary(), data, offsets, valid), sound | ~valid
 
 
 def json_instants(timestamps: Int64s) -> pa.Array:
@@ -51,6 +62,30 @@ def _write_base64(data: Bytes, bounds: Int32s, text: Bytes) -> None:
             text[to + three] = ALPHABET[bits & 63] if third else PAD
             at += three
             to += four
+
+
+@kernel
+def _read_base64(text: Bytes, bounds: Int32s, data: Bytes, offsets: Int32s, sound: Flags) -> None:
+    to = 0
+    for row in range(len(sound)):
+        at, end = np.int64(bounds[row]), np.int64(bounds[row + 1])
+        while at < end:
+            if text[at] <= SPACE:
+                at += 1
+                continue
+            if at + 4 > end:
+                break
+            size = 3 if text[at + 3] != PAD else 2 if text[at + 2] != PAD else 1
+            bits = 0
+            for place in range(size + 1):
+                bits |= np.int64(DIGIT_OF[text[at + place]]) << 18 - 6 * place
+            if bits < 0:
+                break
+            for place in range(size):
+                data[to + place] = bits >> 16 - 8 * place & 0xFF
+            at, to = at + 4, to + size
+        sound[row] = at == end
+        offsets[row + 1] = to
 
 
 @inlined

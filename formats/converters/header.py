@@ -7,14 +7,19 @@ import pyarrow.compute as pc
 from tailrace.config.keys import Settings
 from tailrace.core.schemas import JSON
 from tailrace.formats.converters import Converter
+from tailrace.formats.converters.literals import read_literal
 from tailrace.formats.converters.plain import PlainSettings
 from tailrace.formats.json.strings import quote, utf8
 from tailrace.formats.json.syntax import SOUND, compact
 
+__all__ = ["SIMPLE_HEADER", "read_literal"]
+
 
 def _simple_header(_settings: Settings, column: pa.Array) -> pa.Array:
     """A header that reads as JSON, other than a string, is that value. Any other is a string."""
-    text = utf8(column, "not valid UTF-8; header.converter=bytes reads binary headers")
+    text = utf8(
+        column, "not valid UTF-8 at byte {byte}; header.converter=bytes reads binary headers"
+    )
     values, verdicts, _ = compact(text)
     values = values.storage
     nested = pc.or_(pc.starts_with(text, "{"), pc.starts_with(text, "["))

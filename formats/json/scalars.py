@@ -2,7 +2,7 @@
 
 import binascii
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from tailrace.formats.json.scan import LETTER_T
 from tailrace.formats.json.strings import gather
 from tailrace.formats.json.times import DAY, EARLIEST, LATEST, parse_iso
 from tailrace.formats.json.values import ARRAY, BOOLEAN, NULL, NUMBER, OBJECT, STRING, Values
+from tailrace.formats.text import unbase64
 
-_KIND_NAMES = {
+KIND_NAMES = {
     NULL: "null or no value",
     STRING: "a string",
     NUMBER: "a number",
@@ -25,6 +26,7 @@ _KIND_NAMES = {
     OBJECT: "an object",
     ARRAY: "an array",
 }
+_UINT64_DIGITS = 20
 _FLOAT = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|Infinity)$|^NaN$"
 _UUID = r"^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$"
 _BASE64 = r"^([[:alnum:]+/]{4})*([[:alnum:]+/]{2}(==)?|[[:alnum:]+/]{3}=?)?$"
@@ -40,15 +42,23 @@ class Column:
 
     def refuse(self, bad: Flags, detail: str = "") -> None:
         if bad.any():
-            rows = np.flatnonzero(bad).tolist()
-            found = f"{_KIND_NAMES[self.values.kinds[rows[0]]]} {detail}".rstrip()
-            raise Rejected(rows, f"column {self.path} of type {self._type_name} got {found}")
+            subject = f"column {self.path} of type {self._type_name}"
+            reasons = {
+                kind: f"{subject} got {name} {detail}".rstrip() for kind, name in KIND_NAMES.items()
+            }
+            kinds = self.values.kinds[bad].tolist()
+            raise Rejected(np.flatnonzero(bad).tolist(), [reasons[kind] for kind in kinds])
 
     def expect(self, *allowed: int) -> None:
         bad = self.values.kinds != NULL
         for kind in allowed:
             bad &= self.values.kinds != kind
         self.refuse(bad)
+
+    def only(self, *kinds: int) -> "Column":
+        """With null for values of other kinds."""
+        kept = self.values.kinds * np.isin(self.values.kinds, kinds)
+        return replace(self, values=replace(self.values, kinds=kept))
 
     def text(self) -> pa.Array:
         return self.values.text(f"column {self.path}")
@@ -107,15 +117,17 @@ def _refuse_unread(column: Column, outcomes: Bytes) -> None:
 
 def _integers(column: Column) -> list[Any]:
     column.expect(NUMBER, STRING)
-    numbers, outcomes = scaled_int64(column.unquoted())
+    words, outcomes = scaled(column.unquoted(), 0, _UINT64_DIGITS)
+    low, high = words.T
+    numbers = low.astype(str(column.type))
+    if column.type == pa.uint64():
+        outcomes[high != 0] = TOO_LARGE
+    else:
+        outcomes[(high != low >> 63) | (numbers != low)] = TOO_LARGE
     if outcomes.any():
         _refuse_unread(column, outcomes)
         column.refuse(outcomes == ROUNDED, "with a fraction")
-    if column.type == pa.int64():
-        return [numbers]
-    narrow = numbers.astype(np.int32)
-    column.refuse(narrow != numbers, "that is out of range")
-    return [narrow]
+    return [numbers]
 
 
 def _decimals(column: Column) -> list[Any]:
@@ -173,19 +185,14 @@ def _uuids(column: Column) -> list[Any]:
 def _binaries(column: Column) -> list[Any]:
     column.expect(STRING)
     text = pc.ascii_rtrim(column.matching(_BASE64, "that is not base64"), "=").fill_null("")
-    lengths = pc.binary_length(text).to_numpy().astype(np.int64)
-    # Padded with zero bits, all rows decode in one call.
-    padded = pc.binary_join_element_wise(text, pc.binary_repeat("A", -lengths % 4), "")
-    digits, offsets = _joined(padded)
-    starts, sizes = offsets[:-1] // 4 * 3, (lengths * 3 // 4).astype(np.int32)
-    decoded = readonly(binascii.a2b_base64(digits))
-    data, offsets, _ = gather(decoded, starts, starts + sizes, np.full(len(text), NUMBER, np.uint8))
+    padding = pc.binary_repeat("=", -pc.binary_length(text).to_numpy().astype(np.int64) % 4)
+    data, offsets, _ = spans(unbase64(pc.binary_join_element_wise(text, padding, ""))[0])
     if not pa.types.is_fixed_size_binary(column.type):
         return _varying(column, offsets, data)
     width, present = column.type.byte_width, column.values.kinds != NULL
-    column.refuse(present & (sizes != width), "of another length")
+    column.refuse(present & (np.diff(offsets) != width), "of another length")
     rows = np.zeros((len(text), width), np.uint8)
-    rows[present] = data.reshape(-1, width)
+    rows[present] = data[: offsets[-1]].reshape(-1, width)
     return [rows]
 
 
@@ -195,7 +202,7 @@ def _one_of(*kinds: pa.DataType) -> Callable[[pa.DataType], bool]:
 
 _READERS: list[tuple[Callable[[pa.DataType], bool], Callable[[Column], list[Any]]]] = [
     (_one_of(pa.string(), pa.large_string()), _strings),
-    (_one_of(pa.int64(), pa.int32()), _integers),
+    (_one_of(pa.int64(), pa.int32(), pa.int16(), pa.int8(), pa.uint64()), _integers),
     (_one_of(pa.float64(), pa.float32()), _floats),
     (pa.types.is_boolean, _booleans),
     (pa.types.is_decimal128, _decimals),

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.core.errors import Rejected
-from tailrace.core.kernels import Bytes, Flags, Int32s, column_of, copy_bytes, kernel, spans
+from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, column_of, copy_bytes, kernel, spans
 from tailrace.core.schemas import JSON
 from tailrace.formats.json.scan import (
     BACKSLASH,
@@ -17,23 +17,63 @@ from tailrace.formats.json.scan import (
     find_quote_or_escape,
     find_special,
     wide,
+    word_at,
 )
 
 _FOUR_BYTE_LEAD = 0xF0
+_HIGH_BITS = int.from_bytes(b"\x80" * 8, signed=True)
+# The least code point that needs each number of continuation bytes.
+_LEAST_POINT = (0, 0x80, 0x800, 0x10000)
 _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 _LETTER_FOR = np.full(256, LETTER_U, np.uint8)
 _LETTER_FOR[list(b'"\\\b\f\n\r\t')] = list(b'"\\bfnrt')
 _BYTE_FOR = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 
 
-def utf8(column: pa.Array, reason: str = "not valid UTF-8") -> pa.Array:
+def utf8(column: pa.Array, reason: str = "not valid UTF-8 at byte {byte}") -> pa.Array:
     """A binary column as strings, with no copy. Raises `Rejected`."""
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid:
-        rows = enumerate(column.to_pylist())
-        bad = [row for row, raw in rows if raw and raw.decode(errors="ignore").encode() != raw]
-        raise Rejected(bad, reason) from None
+        places = np.full(len(column), -1, np.int32)
+        _find_bad_utf8(*spans(column), places)
+        bad = np.flatnonzero(places >= 0)
+        reasons = [reason.replace("{byte}", str(place)) for place in places[bad].tolist()]
+        raise Rejected(bad.tolist(), reasons) from None
+
+
+@kernel
+def _find_bad_utf8(data: Bytes, offsets: Int32s, valid: Flags, places: Int32s) -> None:
+    for row in range(len(valid)):
+        at, end = wide(offsets[row]), wide(offsets[row + 1])
+        while valid[row] and at < end:
+            if not word_at(data, at, end) & _HIGH_BITS:
+                at += 8
+                continue
+            lead = byte_at(data, at, end)
+            more = (lead >= 0xC0) + (lead >= 0xE0) + (lead >= _FOUR_BYTE_LEAD)
+            sound, point = lead < 0x80 or 0xC0 <= lead < 0xF8, lead & 0x3F >> more
+            for step in range(1, more + 1):
+                byte = byte_at(data, at + step, end)
+                sound &= byte >> 6 == 2
+                point = point << 6 | byte & 0x3F
+            if not sound or not _LEAST_POINT[more] <= point <= 0x10FFFF or point >> 11 == 0x1B:
+                places[row] = at - offsets[row]
+                break
+            at += more + 1
+
+
+def offsets_of(sizes: Int64s) -> Int32s:
+    """Where rows of these sizes start and end in a column. Raises `Rejected`."""
+    _require_room(sizes.sum())
+    offsets = np.zeros(len(sizes) + 1, np.int32)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def _require_room(size: int) -> None:
+    if size > np.iinfo(np.int32).max:
+        raise Rejected([], "as text it would exceed 2 GiB")
 
 
 def quote(strings: pa.Array) -> pa.Array:
@@ -43,8 +83,7 @@ def quote(strings: pa.Array) -> pa.Array:
     escapes = np.count_nonzero(text == QUOTE) + np.count_nonzero(text == BACKSLASH)
     room = len(text) + 2 * len(valid) + escapes + 5 * np.count_nonzero(text < SPACE)
     astral = np.count_nonzero(text >= _FOUR_BYTE_LEAD)
-    if room + 8 * astral > np.iinfo(np.int32).max:
-        raise OverflowError("the quoted strings of one batch exceed 2 GiB")
+    _require_room(room + 8 * astral)
     out, bounds = np.empty(room, np.uint8), np.zeros(len(offsets), np.int32)
     _quote(data, offsets, valid, out, bounds)
     if astral:

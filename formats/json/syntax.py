@@ -59,8 +59,9 @@ def checked(strings: pa.Array) -> pa.Array:
     values, verdicts, stops = compact(strings)
     bad = np.flatnonzero(verdicts > ZEROS_STRIPPED)
     if len(bad):
-        fault = _FAULTS[verdicts[bad[0]]]
-        raise Rejected(bad.tolist(), f"not valid JSON at byte {stops[bad[0]]}: {fault}")
+        faults = zip(stops[bad].tolist(), verdicts[bad].tolist(), strict=True)
+        reasons = [f"not valid JSON at byte {stop}: {_FAULTS[fault]}" for stop, fault in faults]
+        raise Rejected(bad.tolist(), reasons)
     return values
 
 

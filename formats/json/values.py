@@ -1,21 +1,26 @@
 """JSON values as spans of checked text, and splitting them one level with no copy."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailrace.core.columns import among
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Bytes, Flags, Int32s, column_of, kernel, spans
+from tailrace.core.schemas import JSON
+from tailrace.formats.json.faults import in_parents
 from tailrace.formats.json.scan import (
     BACKSLASH,
     CLOSE_OBJECT,
+    LETTER_E,
     LETTER_N,
     LOWER,
     OPEN_OBJECT,
+    POINT,
     QUOTE,
     byte_at,
     find_quote_or_bracket,
@@ -67,6 +72,18 @@ class Values:
         nested = (self.kinds == OBJECT) | (self.kinds == ARRAY)
         return (self.kinds != NULL) & ~(nested & (self.ends - self.starts == 2))
 
+    def fractional(self) -> Flags:
+        """Which values are numbers with a point or an exponent."""
+        found = self.kinds == NUMBER
+        _keep_fractional(self.data, self.starts, self.ends, found)
+        return found
+
+    def json(self) -> pa.Array:
+        """The values as a `JSON` column, with Arrow's nulls for JSON's."""
+        valid = self.kinds != NULL
+        data, offsets, _ = gather(self.data, self.starts, self.ends, valid.view(np.uint8))
+        return column_of(JSON, data, offsets, valid)
+
     def text(self, what: str) -> pa.Array:
         """Strings unescaped, and other values as their JSON text. `what` names them in errors."""
         data, offsets, halves = gather(self.data, self.starts, self.ends, self.kinds)
@@ -102,11 +119,8 @@ class Items:
     @contextmanager
     def blaming_parents(self, taken: NDArray[np.integer] | None = None) -> Iterator[None]:
         """Turn a rejection of items, or of those `taken`, into one of their parents."""
-        try:
+        with in_parents(self.offsets), nullcontext() if taken is None else among(taken):
             yield
-        except Rejected as error:
-            rows = self.parents(error.rows if taken is None else taken[list(error.rows)])
-            raise Rejected(np.unique(rows).tolist(), error.reason) from None
 
     def names(self, indexes: NDArray[np.integer]) -> Values:
         """The names of some members, as JSON strings."""
@@ -120,8 +134,11 @@ class Items:
         slots = np.full(1 << _NAME_SLOT_BITS, -1, np.int32)
         data = self.values.data
         count = _number_names(data, self.name_starts, self.values.starts, slots, codes, firsts)
-        with self.blaming_parents(firsts):
+        try:
             names = self.names(firsts[:count]).text("a member's name").dictionary_encode()
+        except Rejected as rejected:
+            parents = self.parents(np.flatnonzero(np.isin(codes, rejected.rows)))
+            raise Rejected(np.unique(parents).tolist(), rejected.reason) from None
         if len(names.dictionary) < count:
             codes = names.indices.to_numpy()[codes]
         return names.dictionary.to_pylist(), codes
@@ -160,6 +177,15 @@ def extract(values: pa.Array, path: Sequence[str]) -> pa.Array:
 def _scratch(size: int, dtype: type[np.generic]) -> NDArray:
     """Uninitialised, from Arrow's pool, which reuses pages where malloc would map new ones."""
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
+@kernel
+def _keep_fractional(data: Bytes, starts: Int32s, ends: Int32s, chosen: Flags) -> None:
+    for row in range(len(chosen)):
+        at, end = wide(starts[row]), wide(ends[row])
+        while chosen[row] and at < end and data[at] != POINT and data[at] | LOWER != LETTER_E:
+            at += 1
+        chosen[row] &= at < end
 
 
 @kernel
