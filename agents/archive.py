@@ -13,6 +13,7 @@ from tailrace.core.events import Assigned, Batch, Drain, Event, Revoked, Tick
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
 from tailrace.targets.objects.cut import Cut, check_timestamps
+from tailrace.targets.objects.labels import Labels
 from tailrace.targets.objects.settings import ObjectSettings
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT, Uploader
@@ -61,7 +62,7 @@ class Archiver:
     def __init__(self, task: Task[S], store: Store) -> None:
         self._task: Task[Any] = task
         self._store = store
-        self._uploader = Uploader(store)
+        self._uploader = Uploader(store, topics_may_merge=task.settings.topics_may_merge)
         self._naming = task.settings.naming()
         self._lines = task.settings.line_format()
         self._interval = (task.settings.flush_interval_ms or task.worker.flush_interval_ms) / 1000
@@ -97,6 +98,7 @@ class Archiver:
             return
         await compute(_close, writers)
         drafts = [draft for writer in writers for draft in writer.drafts.values()]
+        self._uploader.check_names(drafts)
         await self._uploader.send_parts(drafts)
         await self._uploader.settle()
         new = [writer.cut for writer in writers if writer.drafts and not writer.cut.inherited]
@@ -119,10 +121,11 @@ class Archiver:
         return writer
 
     async def _write(self, records: Records) -> None:
-        origin = records.origin
+        """Only the batch's first cut can be inherited, so a rejection precedes any keeping."""
+        origin, labels = records.origin, await self._labels(records)
         while True:
             writer = self._writers.get(origin) or self._open(Cut(self._naming, origin, self._now))
-            await compute(writer.write, records)
+            await compute(writer.write, records, labels)
             await self._uploader.send_parts(writer.drafts.values())
             self._sizes[origin] = writer.nbytes
             if writer.cut.is_complete:
@@ -130,6 +133,12 @@ class Archiver:
             if writer.cut.reached == records.end:
                 return
             records = records.between(writer.cut.reached, records.end)
+
+    async def _labels(self, records: Records) -> Labels:
+        settings = self._task.settings
+        if not len(records) or (records.places is None and not settings.partitioner_class):
+            return Labels.plain(records)
+        return await compute(lambda: Labels.of(records, settings.folders(records)))
 
     async def _flush(self) -> None:
         self._flushed_at = self._task.clock()

@@ -51,7 +51,7 @@ class Csv(LineFormat):
             case "value":
                 return _or(records.value if self.raw_values else base64(records.value), b"")
             case "offset":
-                return _decimal(records.offsets)
+                return _offsets(records)
             case "timestamp":
                 return _decimal(records.timestamps)
             case "headers":
@@ -86,7 +86,7 @@ class JsonLines(LineFormat):
             case "value":
                 return [_json(records.value)]
             case "offset":
-                return [_decimal(records.offsets)]
+                return [_offsets(records)]
             case "timestamp":
                 return [_or(json_instants(records.timestamps), b"null")]
             case "headers":
@@ -113,6 +113,12 @@ def _text(names: pa.Array) -> pa.Array:
         return names.cast(pa.string())
     except pa.ArrowInvalid:
         return pa.array([name.decode(errors="replace") for name in names.to_pylist()])
+
+
+def _offsets(records: Records) -> pa.Array:
+    if records.places is None:
+        return _decimal(records.offsets)
+    return _decimal(records.places.field("offset").fill_null(-1).to_numpy())
 
 
 def _decimal(numbers: Int64s) -> pa.Array:

@@ -38,8 +38,13 @@ class Template:
     def variables(self) -> tuple[str, ...]:
         return self.pieces[1::2]
 
-    def render(self, values: Mapping[str, str]) -> str:
-        return "".join(values[piece] if at % 2 else piece for at, piece in enumerate(self.pieces))
+    def render(self, values: Mapping[str, str], folder: str = "") -> str:
+        """`folder` goes after the template's own last slash, or in front if it has none."""
+        texts = [values[piece] if at % 2 else piece for at, piece in enumerate(self.pieces)]
+        last = max((at for at, piece in enumerate(self.pieces) if "/" in piece), default=0)
+        above, slash, rest = texts[last].rpartition("/")
+        texts[last] = above + slash + folder + rest
+        return "".join(texts)
 
     @property
     def shows_event_time(self) -> bool:
@@ -109,12 +114,21 @@ def check_unique(pieces: tuple[str, ...], topics: Collection[str]) -> None:
             unended = variable
 
 
+class Label(NamedTuple):
+    """What a name shows of its records' routing, escaped for a path."""
+
+    topic: str
+    folder: str = ""
+
+
 class File(NamedTuple):
     """A file of a cut, known by its first record."""
 
     start: int
     #: That record's time in quarter hours since the epoch, or 0 if no name shows event time.
     quarter: int
+    #: Stands for its label. Empty for the source topic with no folder.
+    tag: str = ""
 
 
 @dataclass(frozen=True)
@@ -127,6 +141,8 @@ class Naming:
     suffix: str
     #: The most records in a file, or 0 for no limit.
     max_records: int
+    #: Its records are dead letters, named after the topics that they were from.
+    replayed_topic: str | None = None
 
     @property
     def needs_event_time(self) -> bool:
@@ -146,18 +162,26 @@ class Naming:
         """All that names show of the wall clock. A cut ends when it changes."""
         return [template.shown(template.times(clock, 0)) for template in self._templates]
 
-    def name(self, origin: TopicPartition, clock: datetime, file: File, first: File) -> str:
-        """The name of `file`, in a cut that opened at `clock` and whose first file is `first`."""
-        topic, partition = origin
+    def name(
+        self, origin: TopicPartition, clock: datetime, file: File, first: File, label: Label
+    ) -> str:
+        """The name of `file`, in a cut that opened at `clock`. `first` is its label's first."""
+        topic, partition = label.topic, str(origin.partition)
+        mark = "replay" if origin.topic == self.replayed_topic else ""
+        folder = label.folder and label.folder + "/"
         template = self.prefix or self.template
         start = file.start if self.prefix or self.max_records else first.start
         values = template.times(clock, file.quarter) | {"topic": topic}
         for padding in PADDING:
             padded = padding == PADDING[0]
             values["start_offset" + padding] = str(start).zfill(20 * padded)
-            values["partition" + padding] = str(partition).zfill(0 if self.prefix else 10 * padded)
-        ending = f"{topic}-{partition}-{start:020}{self.suffix}" if self.prefix else ""
-        return template.render(values) + ending
+            values["partition" + padding] = mark + partition.zfill(
+                10 * (padded and not self.prefix)
+            )
+        if self.prefix:
+            ending = f"{topic}-{mark}{partition}-{start:020}{self.suffix}"
+            return template.render(values) + folder + ending
+        return template.render(values, folder)
 
     @property
     def _templates(self) -> list[Template]:

@@ -8,11 +8,14 @@ from datetime import UTC, timedelta, timezone, tzinfo
 from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+import pyarrow as pa
+from pydantic import AfterValidator, BeforeValidator, PrivateAttr, model_validator
 
-from tailrace.config.connector import Column, SinkSettings
+from tailrace.config.connector import Column, Form, SinkSettings
 from tailrace.config.keys import AnyCase, CommaSeparated, key
-from tailrace.core.errors import InvalidConfig
+from tailrace.core import plugins
+from tailrace.core.errors import Fatal, InvalidConfig
+from tailrace.core.records import Records
 from tailrace.formats.compression import CODECS, Codec, CodecName
 from tailrace.formats.lines import Csv, Field, JsonLines, LineFormat
 from tailrace.targets.objects.names import (
@@ -22,6 +25,7 @@ from tailrace.targets.objects.names import (
     check_unique,
     split_template,
 )
+from tailrace.targets.objects.partitioner import Partitioner
 from tailrace.targets.objects.store import Store
 
 DEFAULT_TEMPLATE = "{{topic}}-{{partition}}-{{start_offset}}"
@@ -58,6 +62,10 @@ def _refuse_later_formats(name: Any) -> Any:
     if name in ("json", "avro", "parquet"):
         raise ValueError(f"{name} files are not supported yet: use csv or jsonl")
     return name
+
+
+def _of_partitioner(texts: Mapping[str, str]) -> dict[str, str]:
+    return {f"partitioner.{name}": text for name, text in texts.items()}
 
 
 Zone = Annotated[str, AfterValidator(_check_zone)]
@@ -102,12 +110,20 @@ class ObjectSettings(SinkSettings):
     time_zone: Zone = key(
         "file.name.timestamp.timezone", "UTC", "The zone of the template's time.", shapes=True
     )
+    partitioner_class: str | None = key(
+        "partitioner.class", None, "A plugin that gives each record a folder.", shapes=True
+    )
+    partitioner_config: dict[str, str] = key(
+        "partitioner.*", {}, "The partitioner's settings.", shapes=True
+    )
     flush_interval_ms: int | None = key(
         "tailrace.flush.interval.ms",
         None,
         "How often files are published. Default: the worker's offset.flush.interval.ms.",
         ge=1,
     )
+
+    _partitioner: tuple[Partitioner, Any] | None = PrivateAttr(None)
 
     default_compression: ClassVar[CodecName] = "none"
     inert: ClassVar[Mapping[str, str]] = {
@@ -116,6 +132,19 @@ class ObjectSettings(SinkSettings):
         "avro.codec": "no Avro is written",
         "connect.parquet.*": "no Parquet is written",
     }
+
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        ignored = dict.fromkeys(settings.partitioner_config, "partitioner.class is not set")
+        if name := settings.partitioner_class:
+            partitioner = plugins.load("partitioner", name, "partitioner.class")
+            try:
+                own, ignored = partitioner.settings.parse(settings.partitioner_config)
+            except InvalidConfig as error:
+                raise InvalidConfig(_of_partitioner(error.problems)) from None
+            settings._partitioner = partitioner, own
+        return settings, notes | _of_partitioner(ignored)
 
     @model_validator(mode="after")
     def _check_envelope(self) -> Self:
@@ -127,7 +156,7 @@ class ObjectSettings(SinkSettings):
     @model_validator(mode="after")
     def _check_template(self) -> Self:
         try:
-            check_unique(self._template().pieces, self.topics)
+            check_unique(self._template().pieces, () if self._may_route else self.topics)
         except ValueError as error:
             raise InvalidConfig({"file.name.template": str(error)}) from None
         return self
@@ -140,19 +169,45 @@ class ObjectSettings(SinkSettings):
     def codec(self) -> Codec:
         return CODECS[self.compression or self.default_compression]
 
+    @property
+    def topics_may_merge(self) -> bool:
+        """Whether two source topics might be routed to one name."""
+        return self._may_route and len(self.topics) != 1
+
+    @property
+    def _may_route(self) -> bool:
+        return bool(getattr(self, "transforms", ()))
+
     def columns(self) -> Mapping[Column, str]:
+        looked_at = self._partitioner[0].reads if self._partitioner else ()
         return {
-            column: JSONL_CONVERTERS[column] if self.output_type == "jsonl" else "bytes"
+            column: "bytes" if self._is_in_csv(column) else JSONL_CONVERTERS[column]
             for field, column in COLUMN_OF_FIELD.items()
-            if field in self.fields
+            if field in self.fields or column in looked_at
         }
+
+    def form(self, column: Column) -> Form:
+        return "bytes" if self._is_in_csv(column) else "json"
+
+    def _is_in_csv(self, column: Column) -> bool:
+        return self.output_type == "csv" and column in map(COLUMN_OF_FIELD.get, self.fields)
+
+    def folders(self, records: Records) -> pa.Array | None:
+        """Each record's folder, if there is a partitioner. Raises `Rejected`."""
+        if not self._partitioner:
+            return None
+        partitioner, own = self._partitioner
+        folders = partitioner.folders(own, records)
+        if not isinstance(folders, pa.Array) or len(folders) != len(records):
+            raise Fatal(f"{self.partitioner_class} must give an Arrow array, with a row per record")
+        return folders
 
     def check_converters(self, produced: Mapping[Column, str]) -> None:
         problems = {
             f"{column}.converter": "csv holds bytes or strings, not JSON: "
             "use ByteArrayConverter, or set format.output.type to jsonl"
             for column, kind in produced.items()
-            if kind == "json" and self.output_type == "csv"
+            if kind == "json" and self._is_in_csv(column)
         }
         if problems:
             raise InvalidConfig(problems)
@@ -167,7 +222,8 @@ class ObjectSettings(SinkSettings):
         return self.value_encoding == "none"
 
     def naming(self) -> Naming:
-        return Naming(self._template(), self.prefix_template(), self.codec.suffix, self.max_records)
+        templates = self._template(), self.prefix_template()
+        return Naming(*templates, self.codec.suffix, self.max_records, self.replayed_topic)
 
     def prefix_template(self) -> Template | None:
         return None

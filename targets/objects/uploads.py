@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
 
@@ -14,6 +15,10 @@ log = logging.getLogger(__name__)
 PARTS_IN_FLIGHT = 4
 COMPLETIONS_IN_FLIGHT = 16
 ABORT_SECONDS = 2
+MERGED = (
+    "two topics are routed to one name, and their offsets have met: "
+    "change the transforms so that each source topic keeps names of its own"
+)
 
 
 class Draft:
@@ -65,8 +70,9 @@ class Draft:
 class Uploader:
     """All the uploads of one task."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, topics_may_merge: bool) -> None:
         self._store = store
+        self._topics_may_merge = topics_may_merge
         self._in_flight: dict[asyncio.Task[None], int] = {}
         self._unfinished: set[Upload] = set()
         self._completions = asyncio.Semaphore(COMPLETIONS_IN_FLIGHT)
@@ -94,6 +100,12 @@ class Uploader:
                 return
             await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
 
+    def check_names(self, drafts: Iterable[Draft]) -> None:
+        """Call it before announcing, while a change of settings can still part the names."""
+        for name, count in Counter(draft.name for draft in drafts).items():
+            if count > 1:
+                raise Fatal(f"two files would be {self._store.url(name)}: {MERGED}")
+
     async def complete(self, drafts: Iterable[Draft]) -> None:
         """Make closed drafts visible, once their parts are settled."""
         await _all_or_first_error(self._complete(draft) for draft in drafts)
@@ -115,6 +127,11 @@ class Uploader:
     async def _resolve_conflict(self, draft: Draft) -> None:
         url = self._store.url(draft.name)
         found = await self._store.metadata(draft.name)
+        if found is None and self._topics_may_merge:
+            raise Fatal(
+                f"{url} already exists, and may hold the records of another topic that is routed "
+                "to the same name. Allow reading objects, so that the sink can tell, and restart"
+            )
         if found is None:
             log.warning("Overwriting %s: it exists, and we may not read who wrote it", url)
             await draft.upload.complete(draft.body, overwrite=True)
@@ -125,6 +142,8 @@ class Uploader:
                 f"{url} already exists and is not from this upload. It may be from another "
                 "connector, from before offsets were reset, or from an earlier topic of this "
                 "name. Move it away or write to another bucket, then restart the task"
+                + f". Or else {MERGED}"
+                * self._topics_may_merge
             )
 
 

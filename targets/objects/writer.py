@@ -4,6 +4,7 @@ from tailrace.core.records import Records
 from tailrace.formats.compression import Codec
 from tailrace.formats.lines import LineFormat
 from tailrace.targets.objects.cut import FORMAT, Cut
+from tailrace.targets.objects.labels import Labels
 from tailrace.targets.objects.names import File
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.uploads import Draft
@@ -26,9 +27,9 @@ class CutWriter:
     def nbytes(self) -> int:
         return sum(draft.nbytes for draft in self.drafts.values())
 
-    def write(self, records: Records) -> None:
-        """Take as many of the records as belong to the cut."""
-        for file, share in self.cut.take(records):
+    def write(self, records: Records, labels: Labels) -> None:
+        """Take as many of the records as belong to the cut. Raises `Rejected`, as the cut does."""
+        for file, share in self.cut.take(records, labels):
             starts_file = file not in self.drafts
             if starts_file:
                 self._start(file)
@@ -47,6 +48,8 @@ class CutWriter:
 
     def _start(self, file: File) -> None:
         if self.cut.is_serial:
-            self.close()
+            for earlier, draft in self.drafts.items():
+                if earlier.tag == file.tag:
+                    draft.close()
         metadata = {"tailrace-format": str(FORMAT), "tailrace-file": f"{self.cut.id}-{file.start}"}
         self.drafts[file] = Draft(self._store, self.cut.name(file), metadata, self._codec)

@@ -10,7 +10,8 @@ import pytest
 from tailrace.core.errors import Fatal, InvalidConfig, Rejected
 from tailrace.core.positions import Pending, TopicPartition
 from tailrace.targets.objects.cut import MAX_FILES, Cut, check_timestamps
-from tailrace.targets.objects.names import File
+from tailrace.targets.objects.labels import Labels
+from tailrace.targets.objects.names import File, Label
 from tests.support.archive import HOUR_MS, NEW_YEAR_MS, ORIGIN, batch, s3_settings
 
 CLOCK = datetime.fromisoformat("2024-03-01T01:30:00+02:00")
@@ -25,10 +26,14 @@ def new_cut(keys):
     return Cut(s3_settings(keys).naming(), ORIGIN, CLOCK)
 
 
+def take(cut, records):
+    return cut.take(records, Labels.plain(records))
+
+
 def files(cut, *batches):
     found = {}
     for records in batches:
-        for file, share in cut.take(records):
+        for file, share in take(cut, records):
             found.setdefault(cut.name(file), []).extend(share.offsets.tolist())
     return found
 
@@ -147,7 +152,7 @@ def test_a_cut_ends_at_a_file_boundary_when_it_has_many_files():
 
 def test_an_announcement_fits_whatever_the_offsets_and_times():
     cut = new_cut(HOURLY | {"file.max.records": "1"})
-    cut.take(batch(range(2**62, 2**63 - 1, 2**53), [0, 2**63 - 1] * 256))
+    take(cut, batch(range(2**62, 2**63 - 1, 2**53), [0, 2**63 - 1] * 256))
     assert cut.is_complete
     assert len(json.dumps(cut.announcement().detail)) <= 3000
 
@@ -177,23 +182,24 @@ def test_an_inherited_cut_keeps_each_surviving_record_under_its_name(keys, limit
 
 def test_a_record_that_an_announced_cut_has_no_file_for_is_not_dropped():
     first = new_cut(HOURLY)
-    first.take(at_hours(0, 0))
+    take(first, at_hours(0, 0))
     second = Cut.inherit(s3_settings(HOURLY).naming(), ORIGIN, first.announcement())
-    with pytest.raises(Fatal, match="rewritten"):
-        second.take(at_hours(0, 1))
+    with pytest.raises(Rejected, match="no file") as raised:
+        take(second, at_hours(0, 1))
+    assert (raised.value.rows, second.reached) == ([1], 0)
 
 
 def test_an_inherited_cut_that_retention_has_overtaken_takes_nothing():
     first = new_cut({})
-    first.take(batch([0, 1]))
+    take(first, batch([0, 1]))
     second = Cut.inherit(s3_settings().naming(), ORIGIN, first.announcement())
-    assert second.take(batch([8, 9])) == []
+    assert take(second, batch([8, 9])) == []
     assert second.is_complete and second.reached == 8
 
 
 def test_an_announcement_from_a_later_release_is_refused():
-    with pytest.raises(Fatal, match="format version 2"):
-        Cut.inherit(s3_settings().naming(), ORIGIN, Pending(5, {"format": 2}))
+    with pytest.raises(Fatal, match="format version 3"):
+        Cut.inherit(s3_settings().naming(), ORIGIN, Pending(5, {"format": 3}))
 
 
 def test_no_accepted_template_gives_two_files_one_name():
@@ -210,7 +216,9 @@ def test_no_accepted_template_gives_two_files_one_name():
                 continue
             accepted += 1
             names = [
-                naming.name(TopicPartition(topic, partition), CLOCK, File(start, 0), File(start, 0))
+                naming.name(
+                    TopicPartition(topic, partition), CLOCK, *[File(start, 0)] * 2, Label(topic)
+                )
                 for topic, partition, start in itertools.product(topics, numbers, numbers)
             ]
             assert len(set(names)) == len(names), template
