@@ -1,0 +1,41 @@
+"""The predicates, and the transform that drops what one selects."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tailrace.config.keys import REQUIRED, key
+from tailrace.core.kernels import Flags
+from tailrace.core.parts import Part
+from tailrace.formats.transforms import Predicate, Transform
+from tailrace.formats.transforms.checks import flags
+from tailrace.formats.transforms.lists import items_of
+from tailrace.formats.transforms.objects import nulls
+from tailrace.formats.transforms.regex import JavaRegex, java_regex
+from tailrace.formats.transforms.settings import TransformSettings
+
+
+class TopicNameMatchesSettings(TransformSettings):
+    pattern: JavaRegex = key("pattern", REQUIRED, "A Java regular expression for whole names.")
+
+
+def _topic_matches(settings: TopicNameMatchesSettings, part: Part) -> Flags:
+    regex = java_regex(settings.pattern)
+    matches = [bool(regex.fullmatch(topic)) for topic in part.topics.dictionary.to_pylist()]
+    return np.array(matches)[part.topics.indices.to_numpy()]
+
+
+class HasHeaderKeySettings(TransformSettings):
+    name: str = key("name", REQUIRED, "The header's name.")
+
+
+def _has_header(settings: HasHeaderKeySettings, part: Part) -> Flags:
+    entries, rows = items_of(part.headers)
+    found = np.zeros(len(part), np.bool_)
+    found[rows[flags(pc.equal(entries.field("key"), settings.name.encode()))]] = True
+    return found
+
+
+TOPIC_NAME_MATCHES = Predicate(TopicNameMatchesSettings, _topic_matches)
+HAS_HEADER_KEY = Predicate(HasHeaderKeySettings, _has_header, {"headers"})
+RECORD_IS_TOMBSTONE = Predicate(TransformSettings, lambda _, part: nulls(part.value), {"value"})
+FILTER = Transform(TransformSettings, lambda _settings, _part: ())
