@@ -7,10 +7,9 @@ from typing import Any, Self, TypeAlias
 
 import faust
 
-from tailrace.agents.conversion import before_rejected
 from tailrace.agents.job import Connector, Task
 from tailrace.core.errors import Fatal, Rejected
-from tailrace.core.events import Batch, Drain, Event
+from tailrace.core.events import Event
 
 #: Hands an agent one event, and returns what it yielded for it.
 Exchange: TypeAlias = Callable[[Event], Awaitable[Any]]
@@ -48,20 +47,18 @@ class Failed:
         self.error = error
 
 
-async def deliver(exchange: Exchange, event: Event) -> None:
-    """Hand an event to an agent and raise what its job raised.
-
-    If the job rejects a record, it gets the rows before that one and commits them first.
-    """
+async def offer(exchange: Exchange, event: Event) -> Rejected | None:
+    """Hand an event to an agent. Raises what its job raised, and returns what it rejected."""
     outcome = await exchange(event)
     if isinstance(outcome, Failed):
         raise outcome.error
-    if isinstance(outcome, Rejected):
-        assert isinstance(event, Batch)
-        good, error = before_rejected(event.data, outcome)
-        await deliver(exchange, Batch(good))
-        await deliver(exchange, Drain())
-        raise error
+    return outcome if isinstance(outcome, Rejected) else None
+
+
+async def deliver(exchange: Exchange, event: Event) -> None:
+    """For an event that holds no records to reject."""
+    if rejected := await offer(exchange, event):
+        raise Fatal(f"the job rejected {type(event).__name__}: {rejected.reason}")
 
 
 class Feed(faust.Channel):

@@ -4,15 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 
-from tailrace.agents.conversion import Conversion
+from tailrace.agents.intake import Intake, Prepared
 from tailrace.agents.ledger import Ledger
 from tailrace.core import metrics
 from tailrace.core.budget import Account
-from tailrace.core.compute import compute
 from tailrace.core.positions import TopicPartition
-from tailrace.core.records import Records
 from tailrace.wire.batches import RawBatch
-from tailrace.wire.columns import to_records
 from tailrace.wire.fetch import Fetcher
 
 
@@ -23,22 +20,25 @@ class Flow:
         self,
         connector: str,
         fetcher: Fetcher,
-        conversion: Conversion | None,
+        intake: Intake,
         ledger: Ledger,
         memory: Account,
-        stop_at: Mapping[TopicPartition, int] | None,
+        limits: Mapping[TopicPartition, int],
+        is_finite: bool,
     ) -> None:
-        """With `stop_at`, the flow ends when each partition has reached its offset there."""
+        """A partition in `limits` is read up to that offset. A finite flow ends when all are."""
         #: No more batches will come, and the error that is the reason, if any.
         self.has_ended = False
         self.error: Exception | None = None
         self._bytes_read = metrics.BYTES_READ.labels(connector)
         self._fetcher = fetcher
-        self._conversion = conversion
+        self._intake = intake
         self._ledger = ledger
         self._memory = memory
-        self._stop_at = None if stop_at is None else dict(stop_at)
-        self._ready: asyncio.Queue[tuple[Records | RawBatch, int] | None] = asyncio.Queue(1)
+        self._limits = limits
+        self._unfinished = set(limits)
+        self._is_finite = is_finite
+        self._ready: asyncio.Queue[Prepared | None] = asyncio.Queue(1)
         self._lent = 0
 
     @asynccontextmanager
@@ -50,7 +50,7 @@ class Flow:
             pump.cancel()
             await asyncio.gather(pump, return_exceptions=True)
 
-    async def next(self, timeout: float) -> Records | RawBatch | None:
+    async def next(self, timeout: float) -> Prepared | None:
         """The next batch, if one comes in time. The one before counts as freed."""
         self._memory.add(-self._lent)
         self._lent = 0
@@ -62,15 +62,15 @@ class Flow:
         if item is None:
             self.has_ended = True
             return None
-        batch, self._lent = item
-        return batch
+        self._lent = item.nbytes
+        return item
 
     async def _pump(self) -> None:
         try:
             async with aclosing(self._fetcher.batches()) as batches:
                 async for raw in batches:
                     await self._take(raw)
-                    if self._stop_at == {}:
+                    if self._is_finite and not self._unfinished:
                         break
         except Exception as error:
             self.error = error
@@ -78,26 +78,19 @@ class Flow:
 
     async def _take(self, raw: RawBatch) -> None:
         self._bytes_read.inc(len(raw.data))
-        if self._stop_at is not None:
-            if raw.origin not in self._stop_at:
+        if raw.origin in self._limits:
+            if raw.origin not in self._unfinished:
                 return
-            raw = raw.until(self._stop_at[raw.origin])
-            if raw.end == self._stop_at[raw.origin]:
-                del self._stop_at[raw.origin]
+            raw = raw.until(self._limits[raw.origin])
+            if raw.end == self._limits[raw.origin]:
+                self._unfinished.remove(raw.origin)
                 self._fetcher.drop(raw.origin)
-        if self._conversion is None:
-            await self._offer(raw, raw.epoch, len(raw.data))
-            return
-        pieces = map(self._conversion, to_records(raw, self._conversion.converters))
-        end = raw.start
-        while end < raw.end:
-            records, error = await compute(pieces.__next__)
-            await self._offer(records, raw.epoch, records.nbytes)
-            if error:
-                raise error
-            end = records.end
-
-    async def _offer(self, batch: Records | RawBatch, epoch: int, size: int) -> None:
-        self._ledger.delivering(batch.origin, batch.end, epoch, len(batch))
-        self._memory.add(size)
-        await self._ready.put((batch, size))
+        async with aclosing(self._intake.prepare(raw)) as pieces:
+            async for prepared in pieces:
+                batch = prepared.batch
+                self._ledger.delivering(batch.origin, batch.end, raw.epoch, len(batch))
+                self._memory.add(prepared.nbytes)
+                await self._ready.put(prepared)
+                if prepared.stop:
+                    # Delivering it fails the task. Until then, nothing may pass the bad record.
+                    await asyncio.Future()

@@ -1,20 +1,29 @@
 """A connector's config, checked and resolved against the worker's settings and the plugins."""
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import orjson
 
-from tailrace.agents.conversion import Conversion
 from tailrace.agents.job import Connector
+from tailrace.agents.outlet import side_clients
+from tailrace.agents.pipeline import Pipeline
+from tailrace.agents.steps import DEFAULT_CONVERTERS, Binder, Step
+from tailrace.config.clients import check_clients
 from tailrace.config.connector import Column, SinkSettings
 from tailrace.config.keys import trait
+from tailrace.config.providers import resolve
+from tailrace.config.secrets import masked
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
+
+#: Keys that say how a converter reaches its registry. The present ones always apply.
+REGISTRY_ACCESS = re.compile(r"\w+\.converter\.(schema\.registry|basic\.auth|bearer\.auth)\.")
 
 
 @dataclass(frozen=True)
@@ -23,16 +32,24 @@ class Plan:
     settings: Any
     worker: WorkerSettings
     #: The config with the converters that it takes from the worker, or by default, written out.
+    #: References to config providers are not resolved.
     config: Mapping[str, str]
     #: Why each key without effect has none.
     notes: Mapping[str, str]
     #: None for a job that takes Kafka's bytes as they are.
-    conversion: Conversion | None = None
+    pipeline: Pipeline | None = None
+    #: Those of its converters, transforms and predicates.
+    secret_keys: Collection[str] = ()
 
     @cached_property
     def rules(self) -> dict[str, str]:
-        """The keys that shape output."""
-        return {name: value for name, value in self.config.items() if self._shapes(name)}
+        """The keys that shape output. They are stored, and so leave out what holds a secret."""
+        shown = masked(self.config, self.secret_keys)
+        return {
+            name: value
+            for name, value in self.config.items()
+            if self._shapes(name) and value == shown[name]
+        }
 
     @cached_property
     def rules_id(self) -> str:
@@ -41,8 +58,9 @@ class Plan:
 
     def under(self, rules: Mapping[str, str]) -> "Plan":
         """This connector, shaping its output as an earlier revision did."""
-        rest = {name: value for name, value in self.config.items() if not self._shapes(name)}
-        return make_plan({**rest, **rules}, self.worker)
+        rest = {name: value for name, value in self.config.items() if name not in self.rules}
+        access = {name: value for name, value in self.config.items() if REGISTRY_ACCESS.match(name)}
+        return make_plan({**rest, **rules, **access}, self.worker)
 
     def _shapes(self, name: str) -> bool:
         field = self.connector.settings.field_for(name)
@@ -50,48 +68,73 @@ class Plan:
 
 
 def make_plan(config: Mapping[str, str], worker: WorkerSettings) -> Plan:
-    """Raises `InvalidConfig`. It blocks while a plugin is first imported."""
+    """Raises `InvalidConfig`. It blocks while a plugin is first imported, or a provider reads."""
     config = {name.strip(): value for name, value in config.items()}
-    if not config.get("connector.class", "").strip():
+    resolved = resolve(config, worker)
+    if not resolved.get("connector.class", "").strip():
         raise InvalidConfig({"connector.class": "is required"})
-    connector = plugins.load("connector", config["connector.class"], "connector.class")
-    settings, notes = connector.settings.parse(config)
-    plan = Plan(connector, settings, worker, config, notes)
-    if isinstance(settings, SinkSettings):
-        plan = _with_converters(plan)
-    return plan
+    connector = plugins.load("connector", resolved["connector.class"], "connector.class")
+    settings, notes = connector.settings.parse(resolved)
+    plan = Plan(connector, settings, worker, config, notes | check_clients(settings, worker))
+    return _with_pipeline(plan, resolved) if isinstance(settings, SinkSettings) else plan
 
 
-def _with_converters(plan: Plan) -> Plan:
-    config, notes, bound = dict(plan.config), dict(plan.notes), {}
-    for column, default in plan.settings.columns().items():
-        name = f"{column}.converter"
-        own = {key: config.pop(key) for key in list(config) if f"{key}.".startswith(f"{name}.")}
-        inherited = plan.worker.converter_keys(column)
-        if own.get(name, "").strip():
-            keys, origin = own, ""
-        elif inherited:
-            # As in Kafka Connect, sub-keys count only beside the converter's own key.
-            notes |= dict.fromkeys(own, f"the connector does not set {name}: the worker's is used")
-            keys, origin = inherited, " (in the worker's settings)"
-        else:
-            keys, origin = {**own, name: default}, ""
-        try:
-            bound[column] = _bind(column, keys, notes)
-        except InvalidConfig as error:
-            raise InvalidConfig({k: text + origin for k, text in error.problems.items()}) from None
-        config |= keys
-    plan.settings.check_converters({column: pair[0].produces for column, pair in bound.items()})
-    return replace(plan, config=config, notes=notes, conversion=Conversion(bound))
+def _with_pipeline(plan: Plan, resolved: Mapping[str, str]) -> Plan:
+    settings, config, binder = plan.settings, dict(plan.config), Binder()
+    for role in settings.side_topics(settings.name):
+        side_clients(role, settings, plan.worker)
+    transforms = binder.transforms(settings)
+    steps = [*transforms, *(step.predicate for step in transforms if step.predicate)]
+    written = {column for step in transforms for column in step.plugin.writes}
+    read = {column for step in steps for column in step.plugin.reads} | (written & {"header"})
+    taken = settings.columns()
+    converters = {
+        column: _converter(
+            column, taken.get(column, default), resolved, plan.worker, config, binder
+        )
+        for column, default in DEFAULT_CONVERTERS.items()
+        if column in taken or column in read
+    }
+    forms, produced = {}, {}
+    for column in taken:
+        given = converters[column].plugin.produces
+        form = "json" if column == "header" else settings.form(column)
+        is_transformed = column in written and column != "header"
+        forms[column] = form if is_transformed or "typed" in (given, form) else given
+        produced[column] = (form if is_transformed else given).replace("typed", "json")
+    settings.check_converters(produced)
+    return replace(
+        plan,
+        config=config,
+        notes={**plan.notes, **binder.notes},
+        pipeline=Pipeline(settings.connector_class, converters, transforms, forms),
+        secret_keys=binder.secret_keys,
+    )
 
 
-def _bind(column: Column, keys: Mapping[str, str], notes: dict[str, str]) -> tuple[Any, Any]:
+def _converter(
+    column: Column,
+    default: str,
+    resolved: Mapping[str, str],
+    worker: WorkerSettings,
+    config: dict[str, str],
+    binder: Binder,
+) -> Step:
+    """Bind a column's converter, and write into `config` what it takes from elsewhere."""
     name = f"{column}.converter"
-    converter = plugins.load("converter", keys[name], name)
-    own = {key.removeprefix(f"{name}."): value for key, value in keys.items() if key != name}
+    own = {key: value for key, value in resolved.items() if f"{key}.".startswith(f"{name}.")}
+    if own.get(name, "").strip():
+        return binder.converter(column, own)
+    if not (inherited := worker.converter_keys(column)):
+        config[name] = default
+        return binder.converter(column, {**own, name: default})
+    # As in Kafka Connect, sub-keys count only beside the converter's own key.
+    for key in own:
+        binder.notes[key] = f"the connector does not set {name}: the worker's is used"
+        del config[key]
+    config |= inherited
     try:
-        settings, ignored = converter.settings.parse(own)
+        return binder.converter(column, inherited)
     except InvalidConfig as error:
-        raise InvalidConfig({f"{name}.{k}": text for k, text in error.problems.items()}) from None
-    notes |= {f"{name}.{key}": reason for key, reason in ignored.items()}
-    return converter, settings
+        problems = error.problems.items()
+        raise InvalidConfig({k: f"{t} (in the worker's settings)" for k, t in problems}) from None

@@ -5,6 +5,7 @@ a rebalance and a crash all recover along the same path.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -16,18 +17,20 @@ import faust
 from tailrace.agents.agent import Exchange, deliver, running
 from tailrace.agents.flow import Flow
 from tailrace.agents.health import Health
+from tailrace.agents.intake import Intake, SinkIntake
 from tailrace.agents.job import Messages, Task
 from tailrace.agents.ledger import Ledger
 from tailrace.agents.link import Link
+from tailrace.agents.outlet import max_batch_size, open_outlet
 from tailrace.agents.plan import Plan
 from tailrace.agents.store import PositionStore
 from tailrace.core import metrics
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal
-from tailrace.core.events import Assigned, Batch, Drain, Revoked, Tick
+from tailrace.core.events import Assigned, Drain, Revoked, Tick
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire.admin import topic_configs
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.group import Assignment
@@ -38,7 +41,6 @@ from tailrace.wire.transaction import Transaction
 
 TICK = 0.1
 LOOK_AROUND_INTERVAL = 0.5
-DEFAULT_MAX_MESSAGE_BYTES = 1_048_588
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,10 @@ class Shift:
         self._assignment = assignment
         self._stack = stack
         self._plan = post.plan
-        self._stop_at: dict[TopicPartition, int] | None = None
+        #: The offsets up to which some partitions are read.
+        self._limits: dict[TopicPartition, int] = {}
+        self._only_finishes = False
+        self._replayed = post.plan.settings.replayed_topic if post.plan.pipeline else None
         self._rules_are_kept = False
 
     async def prepare(self) -> None:
@@ -82,23 +87,29 @@ class Shift:
         )
         # The group's leader may run another revision of the config for a moment.
         mine = [tp for tp in self._assignment.partitions if post.link.selects(tp.topic)]
-        positions = await self._store.load(mine)
+        positions = await self._store.load(mine, self._replayed)
+        letters = (tp for tp in mine if tp.topic == self._replayed)
+        self._limits = {tp: self._replay_end(tp, positions[tp]) for tp in letters}
         pending = {tp: at.pending for tp, at in positions.items() if at.pending}
         if old := {work.rules for work in pending.values()} - {self._plan.rules_id}:
             # This shift only finishes work that was begun under other settings.
             rules_id = old.pop()
             rules = await self._store.recall_rules(rules_id)
             self._plan = await on_plugin_thread(self._plan.under, rules)
-            self._stop_at = {tp: work.end for tp, work in pending.items() if work.rules == rules_id}
-            positions = {tp: positions[tp] for tp in self._stop_at}
+            self._only_finishes = True
+            self._limits = {tp: work.end for tp, work in pending.items() if work.rules == rules_id}
+            positions = {tp: positions[tp] for tp in self._limits}
+        self._under_way = self._stack.enter_context(post.budget.account(flushable=False))
+        self._intake = await self._open_intake(positions)
         self._ledger = Ledger(self._plan.settings.name, self._plan.rules_id, positions, self._save)
 
     async def work(self) -> None:
         post, plan, ledger, stack = self._post, self._plan, self._ledger, self._stack
         starts = dict(ledger.positions)
-        fetcher = Fetcher(post.source, starts, post.budget, partial(self._may_skip, starts))
-        under_way = stack.enter_context(post.budget.account(flushable=False))
-        flow = Flow(plan.settings.name, fetcher, plan.conversion, ledger, under_way, self._stop_at)
+        unread = {tp: at for tp, at in starts.items() if at.offset < self._limits.get(tp, math.inf)}
+        fetcher = Fetcher(post.source, unread, post.budget, partial(self._may_skip, starts))
+        bounds = self._limits, self._only_finishes
+        flow = Flow(plan.settings.name, fetcher, self._intake, ledger, self._under_way, *bounds)
         memory = stack.enter_context(post.budget.account())
         report = partial(post.health.set, "job")
         task = Task(plan.settings, post.index, plan.worker, ledger, memory, self, report)
@@ -119,7 +130,7 @@ class Shift:
         while self._assignment.is_current and not (self._post.stop.is_set() or flow.has_ended):
             batch = await flow.next(tick_at - time.monotonic())
             if batch is not None:
-                await deliver(exchange, Batch(batch))
+                await self._intake.deliver(exchange, batch)
                 del batch
             if time.monotonic() >= tick_at:
                 await deliver(exchange, Tick())
@@ -130,7 +141,8 @@ class Shift:
 
     def _look_around(self, fetcher: Fetcher) -> None:
         positions = self._ledger.positions
-        lags = {tp: max(0, end - positions[tp].offset) for tp, end in fetcher.ends.items()}
+        ends = fetcher.ends | ({} if self._only_finishes else self._limits)
+        lags = {tp: max(0, end - positions[tp].offset) for tp, end in ends.items()}
         for tp, lag in lags.items():
             metrics.LAG.labels(self._plan.settings.name, *tp).set(lag)
         self._post.health.set("fetch", fetcher.trouble)
@@ -141,20 +153,56 @@ class Shift:
     def _clear_gauges(self) -> None:
         for tp in self._ledger.positions:
             metrics.LAG.remove(self._plan.settings.name, *tp)
-        self._post.health.set("fetch", None)
-        self._post.health.set("job", None)
+        for part in ("fetch", "pipeline", "job"):
+            self._post.health.set(part, None)
 
     def _may_skip(
         self, starts: Mapping[TopicPartition, Position], tp: TopicPartition, offset: int
     ) -> bool:
         never_read = tp in self._store.fresh and offset == starts[tp].offset
-        return never_read or self._plan.settings.retention_gap == "skip"
+        return (
+            never_read or tp.topic == self._replayed or self._plan.settings.retention_gap == "skip"
+        )
+
+    def _replay_end(self, tp: TopicPartition, position: Position) -> int:
+        goal = self._plan.settings.replay
+        is_asked = goal.topic_id == position.topic_id and tp.partition < len(goal.ends)
+        begun = position.pending.end if position.pending else 0
+        return max(begun, goal.ends[tp.partition] if is_asked else 0)
+
+    async def _open_intake(self, positions: Mapping[TopicPartition, Position]) -> Intake:
+        post, settings, pipeline = self._post, self._plan.settings, self._plan.pipeline
+        if pipeline is None or not positions:
+            return Intake()
+        outlets = {
+            role: await self._stack.enter_async_context(
+                open_outlet(settings, self._plan.worker, post.index, role, topic)
+            )
+            for role, topic in settings.side_topics(settings.name).items()
+        }
+        report = partial(post.health.set, "pipeline")
+        intake = SinkIntake(
+            settings, pipeline, post.index, outlets, self._under_way, self._fence, report
+        )
+        if "letters" in outlets:
+            online = [tp for tp in positions if post.source.leader(tp)]
+            ends = await list_offsets(post.source, online, Edge.END)
+            replays = {tp: end for tp, end in self._limits.items() if tp.topic == self._replayed}
+            await intake.start(positions, ends, replays)
+            marked = {tp: await intake.to_store(tp, at) for tp, at in positions.items()}
+            if changed := {tp: at for tp, at in marked.items() if at != positions[tp]}:
+                await self._store.save(changed)
+        return intake
+
+    async def _fence(self) -> None:
+        pass
 
     async def _save(self, positions: Mapping[TopicPartition, Position]) -> None:
         if not self._rules_are_kept and any(at.pending for at in positions.values()):
             await self._store.keep_rules(self._plan)
             self._rules_are_kept = True
-        await self._store.save(positions)
+        complete = {tp: await self._intake.to_store(tp, at) for tp, at in positions.items()}
+        await self._store.save(complete)
 
     async def _start_transactions(self) -> Transaction | None:
         post, link = self._post, self._post.link
@@ -174,8 +222,4 @@ class Shift:
         return await self._stack.enter_async_context(message_topic(self._post.home, topic))
 
     async def max_batch_size(self, topic: str) -> int:
-        try:
-            configs = await topic_configs(self._post.home, topic, defaults=True)
-        except Fatal:  # Reading configs is a right that the connector can do without.
-            return DEFAULT_MAX_MESSAGE_BYTES
-        return int(configs.get("max.message.bytes", DEFAULT_MAX_MESSAGE_BYTES))
+        return await max_batch_size(self._post.home, topic)

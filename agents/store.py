@@ -48,8 +48,13 @@ class PositionStore:
         self._producer = producer
         self._to_kafka = link.transactional_prefix is not None
 
-    async def load(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, Position]:
-        """Each partition's position, checked against the logs that it speaks of."""
+    async def load(
+        self, partitions: Collection[TopicPartition], replayed_topic: str | None
+    ) -> dict[TopicPartition, Position]:
+        """Each partition's position, checked against the logs that it speaks of.
+
+        Dead letters are read from their start, also after their topic was made anew to empty it.
+        """
         if not partitions:
             return {}
         # A partition that is offline must not keep the others from starting.
@@ -60,6 +65,9 @@ class PositionStore:
         in_group = dict(found)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._from_copy(missing)
+        for tp in (tp for tp in partitions if tp.topic == replayed_topic):
+            if tp not in found or found[tp].topic_id not in ("", sources[tp.topic].id):
+                found[tp] = Position(0)
         if missing := [tp for tp in partitions if tp not in found]:
             await self._link.check_first_start(self._home, missing)
             edge = Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE

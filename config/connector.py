@@ -1,6 +1,5 @@
 """The keys that every connector takes, and those that every sink takes."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -8,6 +7,8 @@ from pydantic import AfterValidator, model_validator
 
 from tailrace.config.clients import ConnectorClients, SinkClients
 from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, Regex, key
+from tailrace.config.pipeline import PipelineSettings
+from tailrace.config.topics import TopicName
 from tailrace.core.errors import InvalidConfig
 
 Column = Literal["key", "value", "header"]
@@ -17,19 +18,10 @@ Form = Literal["bytes", "json", "typed"]
 INTERNAL_PREFIX = "__tailrace-"
 
 
-def _check_topic(name: str) -> str:
-    if not re.fullmatch(r"[a-zA-Z0-9._-]{1,249}", name) or name in (".", ".."):
-        raise ValueError(f"{name!r} is not a legal topic name")
-    return name
-
-
 def _check_name(name: str) -> str:
     if not name.isprintable() or "/" in name:
         raise ValueError("must not hold a slash or a control character")
     return name
-
-
-TopicName = Annotated[str, AfterValidator(_check_topic)]
 
 
 class ConnectorSettings(ConnectorClients):
@@ -57,25 +49,11 @@ class ConnectorSettings(ConnectorClients):
         return f"connect-{self.name}"
 
 
-class SinkSettings(ConnectorSettings, SinkClients):
+class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
     topics: Annotated[tuple[TopicName, ...], CommaSeparated] = key(
         "topics", (), "The topics to read. Set this or topics.regex."
     )
     topics_regex: Regex | None = key("topics.regex", None, "Reads topics whose whole name matches.")
-    key_converter: str | None = key("key.converter", None, "How keys are read.", shapes=True)
-    key_converter_config: dict[str, str] = key(
-        "key.converter.*", {}, "The key converter's settings.", shapes=True
-    )
-    value_converter: str | None = key("value.converter", None, "How values are read.", shapes=True)
-    value_converter_config: dict[str, str] = key(
-        "value.converter.*", {}, "The value converter's settings.", shapes=True
-    )
-    header_converter: str | None = key(
-        "header.converter", None, "How header values are read.", shapes=True
-    )
-    header_converter_config: dict[str, str] = key(
-        "header.converter.*", {}, "The header converter's settings.", shapes=True
-    )
 
     @model_validator(mode="after")
     def _one_topic_selector(self) -> Self:
@@ -87,14 +65,18 @@ class SinkSettings(ConnectorSettings, SinkClients):
     def group(self) -> str:
         return self.group_id or super().group
 
-    @property
-    def replayed_topic(self) -> str | None:
-        """The dead-letter topic, if it is read beside the sink's own."""
-        return None
+    @model_validator(mode="after")
+    def _reads_nothing_that_it_writes(self) -> Self:
+        for topic in self.side_topics(self.name).values():
+            if self._is_chosen(topic.name):
+                problem = f"the sink would read {topic.name} too, and feed on its own output"
+                raise InvalidConfig({topic.key: problem})
+        return self
 
     def selects(self, topic: str) -> bool:
-        if topic == self.replayed_topic:
-            return True
+        return topic == self.replayed_topic or self._is_chosen(topic)
+
+    def _is_chosen(self, topic: str) -> bool:
         if self.topics_regex is None:
             return topic in self.topics
         return not topic.startswith(INTERNAL_PREFIX) and bool(self.topics_regex.fullmatch(topic))

@@ -10,17 +10,19 @@ from typing import Any
 import faust
 
 from tailrace.agents.agent import deliver, job_agent
+from tailrace.agents.intake import Intake, Prepared, SinkIntake
 from tailrace.agents.job import Task
 from tailrace.agents.ledger import Ledger
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account, Budget
 from tailrace.core.errors import Fenced
-from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
+from tailrace.core.events import Assigned, Batch, Event, Tick
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.core.records import Records
+from tailrace.testing.outlet import FakeOutlet
 from tailrace.testing.records import Record, from_batch, to_batch
 from tailrace.wire.batches import RawBatch, read_batches
-from tailrace.wire.columns import to_records
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.produce import Written
 
@@ -35,7 +37,7 @@ class FakeKafka:
         self.logs: dict[TopicPartition, list[Record]] = defaultdict(list)
         self.ends: dict[TopicPartition, int] = defaultdict(int)
         self.positions: dict[TopicPartition, Position] = {}
-        #: What jobs with a Kafka target have committed there.
+        #: What jobs with a Kafka target have committed there, and sinks' dead letters and reports.
         self.target: dict[TopicPartition, list[Record]] = defaultdict(list)
         self.max_batch_size = 1 << 20
         self.messages: dict[str, list[tuple[bytes, bytes]]] = defaultdict(list)
@@ -82,11 +84,14 @@ class FakeKafka:
         """
         plan = make_plan(config, self.worker)
         owned = list(self.logs if partitions is None else partitions)
+        if partitions is None and plan.pipeline and plan.settings.replayed_topic:
+            owned.append(TopicPartition(plan.settings.replayed_topic, 0))
         starts = {tp: self.positions.get(tp, Position(0)) for tp in owned}
         app = faust.App("tailrace-test", store="memory://", web_enabled=False)
-        with self.budget.account() as memory:
-            task = FakeTask(self, plan, index, starts, memory)
+        with self.budget.account() as memory, self.budget.account(flushable=False) as under_way:
+            task = FakeTask(self, plan, index, starts, memory, under_way)
             self._owners |= dict.fromkeys(owned, task)
+            await task._start()
             async with job_agent(app, plan.connector, task.context).test_context() as task.agent:
                 await task.put(Assigned(starts, frozenset((*self.logs, *owned))))
                 yield task
@@ -103,6 +108,7 @@ class FakeTask:
         index: int,
         starts: Mapping[TopicPartition, Position],
         memory: Account,
+        under_way: Account,
     ) -> None:
         #: What the job last reported for its status.
         self.problem: str | None = None
@@ -114,10 +120,25 @@ class FakeTask:
         self.context = Task(
             plan.settings, index, plan.worker, self._ledger, memory, self, self._report, self._clock
         )
+        self._intake, self._replays = Intake(), {}
+        if plan.pipeline:
+            settings = plan.settings
+            outlets = {
+                role: FakeOutlet(kafka, topic.name)
+                for role, topic in settings.side_topics(settings.name).items()
+            }
+            self._intake = SinkIntake(
+                settings, plan.pipeline, index, outlets, under_way, self._fence, self._report
+            )
+            letters = (tp for tp in starts if tp.topic == settings.replayed_topic)
+            self._replays = {tp: settings.replay.ends[tp.partition] for tp in letters}
 
     async def put(self, event: Event) -> None:
         """Hand the agent an event, and raise what its job raised."""
-        await deliver(self._exchange, event)
+        if isinstance(event, Batch) and isinstance(event.data, Records):
+            await self._intake.deliver(self._exchange, Prepared(event.data, 0, event.data))
+        else:
+            await deliver(self._exchange, event)
 
     async def tick(self, seconds: float = 0) -> None:
         self._kafka.now += seconds
@@ -126,9 +147,13 @@ class FakeTask:
     async def consume(self, limit: int | None = None) -> None:
         """Deliver each partition's unread records, or `limit` of them, through the converters."""
         for tp, start in self._read.items():
-            unread = [record for record in self._kafka.logs[tp] if record.offset >= start]
+            if tp in self._replays:
+                log, log_end = self._kafka.target[tp], self._replays[tp]
+            else:
+                log, log_end = self._kafka.logs[tp], self._kafka.ends[tp]
+            unread = [record for record in log if start <= record.offset < log_end]
             rows = unread[:limit]
-            end = unread[len(rows)].offset if len(rows) < len(unread) else self._kafka.ends[tp]
+            end = unread[len(rows)].offset if len(rows) < len(unread) else log_end
             if end > start:
                 self._read[tp] = end
                 self._ledger.delivering(tp, end, 0, len(rows))
@@ -141,15 +166,18 @@ class FakeTask:
         return self._kafka.max_batch_size
 
     async def _deliver(self, raw: RawBatch) -> None:
-        conversion = self._plan.conversion
-        if conversion is None:
-            await self.put(Batch(raw))
-            return
-        for records, error in map(conversion, to_records(raw, conversion.converters)):
-            await self.put(Batch(records))
-            if error:
-                await self.put(Drain())
-                raise error
+        async for prepared in self._intake.prepare(raw):
+            await self._intake.deliver(self._exchange, prepared)
+
+    async def _start(self) -> None:
+        await self._intake.start(self._ledger.positions, self._kafka.ends, self._replays)
+        for tp, at in self._ledger.positions.items():
+            if (marked := await self._intake.to_store(tp, at)) != at:
+                self._kafka.positions[tp] = marked
+
+    async def _fence(self) -> None:
+        if any(self._kafka._owners[tp] is not self for tp in self._read):
+            raise Fenced("another task owns the partitions")
 
     async def _exchange(self, event: Event) -> Any:
         await self.agent.put(event)
@@ -159,10 +187,10 @@ class FakeTask:
         kafka = self._kafka
         moves = any(at.offset != self._ledger.positions[tp].offset for tp, at in positions.items())
         step = "commit" if moves else "announce"
+        complete = {tp: await self._intake.to_store(tp, at) for tp, at in positions.items()}
         kafka.on_step(f"before {step}")
-        if any(kafka._owners[tp] is not self for tp in self._read):
-            raise Fenced("another task owns the partitions")
-        kafka.positions.update(positions)
+        await self._fence()
+        kafka.positions.update(complete)
         self.writer.commit()
         kafka.on_step(f"after {step}")
 

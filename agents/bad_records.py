@@ -1,0 +1,86 @@
+"""What becomes of records that a converter, a transform or the job has rejected."""
+
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from tailrace.agents.dead_letters import DeadLetters
+from tailrace.agents.reporter import Reporter
+from tailrace.agents.sieve import Failure
+from tailrace.config.connector import SinkSettings
+from tailrace.core import metrics
+from tailrace.core.errors import Fatal
+from tailrace.core.positions import TopicPartition
+from tailrace.core.records import Records
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 60.0
+MAX_LOGGED_BYTES = 1000
+
+
+class BadRecords:
+    """`originals` is the batch as it was fetched, or an empty one if nothing here needs it."""
+
+    def __init__(
+        self,
+        settings: SinkSettings,
+        letters: DeadLetters | None,
+        reporter: Reporter,
+        fence: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._settings = settings
+        self._letters = letters
+        self._reporter = reporter
+        self._fence = fence
+        self._warned_at = -math.inf
+
+    def are_tolerated(self, origin: TopicPartition) -> bool:
+        """A letter that fails again was set aside before, and so stops nothing now."""
+        return self._settings.tolerance == "all" or origin.topic == self._settings.replayed_topic
+
+    async def skip(self, originals: Records, failure: Failure) -> None:
+        """Only once this has returned may the job hear of these offsets."""
+        await self._tell(originals, failure, skipped=True)
+        name = self._settings.name
+        metrics.RECORDS_SKIPPED.labels(name, failure.stage).inc(len(failure.offsets))
+        if not self._settings.logs_errors and time.monotonic() > self._warned_at + QUIET_SECONDS:
+            self._warned_at = time.monotonic()
+            log.warning("Connector %s skips bad records: %s", name, _name(originals, failure, 0))
+
+    async def stop_at(self, originals: Records, failure: Failure) -> Fatal:
+        """The error that ends the task at the first record of a failure."""
+        await self._tell(originals, failure.first(), skipped=False)
+        return Fatal(_name(originals, failure, 0))
+
+    async def _tell(self, originals: Records, failure: Failure, *, skipped: bool) -> None:
+        records = originals
+        if len(originals):
+            records = originals.take(originals.offsets.searchsorted(failure.offsets))
+        if self._settings.logs_errors:
+            self._log(records, failure)
+        # The report comes first: once there is a letter, no later owner meets the record again.
+        await self._reporter.failed(records, failure)
+        if self._letters:
+            await self._fence()
+            await self._letters.write(records, failure, skipped=skipped)
+
+    def _log(self, records: Records, failure: Failure) -> None:
+        for row in range(len(failure.offsets)):
+            contents = ""
+            if self._settings.logs_messages:
+                key, value = (column[row].as_py() for column in (records.key, records.value))
+                contents = f"; key {key!r:.{MAX_LOGGED_BYTES}}, value {value!r:.{MAX_LOGGED_BYTES}}"
+            log.error(
+                "Connector %s, stage %s, class %s: %s%s",
+                self._settings.name,
+                failure.stage,
+                failure.class_name,
+                _name(records, failure, row),
+                contents,
+            )
+
+
+def _name(records: Records, failure: Failure, row: int) -> str:
+    return f"bad record at {records.origin} offset {failure.offsets[row]}: {failure.reasons[row]}"

@@ -1,0 +1,213 @@
+"""From fetched bytes to a job: the pipeline's waits, and the order of steps around a bad record."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.agents.agent import Exchange, deliver, offer
+from tailrace.agents.bad_records import BadRecords
+from tailrace.agents.dead_letters import DeadLetters
+from tailrace.agents.outlet import Outlet
+from tailrace.agents.pipeline import Pipeline
+from tailrace.agents.replay import Replay
+from tailrace.agents.reporter import Reporter
+from tailrace.agents.sieve import Failure, Sieve
+from tailrace.config.connector import SinkSettings
+from tailrace.core.budget import Account
+from tailrace.core.compute import compute
+from tailrace.core.errors import Unready
+from tailrace.core.events import Batch, Drain
+from tailrace.core.headers import no_headers
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.core.records import Records
+from tailrace.wire.batches import RawBatch
+from tailrace.wire.columns import ALL_COLUMNS, to_records
+from tailrace.wire.rows import Unreadable
+
+FIRST_RETRY_SECONDS = 0.3
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    batch: Records | RawBatch
+    nbytes: int
+    #: The records as they were fetched, where letters, reports or the log will need them.
+    originals: Records | None = None
+    #: The record after these, if it is to stop the task.
+    stop: Failure | None = None
+
+
+class Intake:
+    """For a job that takes Kafka's bytes as they are. It lives for one assignment."""
+
+    async def start(
+        self,
+        positions: Mapping[TopicPartition, Position],
+        log_ends: Mapping[TopicPartition, int],
+        replays: Mapping[TopicPartition, int],
+    ) -> None:
+        """`replays` holds the offset up to which each partition of dead letters is read."""
+
+    async def prepare(self, raw: RawBatch) -> AsyncGenerator[Prepared, None]:
+        yield Prepared(raw, len(raw.data))
+
+    async def deliver(self, exchange: Exchange, prepared: Prepared) -> None:
+        await deliver(exchange, Batch(prepared.batch))
+
+    async def to_store(self, tp: TopicPartition, position: Position) -> Position:
+        """Do what must be done before a position is stored, and complete it."""
+        return position
+
+
+class SinkIntake(Intake):
+    def __init__(
+        self,
+        settings: SinkSettings,
+        pipeline: Pipeline,
+        index: int,
+        outlets: Mapping[str, Outlet],
+        memory: Account,
+        fence: Callable[[], Awaitable[None]],
+        report: Callable[[str | None], None],
+    ) -> None:
+        """`outlets` are by role. `fence` raises `Fenced` if the partitions have a new owner."""
+        self._settings = settings
+        self._pipeline = pipeline
+        self._report = report
+        self._outlets = outlets
+        self._letters = None
+        if "letters" in outlets:
+            self._letters = DeadLetters(outlets["letters"], settings, index)
+        self._reporter = Reporter(outlets, settings, memory)
+        self._bad = BadRecords(settings, self._letters, self._reporter, fence)
+        self._replays: dict[TopicPartition, Replay] = {}
+        shows_all = self._letters or (settings.logs_errors and settings.logs_messages)
+        self._columns = ALL_COLUMNS if shows_all else pipeline.columns
+        self._keeps_originals = bool(shows_all or outlets)
+
+    async def start(
+        self,
+        positions: Mapping[TopicPartition, Position],
+        log_ends: Mapping[TopicPartition, int],
+        replays: Mapping[TopicPartition, int],
+    ) -> None:
+        if self._letters:
+            await self._letters.inherit(positions, log_ends)
+        for tp, end in replays.items():
+            if positions[tp].offset < end:
+                replay = self._replays[tp] = Replay(self._settings)
+                await replay.recall(self._outlets["letters"], tp.partition, positions[tp].offset)
+
+    async def prepare(self, raw: RawBatch) -> AsyncGenerator[Prepared, None]:
+        """Converted batches that cover `raw`, or end with one that stops the task."""
+        pieces, end = map(self._restored, to_records(raw, self._columns)), raw.start
+        while end < raw.end:
+            try:
+                originals = await compute(pieces.__next__)
+            except Unreadable as batch:
+                if not self._bad.are_tolerated(raw.origin):
+                    raise
+                originals = await self._skip_batch(raw.since(end), batch)
+                pieces = map(self._restored, to_records(raw.since(originals.end), self._columns))
+            prepared = await self._prepare(originals)
+            end = raw.end if prepared.stop else originals.end
+            del originals
+            yield prepared
+
+    async def deliver(self, exchange: Exchange, prepared: Prepared) -> None:
+        records = prepared.batch
+        assert isinstance(records, Records)
+        originals = prepared.originals or Records.empty(records.origin, records.start, records.end)
+        stop = await self._hand_over(exchange, records, originals) or prepared.stop
+        if stop:
+            await deliver(exchange, Drain())
+            raise await self._bad.stop_at(originals, stop)
+
+    async def to_store(self, tp: TopicPartition, position: Position) -> Position:
+        await self._reporter.published(tp, position.offset)
+        mark = self._letters.mark(tp, position.offset) if self._letters else None
+        return replace(position, letters=mark)
+
+    def _restored(self, records: Records) -> Records:
+        if replay := self._replays.get(records.origin):
+            records = replay.restored(records)
+        return self._letters.unlettered(records) if self._letters else records
+
+    async def _prepare(self, originals: Records) -> Prepared:
+        records, failures = await self._convert(originals)
+        if not self._keeps_originals:
+            originals = Records.empty(originals.origin, originals.start, originals.end)
+        stop = None
+        if self._bad.are_tolerated(records.origin):
+            for failure in failures:
+                await self._bad.skip(originals, failure)
+        elif failures:
+            stop = min(failures, key=lambda failure: failure.offsets[0])
+            records = records.between(records.start, int(stop.offsets[0]))
+        return Prepared(records, records.nbytes + originals.nbytes, originals, stop)
+
+    async def _convert(self, originals: Records) -> tuple[Records, list[Failure]]:
+        """Wait for whatever a step lacks, and for `errors.retry.timeout` on what may yet pass."""
+        timeout = self._settings.retry_timeout_ms
+        deadline = math.inf if timeout < 0 else time.monotonic() + timeout / 1000
+        pause = FIRST_RETRY_SECONDS
+        while True:
+            try:
+                records, failures = await compute(self._pipeline, originals)
+            except Unready as unready:
+                await unready.prepare()
+                continue
+            retried = next((failure for failure in failures if failure.retriable), None)
+            if not retried or time.monotonic() >= deadline:
+                self._report(None)
+                return records, failures
+            place = f"{originals.origin} offset {retried.offsets[0]}"
+            self._report(f"trying the record at {place} again: {retried.reasons[0]}")
+            pause = min(pause, self._settings.retry_delay_max_ms / 1000)
+            await asyncio.sleep(min(pause, deadline - time.monotonic()))
+            pause *= 2
+
+    async def _skip_batch(self, raw: RawBatch, batch: Unreadable) -> Records:
+        """Set a whole batch aside as one letter. Returns the empty stretch up to its end."""
+        first, end = max(batch.first, raw.start), min(batch.last + 1, raw.end)
+        key, value = pa.nulls(1, pa.binary()), pa.array([batch.data.tobytes()])
+        numbers = np.array([first]), np.array([batch.timestamp])
+        whole = Records(raw.origin, first, end, *numbers, key, value, no_headers(1))
+        if not self._letters or len(self._letters.unlettered(whole)):
+            reason = f"its batch, offsets {batch.first} to {batch.last}, {batch.fault}"
+            await self._bad.skip(whole, Failure(whole.offsets, [reason], "KAFKA_CONSUME", ""))
+        return Records.empty(raw.origin, raw.start, end)
+
+    async def _hand_over(
+        self, exchange: Exchange, records: Records, originals: Records
+    ) -> Failure | None:
+        """Offer the job pieces that cover a batch, without the records that it rejects.
+
+        If such a record is not tolerated, the job gets those before it and its failure is returned.
+        """
+        sieve, start = Sieve(len(records)), records.start
+        for rows in sieve:
+            end = records.end if sieve.next_row is None else int(records.offsets[sieve.next_row])
+            piece = records if len(rows) == len(records) else await compute(records.take, rows)
+            piece = replace(piece, start=start, end=end)
+            if "success" in self._outlets:
+                handed = originals.take(originals.offsets.searchsorted(piece.offsets))
+                await self._reporter.handing(replace(handed, start=start, end=end))
+            if not (rejected := await offer(exchange, Batch(piece))):
+                start = end
+                continue
+            self._reporter.refused(records.origin)
+            if bad := sieve.reject(rejected):
+                failure = Failure.of(
+                    bad, records.offsets, "TASK_PUT", self._pipeline.connector_class
+                )
+                if not self._bad.are_tolerated(records.origin):
+                    before = records.between(start, int(failure.offsets[0]))
+                    return await self._hand_over(exchange, before, originals) or failure
+                await self._bad.skip(originals, failure)
+        return None

@@ -1,0 +1,128 @@
+"""What a dead letter says of itself, in its headers. No I/O."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.agents import stored
+from tailrace.agents.sieve import Failure
+from tailrace.config.connector import SinkSettings
+from tailrace.core import headers
+from tailrace.core.records import Records
+
+OWN_HEADER = "__tailrace.letter"
+CONNECT_PREFIX = "__connect.errors."
+#: What Kafka Connect's converters and transforms throw, and so what readers of letters match.
+EXCEPTION = "org.apache.kafka.connect.errors.DataException"
+MAX_REASON_LENGTH = 1000
+
+_CONNECT_FIELDS = ("topic", "partition", "offset", "stage", "class.name", "exception.message")
+
+
+class Letter(NamedTuple):
+    #: Where the record was first read.
+    topic: str
+    partition: int
+    offset: int
+    stage: str
+    class_name: str
+    reason: str
+    #: False if the record stopped its task instead, and so will be read again.
+    skipped: bool
+    #: The topic, partition and offset that it was read from this time: for a record that failed
+    #: again in a replay, its earlier letter's. Letters that agree on this are copies.
+    read: tuple[str, int, int]
+
+    @property
+    def can_be_replayed(self) -> bool:
+        return self.skipped and self.stage != "KAFKA_CONSUME"
+
+
+def addressed(
+    records: Records, failure: Failure, settings: SinkSettings, task: int, skipped: bool
+) -> Records:
+    """The records of a failure, as they were fetched, with the headers of dead letters."""
+    topics, partitions, offsets = records.shown_places().flatten()
+    reasons = [reason[:MAX_REASON_LENGTH] for reason in failure.reasons]
+    places = zip(topics.to_pylist(), partitions.to_pylist(), offsets.to_pylist(), strict=True)
+    letters = (
+        Letter(*place, failure.stage, failure.class_name, reason, skipped, (*records.origin, read))
+        for place, reason, read in zip(places, reasons, records.offsets.tolist(), strict=True)
+    )
+    own = [stored.encode(group=settings.group, **letter._asdict()) for letter in letters]
+    context = {
+        "topic": topics,
+        "partition": partitions,
+        "offset": offsets,
+        "connector.name": pa.repeat(settings.name, len(own)),
+        "task.id": pa.repeat(task, len(own)),
+        "stage": pa.repeat(failure.stage, len(own)),
+        "class.name": pa.repeat(failure.class_name, len(own)),
+        "exception.class.name": pa.repeat(EXCEPTION, len(own)),
+        "exception.message": pa.array(reasons),
+        "exception.stacktrace": pa.array([f"{EXCEPTION}: {reason}" for reason in reasons]),
+    }
+    added = {
+        CONNECT_PREFIX + name: column.cast(pa.string()).view(pa.binary())
+        for name, column in context.items()
+        if settings.context_headers
+    }
+    added[OWN_HEADER] = pa.array(own, pa.binary())
+    return replace(records, headers=headers.add_headers(records.headers, added))
+
+
+def letters_in(records: Records, settings: SinkSettings) -> Iterator[tuple[int, Letter]]:
+    """The rows that are this connector's letters. Those that Kafka Connect wrote count too."""
+    own = headers.last_header(records.headers, OWN_HEADER).to_pylist()
+    columns = [own]
+    if None in own:
+        names = (CONNECT_PREFIX + name for name in ("connector.name", *_CONNECT_FIELDS))
+        columns += [headers.last_header(records.headers, name).to_pylist() for name in names]
+    for row, (text, *context) in enumerate(zip(*columns, strict=True)):
+        # Anyone may write to the topic: what does not read as a letter is none.
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            if (
+                letter := _own(text, settings.group)
+                if text
+                else _of_connect(context, settings.name)
+            ):
+                yield row, letter
+
+
+def unaddressed(records: Records) -> Records:
+    """Letters with only the headers that their records had."""
+    _, names, _ = headers.opened(records.headers)
+    added = pc.or_(pc.equal(names, OWN_HEADER.encode()), pc.starts_with(names, CONNECT_PREFIX))
+    kept = ~np.asarray(added.fill_null(False), np.bool_)
+    return replace(records, headers=headers.keep_headers(records.headers, kept))
+
+
+def _own(text: bytes, group: str) -> Letter | None:
+    fields = stored.decode("a dead letter", text)
+    if fields["group"] != group:
+        return None
+    topic, partition, offset = fields["read"]
+    details = (str(fields[name]) for name in ("stage", "class_name", "reason"))
+    place = _place(fields["topic"], fields["partition"], fields["offset"])
+    return Letter(*place, *details, fields["skipped"], _place(topic, partition, offset))  # type: ignore[call-arg,arg-type]
+
+
+def _of_connect(context: list[bytes | None], connector: str) -> Letter | None:
+    name, topic, partition, offset, stage, class_name, reason = (
+        (text or b"").decode(errors="replace") for text in context
+    )
+    if name != connector:
+        return None
+    place = _place(topic, partition, offset)
+    return Letter(*place, stage, class_name, reason[:MAX_REASON_LENGTH], True, place)
+
+
+def _place(topic: str, partition: str | int, offset: str | int) -> tuple[str, int, int]:
+    if not (0 <= int(partition) < 2**31 and 0 <= int(offset) < 2**63):
+        raise ValueError("no record is there")
+    return str(topic), int(partition), int(offset)

@@ -1,0 +1,258 @@
+"""A sink's converters and transforms, run over a batch. No I/O."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from tailrace.agents.sieve import Failure, Sieve, Stage
+from tailrace.agents.steps import Step
+from tailrace.config.connector import Column
+from tailrace.core import headers
+from tailrace.core.columns import Data, Mixed, Rows, among, interleave, rows_by
+from tailrace.core.errors import Rejected
+from tailrace.core.parts import Part
+from tailrace.core.records import PLACE, Records
+from tailrace.core.schemas import JSON
+from tailrace.formats.forms import to_bytes
+from tailrace.formats.typed.render import to_json
+
+T = TypeVar("T")
+Groups = list[tuple[Rows, Data]]
+
+STAGES: Mapping[Column, Stage] = {
+    "key": "KEY_CONVERTER",
+    "value": "VALUE_CONVERTER",
+    "header": "HEADER_CONVERTER",
+}
+TYPES = {"bytes": pa.binary(), "string": pa.string(), "json": JSON, "typed": JSON}
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    connector_class: str
+    #: For each column that the job, a transform or a predicate reads.
+    converters: Mapping[Column, Step]
+    transforms: Sequence[Step]
+    #: For each column that the job reads: "bytes", "string", "json" or "typed".
+    forms: Mapping[Column, str]
+
+    @property
+    def columns(self) -> set[Column]:
+        """Those that must be fetched."""
+        needs_headers = any(step.plugin.assemble for step in self.converters.values())
+        return {*self.converters, "header"} if needs_headers else {*self.converters}
+
+    def __call__(self, records: Records) -> tuple[Records, list[Failure]]:
+        """The records as the job takes them, and those that were rejected. Raises `Unready`."""
+        run = _Run(self, records)
+        return run.result(), run.failures
+
+
+class _Run:
+    def __init__(self, pipeline: Pipeline, records: Records) -> None:
+        self.failures: list[Failure] = []
+        self._pipeline = pipeline
+        self._records = records
+        #: The rows that no converter has rejected so far.
+        self._alive = np.arange(len(records))
+
+    def result(self) -> Records:
+        pipeline = self._pipeline
+        parts = list(self._parts())
+        for step in pipeline.transforms:
+            parts = [after for part in parts for after in self._transform(step, part)]
+        name = pipeline.connector_class
+        shaped = (self._sift_part(part, self._shape, "TASK_PUT", name, "") for part in parts)
+        return self._join([part for pieces in shaped for part in pieces])
+
+    def _sift(
+        self, rows: Rows, attempt: Callable[[Rows], T], stage: Stage, class_name: str, label: str
+    ) -> Iterator[tuple[Rows, T]]:
+        """Try some rows of the batch, by their places in `rows`, and note those that fail."""
+        sieve = Sieve(len(rows))
+        for places in filter(len, sieve):
+            try:
+                yield rows[places], attempt(places)
+            except Rejected as rejected:
+                if bad := sieve.reject(rejected):
+                    offsets = self._records.offsets[rows]
+                    self.failures.append(Failure.of(bad, offsets, stage, class_name, label))
+
+    def _convert(self, column: Column, convert: Callable[..., T]) -> list[tuple[Rows, T]]:
+        step, alive = self._pipeline.converters[column], self._alive
+        passed = list(
+            self._sift(
+                alive,
+                lambda places: convert(step, alive[places]),
+                STAGES[column],
+                step.class_name,
+                step.label,
+            )
+        )
+        self._alive = np.concatenate([alive[:0], *(rows for rows, _ in passed)])
+        return passed
+
+    def _groups(self, column: Column) -> Groups:
+        if column not in self._pipeline.converters:
+            return [(self._alive, Data(pa.nulls(len(self._alive), pa.binary())))]
+        passed = self._convert(column, partial(self._read, column))
+        return [(rows[some], data) for rows, mixed in passed for some, data in mixed.groups]
+
+    def _read(self, column: Column, step: Step, rows: Rows) -> Mixed:
+        values = _take(getattr(self._records, column), rows)
+        if step.plugin.assemble:
+            values = step.plugin.assemble(column, values, _take(self._records.headers, rows))
+        return _converted(step, values)
+
+    def _headers(self) -> pa.Array:
+        if "header" not in self._pipeline.converters:
+            return headers.no_headers(len(self._alive))
+        passed = [converted for _, converted in self._convert("header", self._read_headers)]
+        return (
+            passed[0] if len(passed) == 1 else pa.concat_arrays(passed or [headers.no_headers(0)])
+        )
+
+    def _read_headers(self, step: Step, rows: Rows) -> pa.Array:
+        bounds, names, values = headers.opened(_take(self._records.headers, rows))
+        kind = TYPES[step.plugin.produces]
+        with among(headers.owners(bounds)):
+            converted = _converted(step, values) if len(values) else Mixed([])
+            return headers.closed(bounds, names, converted.join(kind, partial(_as, kind)))
+
+    def _parts(self) -> Iterator[Part]:
+        keys, values, all_headers = self._groups("key"), self._groups("value"), self._headers()
+        records, alive = self._records, self._alive
+        key_of, value_of = (_numbered(groups, len(records)) for groups in (keys, values))
+        topics, partitions, offsets = _places(records)
+        for places in rows_by((key_of * len(values) + value_of)[alive]):
+            rows = alive[places]
+            yield Part(
+                rows,
+                _take(topics, rows),
+                partitions[rows],
+                offsets[rows],
+                records.timestamps[rows],
+                _share(*keys[key_of[rows[0]]], rows),
+                _share(*values[value_of[rows[0]]], rows),
+                _take(all_headers, places),
+            )
+
+    def _transform(self, step: Step, part: Part) -> Iterator[Part]:
+        apply = partial(_apply, step)
+        return self._sift_part(part, apply, "TRANSFORMATION", step.class_name, step.label)
+
+    def _sift_part(
+        self, part: Part, apply: Callable[[Part], Sequence[Part]], *blame: Any
+    ) -> Iterator[Part]:
+        for _, results in self._sift(part.rows, lambda some: apply(part.take(some)), *blame):
+            yield from filter(len, results)
+
+    def _shape(self, part: Part) -> list[Part]:
+        for column, form in self._pipeline.forms.items():
+            if column != "header" and form != "typed":
+                try:
+                    shaped: Any = {column: Data(_as(TYPES[form], getattr(part, column)))}
+                except Rejected as rejected:
+                    reasons = [f"{column}: {text}" for text in rejected.reasons or [str(rejected)]]
+                    raise Rejected(rejected.rows, reasons) from None
+                part = replace(part, **shaped)
+        return [part]
+
+    def _join(self, parts: list[Part]) -> Records:
+        records, forms = self._records, self._pipeline.forms
+        shares = [part.rows for part in parts]
+        kept = np.sort(np.concatenate([self._alive[:0], *shares]), kind="stable")
+
+        def column(name: Column) -> Any:
+            if name not in forms:
+                return pa.nulls(len(kept), pa.binary())
+            if forms[name] == "typed":
+                return Mixed([(kept.searchsorted(p.rows), getattr(p, name)) for p in parts])
+            return interleave(TYPES[forms[name]], shares, [getattr(p, name).array for p in parts])
+
+        joined_headers = headers.no_headers(len(kept))
+        if "header" in forms:
+            kind = headers.headers_type(TYPES[forms["header"]])
+            joined_headers = interleave(kind, shares, [part.headers for part in parts])
+        timestamps = np.empty(len(records), np.int64)
+        for part in parts:
+            timestamps[part.rows] = part.timestamps
+        places = None
+        if records.places is not None or any(_has_moved(part, records) for part in parts):
+            places = interleave(PLACE, shares, [_place_column(part) for part in parts])
+        return replace(
+            records,
+            offsets=records.offsets[kept],
+            timestamps=timestamps[kept],
+            key=column("key"),
+            value=column("value"),
+            headers=joined_headers,
+            places=places,
+        )
+
+
+def _apply(step: Step, part: Part) -> list[Part]:
+    if step.predicate is None:
+        return _listed(step.plugin.apply(step.settings, part))
+    holds = np.asarray(step.predicate.plugin.test(step.predicate.settings, part), np.bool_)
+    chosen = np.flatnonzero(holds != step.negate)
+    if not len(chosen):
+        return [part]
+    with among(chosen):
+        results = _listed(step.plugin.apply(step.settings, part.take(chosen)))
+    others = np.flatnonzero(holds == step.negate)
+    return [*results, part.take(others)] if len(others) else results
+
+
+def _listed(result: Part | Sequence[Part]) -> list[Part]:
+    return [result] if isinstance(result, Part) else list(result)
+
+
+def _converted(step: Step, values: pa.Array) -> Mixed:
+    converted = step.plugin.convert(step.settings, values)
+    return converted if isinstance(converted, Mixed) else Mixed.of(Data(converted))
+
+
+def _as(kind: pa.DataType, data: Data) -> pa.Array:
+    if kind == JSON:
+        return to_json(data)
+    return data.array if kind == pa.string() else to_bytes(data)
+
+
+def _take(column: pa.Array, rows: Rows) -> pa.Array:
+    return column if len(rows) == len(column) else column.take(rows)
+
+
+def _numbered(groups: Groups, count: int) -> Rows:
+    """The group of each row."""
+    numbers = np.zeros(count, np.int64)
+    for number, (rows, _) in enumerate(groups):
+        numbers[rows] = number
+    return numbers
+
+
+def _share(group_rows: Rows, data: Data, rows: Rows) -> Data:
+    return data if len(rows) == len(group_rows) else data.take(group_rows.searchsorted(rows))
+
+
+def _places(records: Records) -> tuple[pa.DictionaryArray, Any, Any]:
+    if records.places is not None:
+        topics, partitions, offsets = records.places.flatten()
+        return topics.dictionary_encode(), partitions.to_numpy(), offsets.to_numpy()
+    zeros = np.zeros(len(records), np.int32)
+    topics = pa.DictionaryArray.from_arrays(zeros, [records.origin.topic], safe=False)
+    return topics, zeros + records.origin.partition, records.offsets
+
+
+def _has_moved(part: Part, records: Records) -> bool:
+    topic, partition = records.origin
+    return part.topics.dictionary.to_pylist() != [topic] or (part.partitions != partition).any()
+
+
+def _place_column(part: Part) -> pa.Array:
+    columns = [part.topics.dictionary_decode(), part.partitions, part.offsets]
+    return pa.StructArray.from_arrays(columns, fields=PLACE)
