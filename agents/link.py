@@ -1,10 +1,11 @@
 """Which partitions a connector reads, and where its group keeps their positions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from tailrace.config.connector import SinkSettings
+from tailrace.config.clients import Client, connector_client
+from tailrace.config.connector import INTERNAL_PREFIX, SinkSettings
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.cluster import Cluster
@@ -19,9 +20,9 @@ class Discovered:
 
 
 class Link(ABC):
-    source: Sequence[str]
+    source: Client
     #: The cluster of the connector's group: the source for a sink, and else the target.
-    home: Sequence[str]
+    home: Client
     group: str
     #: Tasks that may share a group have the same strategy.
     strategy = "tailrace"
@@ -29,6 +30,8 @@ class Link(ABC):
     offset_reset: str
     #: Seconds between looks for new topics and partitions.
     refresh_interval: float
+    session_timeout_ms: int
+    heartbeat_interval_ms: int
     #: Set for a Kafka target: with a member's rank, its transactional id.
     transactional_prefix: str | None = None
     transactions_required = False
@@ -58,7 +61,11 @@ class Link(ABC):
 class SinkLink(Link):
     def __init__(self, settings: SinkSettings, worker: WorkerSettings) -> None:
         self._settings = settings
-        self.source = self.home = settings.bootstrap or worker.bootstrap
+        self.source = self.home = connector_client("consumer", settings, worker)
+        self.session_timeout_ms = settings.session_timeout_ms or worker.task_session_timeout_ms
+        self.heartbeat_interval_ms = (
+            settings.heartbeat_interval_ms or worker.task_heartbeat_interval_ms
+        )
         self.group = settings.group
         self.offset_reset = settings.offset_reset or worker.offset_reset
         self.refresh_interval = (settings.metadata_max_age_ms or worker.metadata_max_age_ms) / 1000
@@ -70,12 +77,17 @@ class SinkLink(Link):
         listed = self._settings.topics
         if listed and self._settings.replayed_topic:
             listed += (self._settings.replayed_topic,)
-        found = await source.refresh(listed or None)
+        found = await (source.refresh(listed) if listed else source.find(self.selects))
         return Discovered(
             {
                 name: len(topic.leaders)
                 for name, topic in found.items()
-                if self.selects(name) and (listed or not topic.internal)
+                if self.selects(name)
+                and (listed or not (topic.internal or self._is_own(source, name)))
             },
             [f"topic {name} does not exist yet" for name in listed if name not in found],
         )
+
+    def _is_own(self, source: Cluster, name: str) -> bool:
+        """A pattern that spells the cluster's prefix out must not reach Tailrace's topics."""
+        return source.prefix.short(name).startswith(INTERNAL_PREFIX)

@@ -12,7 +12,6 @@ import faust
 from tailrace.agents.health import Health
 from tailrace.agents.plan import Plan
 from tailrace.agents.shift import Post, Shift
-from tailrace.config.clients import Client
 from tailrace.core import metrics
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient
@@ -42,8 +41,8 @@ async def run_task(
     name, link = plan.settings.name, plan.connector.link(plan.settings, plan.worker)
     health = Health(f"connector {name} task {index}", report)
     with (
-        Cluster(Client(tuple(link.source)), f"connector-consumer-{name}-{index}") as source,
-        Cluster(Client(tuple(link.home)), f"connector-producer-{name}-{index}") as target,
+        Cluster(link.source, f"connector-consumer-{name}-{index}") as source,
+        Cluster(link.home, f"connector-producer-{name}-{index}") as target,
     ):
         home = target if link.transactional_prefix else source
         offsets = GroupOffsets(home, link.group)
@@ -64,8 +63,8 @@ class _Runner:
             post.home,
             post.link.group,
             post.link.strategy,
-            post.plan.worker.task_session_timeout_ms,
-            post.plan.worker.task_heartbeat_interval_ms,
+            post.link.session_timeout_ms,
+            min(post.link.heartbeat_interval_ms, post.link.session_timeout_ms // 3),
             post.link.home_topic,
         )
 

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, web
 
-from tailrace.config.worker import LOOPBACK, WorkerSettings
+from tailrace.config.listeners import LOOPBACK
+from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal
 
 #: Addresses that are the same on every machine, and so name no worker.

@@ -22,7 +22,8 @@ from tailrace.agents.commands import add_command_agent
 from tailrace.agents.supervisor import Supervisor
 from tailrace.app.access import require_token_off_loopback, worker_address
 from tailrace.app.api import Api
-from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.app.credentials import broker_credentials
+from tailrace.config.clients import store_files, worker_client
 from tailrace.config.environment import load_worker_settings
 from tailrace.config.files import blaming, read_definitions
 from tailrace.config.secrets import unmasked
@@ -56,11 +57,12 @@ class WorkerApp(faust.App):
     def __init__(self, settings: WorkerSettings, notes: dict[str, str], standalone: bool) -> None:
         session_timeout = settings.session_timeout_ms / 1000
         super().__init__(
-            INTERNAL_PREFIX + settings.group,
+            settings.workers_group,
             # Faust would let variables such as BROKER_URL override what is set here.
             env={},
             broker=[f"kafka://{address}" for address in settings.bootstrap],
-            broker_client_id="tailrace",
+            broker_client_id=settings.client_id,
+            broker_credentials=broker_credentials(worker_client(settings)),
             broker_session_timeout=session_timeout,
             broker_heartbeat_interval=min(
                 settings.heartbeat_interval_ms / 1000, session_timeout / 3
@@ -82,6 +84,11 @@ class WorkerApp(faust.App):
         self._notes = notes
         self._standalone = standalone
         self._files = read_definitions(map(Path, settings.connector_paths))
+        # The files given to a worker are as much its own config as its properties are.
+        stores = [
+            path for file in self._files.values() for path in store_files(file.config).values()
+        ]
+        settings = settings.model_copy(update={"store_paths": (*settings.store_paths, *stores)})
         self.cluster = Cluster(self, settings)
         self._connectors = Connectors(self.cluster)
         self._supervisor = Supervisor(self.cluster)
@@ -130,16 +137,21 @@ class WorkerApp(faust.App):
         await self._supervisor.drain()
 
     async def _listen(self) -> None:
-        host, port = self.conf.web_bind, self.conf.web_port
-        require_token_off_loopback(host, self.cluster.settings.api_token)
+        settings = self.cluster.settings
+        first, *others = settings.listeners
+        listeners = [first._replace(host=self.conf.web_bind, port=self.conf.web_port), *others]
+        for listener in listeners:
+            require_token_off_loopback(listener.host, settings.api_token)
         api = Api(self.cluster, self._connectors, self._health)
         runner = web.AppRunner(api.application(), access_log=None)
         await runner.setup()
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            raise Fatal(f"cannot listen on {host} port {port}: {error.strerror}") from None
-        log.info("The API listens on %s port %d", host, port)
+        for is_https, host, port in listeners:
+            context = settings.https_context() if is_https else None
+            try:
+                await web.TCPSite(runner, host, port, ssl_context=context).start()
+            except OSError as error:
+                raise Fatal(f"cannot listen on {host} port {port}: {error.strerror}") from None
+            log.info("The API listens on %s port %d", host, port)
 
     async def _apply_files(self) -> None:
         for file in self._files.values():

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Mapping
 from pathlib import Path
 
+from tailrace.config import tls
+from tailrace.config.connections import BOOTSTRAP, PROTOCOL
 from tailrace.config.files import flatten, read_document, without_nulls
 from tailrace.config.keys import TYPO_SIMILARITY
 from tailrace.config.providers import resolve_worker
@@ -15,6 +17,14 @@ PREFIX = "TAILRACE_"
 BROKER = "TAILRACE_BROKER"
 WORKER_CONFIG = "TAILRACE_WORKER_CONFIG"
 NOT_SETTINGS = (WORKER_CONFIG, "TAILRACE_URL")
+KAFKA_URL = "KAFKA_URL"
+ADD_ON = {
+    KAFKA_URL: BOOTSTRAP,
+    "KAFKA_TRUSTED_CERT": tls.TRUST_TEXT,
+    "KAFKA_CLIENT_CERT": tls.CHAIN_TEXT,
+    "KAFKA_CLIENT_CERT_KEY": tls.KEY_TEXT,
+    "KAFKA_PREFIX": "tailrace.prefix",
+}
 
 
 def variable_for(key: str) -> str:
@@ -26,22 +36,43 @@ def load_worker_settings(environ: Mapping[str, str]) -> tuple[WorkerSettings, di
     config = {}
     if path := environ.get(WORKER_CONFIG):
         config = without_nulls(flatten(read_document(Path(path))))
-    config |= _from_variables(environ)
+    own, notes = _from_variables(environ), {}
+    if environ.get(KAFKA_URL, "").strip():
+        if BOOTSTRAP in config | own:
+            notes[KAFKA_URL] = f"{BROKER} or {BOOTSTRAP} is set"
+        else:
+            config |= _from_add_on(environ, config)
+    config |= own
     config = resolve_worker(config)
     try:
-        return WorkerSettings.parse(config)
+        settings, more_notes = WorkerSettings.parse(config)
     except InvalidConfig as error:
         raise Scrubber(config, secret_keys(WorkerSettings, config)).refusal(error) from None
+    return settings, notes | more_notes
+
+
+def _from_add_on(environ: Mapping[str, str], file: Mapping[str, str]) -> dict[str, str]:
+    """The variables that Heroku's Kafka add-on sets, as keys."""
+    urls = environ[KAFKA_URL]
+    schemes = {url.strip().lower().rpartition("://")[0] for url in urls.split(",") if url.strip()}
+    if schemes not in ({"kafka+ssl"}, {"kafka"}, {""}):
+        raise InvalidConfig({KAFKA_URL: "should list kafka+ssl://host:port, or kafka://host:port"})
+    config = {key: environ[name] for name, key in ADD_ON.items() if environ.get(name, "").strip()}
+    if schemes == {"kafka+ssl"} and not file.get(PROTOCOL, "").strip().lower().endswith("ssl"):
+        config[PROTOCOL] = "SSL"
+    return config
 
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, str]:
     aliases = (field.alias or "" for field in WorkerSettings.model_fields.values())
-    declared = {variable_for(alias): alias for alias in aliases} | {BROKER: "bootstrap.servers"}
+    declared = {variable_for(alias): alias for alias in aliases} | {BROKER: BOOTSTRAP}
     config = {}
     for variable, value in sorted(environ.items()):
-        if not variable.startswith(PREFIX) or variable in NOT_SETTINGS or not value.strip():
+        if not variable.startswith(PREFIX) or variable in NOT_SETTINGS:
             continue
         key = declared.get(variable) or variable.removeprefix(PREFIX).lower().replace("_", ".")
+        if not value.strip() and not key.endswith(tls.HOSTNAME_CHECK):
+            continue
         if variable not in declared:
             _refuse_typo(variable)
         config[key] = value

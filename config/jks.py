@@ -14,7 +14,7 @@ _CHECKSUM_SALT = b"Mighty Aphrodite"
 class Entry(NamedTuple):
     #: Still encrypted. None for a trusted certificate.
     key: bytes | None
-    certificates: list[bytes]
+    chain: list[bytes]
 
 
 def read_entries(data: bytes, password: str | None) -> list[Entry]:

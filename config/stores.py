@@ -20,16 +20,17 @@ _PEM_START = b"-----BEGIN "
 _JCEKS_MAGIC = bytes.fromhex("cececece")
 
 
-def trusted_certificates(store: bytes, password: str | None) -> str:
-    """As PEM."""
+def trusted_certificates(store: bytes, password: str | None) -> bytes:
+    """As DER, and left to OpenSSL to parse: it is the more lenient with old roots."""
     if store.startswith(jks.MAGIC):
-        entries = jks.read_entries(store, password)
-        found = [_certificate(der) for entry in entries for der in entry.certificates[:1]]
+        found = [der for entry in jks.read_entries(store, password) for der in entry.chain[:1]]
     elif _PEM_START in store:
         found = _pem_certificates(store)
     else:
-        _, found = _open_pkcs12(store, password)
-    return _as_pem(found).decode()
+        found = [each.public_bytes(Encoding.DER) for each in _open_pkcs12(store, password)[1]]
+    if not found:
+        raise ValueError("it holds no certificate")
+    return b"".join(found)
 
 
 def identity(
@@ -44,7 +45,7 @@ def identity(
                 chain = [*map(_certificate, certificates)]
                 break
     elif _PEM_START in store:
-        key, chain = _pem_key(store, key_password), _pem_certificates(store)
+        key, chain = _pem_key(store, key_password), [*map(_certificate, _pem_certificates(store))]
     else:
         key, chain = _open_pkcs12(store, password or key_password)
     if key is None:
@@ -53,7 +54,8 @@ def identity(
     if not own:
         raise ValueError("it holds no certificate for its private key")
     sealing = serialization.BestAvailableEncryption(passphrase)
-    return _as_pem([own[0], *chain]), key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, sealing)
+    text = b"".join(each.public_bytes(Encoding.PEM) for each in dict.fromkeys([own[0], *chain]))
+    return text, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, sealing)
 
 
 def _open_pkcs12(store: bytes, password: str | None) -> tuple[Any, list[x509.Certificate]]:
@@ -73,8 +75,8 @@ def _pem_blocks(text: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield label, base64.b64decode(body)
 
 
-def _pem_certificates(text: bytes) -> list[x509.Certificate]:
-    return [_certificate(der) for label, der in _pem_blocks(text) if label == b"CERTIFICATE"]
+def _pem_certificates(text: bytes) -> list[bytes]:
+    return [der for label, der in _pem_blocks(text) if label == b"CERTIFICATE"]
 
 
 def _pem_key(text: bytes, password: str | None) -> Any:
@@ -105,9 +107,3 @@ def _certificate(der: bytes) -> x509.Certificate:
         return x509.load_der_x509_certificate(der)
     except (ValueError, x509.InvalidVersion):
         raise ValueError("it holds a malformed certificate") from None
-
-
-def _as_pem(certificates: list[x509.Certificate]) -> bytes:
-    if not certificates:
-        raise ValueError("it holds no certificate")
-    return b"".join(each.public_bytes(Encoding.PEM) for each in dict.fromkeys(certificates))

@@ -132,7 +132,9 @@ def _blaming(name: str) -> Iterator[None]:
 def _nameless_file(data: bytes) -> Iterator[str]:
     """Python loads keys only from paths. On Linux this one needs no disk at all."""
     in_memory = sys.platform == "linux"
-    with open(os.memfd_create("tls"), "w+b") if in_memory else tempfile.TemporaryFile() as file:
+    with (
+        os.fdopen(os.memfd_create("tls"), "w+b") if in_memory else tempfile.TemporaryFile() as file
+    ):
         file.write(data)
         file.seek(0)
         yield f"/dev/fd/{file.fileno()}"

@@ -4,22 +4,32 @@ import re
 import zlib
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, TypeAdapter, model_validator
 
-from tailrace.config.clients import CLIENT_TUNING, PLAINTEXT_KEY, SECURITY_KEYS, OffsetReset
+from tailrace.config.client_keys import OffsetReset
+from tailrace.config.clients import open_stores, worker_client
+from tailrace.config.connections import CLIENT_TUNING
 from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.config.creation import Count, NewTopic
 from tailrace.config.extensions import WorkerExtensions
-from tailrace.config.keys import Addresses, Names, key
-from tailrace.core.errors import InvalidConfig
+from tailrace.config.keys import Names, key
+from tailrace.config.listeners import WorkerListeners
 
-DEFAULT_PORT = 8083
-LOOPBACK = "127.0.0.1"
 MAX_GROUP_LENGTH = 100
 NOT_IN_A_TOPIC_NAME = re.compile(r"[^a-zA-Z0-9._-]")
 
 OWN_TOPICS = "Tailrace keeps its state in topics of its own"
+#: The storage settings that Tailrace's own topics do not take.
+FIXED_STORAGE = {
+    "topic": OWN_TOPICS,
+    "partitions": "each of Tailrace's topics has one partition",
+    "compression.type": "Tailrace's own records are not compressed",
+    **dict.fromkeys(
+        ("cleanup.policy", "retention.*", "unclean.leader.election.enable"),
+        "it could lose what is stored",
+    ),
+}
 
 
 def _check_group(name: str) -> str:
@@ -44,17 +54,11 @@ def _parse_size(text: Any) -> int:
     return size
 
 
-def _check_listener(text: str) -> str:
-    url = urlsplit(text)
-    if url.scheme == "https":
-        raise ValueError("https is not supported yet; put a proxy that ends TLS in front")
-    if url.scheme != "http" or "," in text or not url.port:
-        raise ValueError("must be one address of the form http://host:port")
-    return text
+def _own_topic(replicas: int | None, configs: Mapping[str, str]) -> NewTopic:
+    return NewTopic(1, replicas, {name: value for name, value in configs.items() if value})
 
 
-class WorkerSettings(WorkerExtensions):
-    bootstrap: Addresses = key("bootstrap.servers", ("127.0.0.1:9092",), "The worker's Kafka.")
+class WorkerSettings(WorkerExtensions, WorkerListeners):
     group: Annotated[str, AfterValidator(_check_group)] = key(
         "tailrace.group", "tailrace", "The name of this cluster of workers."
     )
@@ -66,18 +70,6 @@ class WorkerSettings(WorkerExtensions):
     )
     connector_paths: Names = key(
         "tailrace.connectors", (), "Connector files, or folders of them, to apply at start."
-    )
-    api_token: str | None = key(
-        "tailrace.api.token", None, "The token that API calls must carry.", secret=True, repr=False
-    )
-    listener: Annotated[str, AfterValidator(_check_listener)] = key(
-        "listeners", f"http://{LOOPBACK}:{DEFAULT_PORT}", "Where the API listens."
-    )
-    advertised_host: str | None = key(
-        "rest.advertised.host.name", None, "The host in this worker's id. Default: the machine's."
-    )
-    advertised_port: int | None = key(
-        "rest.advertised.port", None, "The port in this worker's id.", ge=1, le=65535
     )
     key_converter: str | None = key("key.converter", None, "How sinks read keys by default.")
     key_converter_config: dict[str, str] = key("key.converter.*", {}, "That converter's settings.")
@@ -124,48 +116,67 @@ class WorkerSettings(WorkerExtensions):
         "How often sinks look for new topics and partitions.",
         ge=100,
     )
-    consumer_bootstrap: Addresses | None = key(
-        "consumer.bootstrap.servers", None, "If set, must equal bootstrap.servers."
+    specs_replicas: Count | None = key(
+        "config.storage.replication.factor",
+        None,
+        "Of the specs and commands topics. Default: 3, or as many as there are brokers.",
     )
-    producer_bootstrap: Addresses | None = key(
-        "producer.bootstrap.servers", None, "If set, must equal bootstrap.servers."
+    specs_configs: dict[str, str] = key("config.storage.*", {}, "Configs for those topics.")
+    status_replicas: Count | None = key(
+        "status.storage.replication.factor", None, "Of the status topic, with the same default."
     )
+    status_configs: dict[str, str] = key("status.storage.*", {}, "Configs for that topic.")
 
     inert: ClassVar[Mapping[str, str]] = {
-        **PLAINTEXT_KEY,
         "rest.extension.classes=": "no extensions are named",
-        "connector.client.config.override.policy=all": "connectors may always override",
-        "config.storage.*": OWN_TOPICS,
-        "offset.storage.*": OWN_TOPICS,
-        "status.storage.*": OWN_TOPICS,
+        **{
+            f"{store}.storage.{name}": reason
+            for store in ("config", "status")
+            for name, reason in FIXED_STORAGE.items()
+        },
+        "offset.storage.*": "positions are kept in each connector's group",
         "internal.*": OWN_TOPICS,
         "offset.flush.timeout.ms": "a flush is retried until it succeeds",
         "task.shutdown.graceful.timeout.ms": "tasks get 20 seconds to drain",
         "scheduled.rebalance.max.delay.ms": "a lost worker's tasks move at once",
         "rebalance.timeout.ms": "a rebalance waits for session.timeout.ms",
-        "request.timeout.ms": CLIENT_TUNING,
         "metadata.max.age.ms": "consumer.metadata.max.age.ms paces the search for topics",
+        **dict.fromkeys(
+            (
+                *(
+                    "retry.backoff.*",
+                    "reconnect.backoff.*",
+                    "receive.buffer.bytes",
+                    "send.buffer.bytes",
+                ),
+                *("client.dns.lookup", "connections.max.idle.ms", "metadata.recovery.*"),
+                "socket.connection.setup.timeout.max.ms",
+            ),
+            CLIENT_TUNING,
+        ),
         "exactly.once.source.support": "exactly-once delivery needs no switch",
         "rest.advertised.listener": "workers never call each other",
         "inter.worker.*": "workers never call each other",
-        "topic.creation.enable": "a mirror always creates its target topics",
+        "admin.listeners*": "there are no separate routes for administrators",
         "topic.tracking.*": "the topics in use are not tracked",
         "access.control.*": "requests from other origins are always refused",
         "metric*": "metrics are served at /metrics",
-        "rest.host.name": "the API listens where listeners says",
-        "rest.port": "the API listens where listeners says",
-        "consumer.isolation.level": "only committed records are read",
-        "consumer.*": CLIENT_TUNING,
-        "producer.*": CLIENT_TUNING,
-        "admin.*": CLIENT_TUNING,
     }
     unsupported: ClassVar[Mapping[str, str]] = {
-        **SECURITY_KEYS,
         "rest.extension.classes": "Java extensions cannot run here; set TAILRACE_API_TOKEN",
-        "connector.client.config.override.policy": "only All is supported",
         "consumer.group.id": "each connector has its own group: use consumer.override.group.id",
-        "*.interceptor.classes": "Java interceptors cannot run here",
     }
+
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        if any(listener.is_https for listener in settings.listeners):
+            settings.https_context()
+        if settings.listener_urls:
+            replaced = config.keys() & {"rest.host.name", "rest.port"}
+            notes |= dict.fromkeys(replaced, "listeners is set")
+        open_stores(worker_client(settings))
+        return settings, notes
 
     @model_validator(mode="before")
     @classmethod
@@ -174,23 +185,13 @@ class WorkerSettings(WorkerExtensions):
             return {"tailrace.group": group_named_after(values["group.id"]), **values}
         return values
 
-    @model_validator(mode="after")
-    def _one_cluster(self) -> Self:
-        clients = {"consumer": self.consumer_bootstrap, "producer": self.producer_bootstrap}
-        for client, addresses in clients.items():
-            if addresses and set(addresses) != set(self.bootstrap):
-                problem = "differs from bootstrap.servers; name other clusters in each connector"
-                raise InvalidConfig({f"{client}.bootstrap.servers": problem})
-        return self
+    @property
+    def specs_topic(self) -> NewTopic:
+        return _own_topic(self.specs_replicas, self.specs_configs)
 
     @property
-    def api_host(self) -> str:
-        """Connect's empty host means every interface, which only a token makes safe."""
-        return urlsplit(self.listener).hostname or ("0.0.0.0" if self.api_token else LOOPBACK)
-
-    @property
-    def api_port(self) -> int:
-        return urlsplit(self.listener).port or DEFAULT_PORT
+    def status_topic(self) -> NewTopic:
+        return _own_topic(self.status_replicas, self.status_configs)
 
     @property
     def task_session_timeout_ms(self) -> int:
@@ -202,6 +203,11 @@ class WorkerSettings(WorkerExtensions):
         interval = self.consumer_heartbeat_interval_ms or self.heartbeat_interval_ms
         return min(interval, self.task_session_timeout_ms // 3)
 
+    @property
+    def workers_group(self) -> str:
+        """With the prefix spelt out, since Faust uses the name as it is."""
+        return f"{self.prefix}{INTERNAL_PREFIX}{self.group}"
+
     def converter_keys(self, column: str) -> dict[str, str]:
         """The flat `<column>.converter` key with its sub-keys, or nothing if it is not set."""
         converter = getattr(self, f"{column}_converter")
@@ -212,4 +218,4 @@ class WorkerSettings(WorkerExtensions):
         return {prefix: converter} | {f"{prefix}.{name}": text for name, text in sub_keys.items()}
 
     def internal_topic(self, role: str) -> str:
-        return f"{INTERNAL_PREFIX}{self.group}-{role}"
+        return f"{self.workers_group}-{role}"

@@ -5,12 +5,13 @@ from urllib.parse import urlsplit
 
 import faust
 
-from tailrace.config.secrets import Scrubber
+from tailrace.config.clients import worker_client
+from tailrace.config.secrets import Scrubber, secret_keys
 from tailrace.config.worker import WorkerSettings
 from tailrace.tables.shared import Changes, SharedTable
 from tailrace.tables.specs import Specs
 from tailrace.tables.status import Statuses
-from tailrace.tables.topics import COMPACTED, SHORT_LIVED, Topics
+from tailrace.tables.topics import COMPACTED, SHORT_LIVED, Topics, with_defaults
 
 
 def worker_id(url: str) -> str:
@@ -23,7 +24,8 @@ class Cluster:
         self.app = app
         self.settings = settings
         self.changes = Changes()
-        self.scrubber = Scrubber({"token": settings.api_token or ""}, ["token"])
+        keys = settings.keys_under("")
+        self.scrubber = Scrubber(keys, secret_keys(WorkerSettings, keys))
         self.specs = Specs(app, self.changes, self.scrubber)
         self.statuses = Statuses(app, self.changes)
         # No offsets are committed: each new writer replays the commands, which is harmless.
@@ -34,11 +36,11 @@ class Cluster:
             acks=False,
         )
         self.topics = Topics(
-            settings.bootstrap,
+            worker_client(settings),
             {
-                self.specs.topic: COMPACTED,
-                self.statuses.topic: COMPACTED,
-                self.commands.get_topic_name(): SHORT_LIVED,
+                self.specs.topic: with_defaults(settings.specs_topic, COMPACTED),
+                self.statuses.topic: with_defaults(settings.status_topic, COMPACTED),
+                self.commands.get_topic_name(): with_defaults(settings.specs_topic, SHORT_LIVED),
             },
         )
         #: The URLs of the live workers: none until this one has joined and read the tables.

@@ -1,8 +1,10 @@
 """The topics behind the tables: creating them, checking them, and asking where they end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
 from tailrace.config.clients import Client
+from tailrace.config.creation import NewTopic
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets, topic_configs
@@ -13,12 +15,16 @@ COMPACTED = {"cleanup.policy": "compact", "segment.ms": HOUR_MS}
 SHORT_LIVED = {"cleanup.policy": "delete", "segment.ms": HOUR_MS, "retention.ms": HOUR_MS}
 
 
+def with_defaults(topic: NewTopic, configs: Mapping[str, str]) -> NewTopic:
+    return replace(topic, configs={**configs, **topic.configs})
+
+
 class Topics:
     """Its calls raise `Transient` while Kafka is away."""
 
-    def __init__(self, bootstrap: Sequence[str], configs: Mapping[str, dict[str, str]]) -> None:
-        self._kafka = Cluster(Client(tuple(bootstrap)), "tailrace")
-        self._configs = configs
+    def __init__(self, client: Client, topics: Mapping[str, NewTopic]) -> None:
+        self._kafka = Cluster(client, "tailrace")
+        self._topics = topics
 
     @property
     def cluster_id(self) -> str | None:
@@ -26,9 +32,9 @@ class Topics:
 
     async def ensure(self) -> None:
         """Create what is missing. A topic that someone else made must not let specs expire."""
-        for name, configs in self._configs.items():
-            await ensure_own_topic(self._kafka, name, configs)
-            if configs is COMPACTED:
+        for name, topic in self._topics.items():
+            await ensure_own_topic(self._kafka, name, topic.configs, topic.replicas)
+            if topic.configs["cleanup.policy"] == "compact":
                 policy = (await topic_configs(self._kafka, name, defaults=True))["cleanup.policy"]
                 if policy != "compact":
                     raise Fatal(f"the topic {name} needs cleanup.policy=compact, and has {policy}")

@@ -72,10 +72,12 @@ async def grow_topic(cluster: Cluster, name: str, partitions: int) -> None:
         check(outcome.error, f"add partitions to topic {name}", outcome.reason)
 
 
-async def ensure_own_topic(cluster: Cluster, name: str, configs: Mapping[str, str]) -> None:
+async def ensure_own_topic(
+    cluster: Cluster, name: str, configs: Mapping[str, str], replicas: int | None = None
+) -> None:
     """Make one of Tailrace's one-partition topics, unless it exists, which needs no right."""
     if name not in await cluster.refresh([name]):
-        await create_topic(cluster, name, 1, min(3, len(cluster.brokers)), configs)
+        await create_topic(cluster, name, 1, replicas or min(3, len(cluster.brokers)), configs)
     await cluster.await_leaders([TopicPartition(name, 0)])
 
 

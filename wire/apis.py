@@ -10,8 +10,10 @@ from tailrace.wire.schema import (
     int32,
     int64,
     message,
+    own_id,
     rows,
     text,
+    topic,
     uuid,
 )
 
@@ -19,9 +21,33 @@ NO_TOPIC_ID = bytes(16)
 READ_UNCOMMITTED, READ_COMMITTED = 0, 1
 
 _OUTCOME = message(throttle_ms=int32, error=int16)
-_PARTITION_OUTCOMES = rows(name=text, partitions=rows(index=int32, error=int16))
-_TOPIC_OUTCOMES = message(throttle_ms=int32, topics=rows(name=text, error=int16, reason=text))
-_PARTITION_LIST = rows(name=text, partitions=Array(int32))
+_PARTITION_OUTCOMES = rows(name=topic, partitions=rows(index=int32, error=int16))
+_TOPIC_OUTCOMES = message(throttle_ms=int32, topics=rows(name=topic, error=int16, reason=text))
+_PARTITION_LIST = rows(name=topic, partitions=Array(int32))
+
+API_VERSIONS = Api(
+    "ApiVersions",
+    key=18,
+    versions=range(1),
+    request=message(),
+    response=message(error=int16, apis=rows(key=int16, oldest=int16, newest=int16)),
+)
+
+SASL_HANDSHAKE = Api(
+    "SaslHandshake",
+    key=17,
+    versions=range(1, 2),
+    request=message(mechanism=text),
+    response=message(error=int16, mechanisms=Array(text)),
+)
+
+SASL_AUTHENTICATE = Api(
+    "SaslAuthenticate",
+    key=36,
+    versions=range(2),
+    request=message(data=blob),
+    response=message(error=int16, reason=text, data=blob, lifetime_ms=int64(0).since(1)),
+)
 
 METADATA = Api(
     "Metadata",
@@ -29,7 +55,7 @@ METADATA = Api(
     versions=range(4, 11),
     flexible=9,
     request=message(
-        topics=rows(id=uuid(NO_TOPIC_ID).since(10), name=text),
+        topics=rows(id=uuid(NO_TOPIC_ID).since(10), name=topic),
         create_topics=boolean(False),
         cluster_rights=boolean(False).since(8),
         topic_rights=boolean(False).since(8),
@@ -41,7 +67,7 @@ METADATA = Api(
         controller=int32,
         topics=rows(
             error=int16,
-            name=text,
+            name=topic,
             id=uuid(NO_TOPIC_ID).since(10),
             internal=boolean,
             partitions=rows(
@@ -73,7 +99,7 @@ FETCH = Api(
         session=int32(0).since(7),
         session_epoch=int32(-1).since(7),
         topics=rows(
-            name=text.until(12),
+            name=topic.until(12),
             id=uuid.since(13),
             partitions=rows(
                 index=int32,
@@ -92,7 +118,7 @@ FETCH = Api(
         error=int16(0).since(7),
         session=int32.since(7),
         topics=rows(
-            name=text(None).until(12),
+            name=topic(None).until(12),
             id=uuid.since(13),
             partitions=rows(
                 index=int32,
@@ -116,12 +142,12 @@ LIST_OFFSETS = Api(
     request=message(
         replica=int32(-1),
         isolation=int8,
-        topics=rows(name=text, partitions=rows(index=int32, timestamp=int64)),
+        topics=rows(name=topic, partitions=rows(index=int32, timestamp=int64)),
     ),
     response=message(
         throttle_ms=int32,
         topics=rows(
-            name=text, partitions=rows(index=int32, error=int16, timestamp=int64, offset=int64)
+            name=topic, partitions=rows(index=int32, error=int16, timestamp=int64, offset=int64)
         ),
     ),
 )
@@ -132,14 +158,14 @@ PRODUCE = Api(
     key=0,
     versions=range(3, 9),
     request=message(
-        transactional_id=text,
+        transactional_id=own_id,
         acks=int16(-1),
         timeout_ms=int32,
-        topics=rows(name=text, partitions=rows(index=int32, records=blob)),
+        topics=rows(name=topic, partitions=rows(index=int32, records=blob)),
     ),
     response=message(
         topics=rows(
-            name=text,
+            name=topic,
             partitions=rows(
                 index=int32,
                 error=int16,
@@ -158,7 +184,7 @@ FIND_COORDINATOR = Api(
     "FindCoordinator",
     key=10,
     versions=range(1, 3),
-    request=message(key=text, kind=int8),
+    request=message(key=own_id, kind=int8),
     response=message(
         throttle_ms=int32, error=int16, reason=text, node=int32, host=text, port=int32
     ),
@@ -169,7 +195,7 @@ JOIN_GROUP = Api(
     key=11,
     versions=range(2, 5),
     request=message(
-        group=text,
+        group=own_id,
         session_timeout_ms=int32,
         rebalance_timeout_ms=int32,
         member=text,
@@ -192,20 +218,20 @@ SYNC_GROUP = Api(
     key=14,
     versions=range(1, 3),
     request=message(
-        group=text, generation=int32, member=text, assignments=rows(member=text, assignment=blob)
+        group=own_id, generation=int32, member=text, assignments=rows(member=text, assignment=blob)
     ),
     response=message(throttle_ms=int32, error=int16, assignment=blob),
 )
 
 #: What members of a "consumer" group exchange. Kafka's tools and offset expiry read these.
-SUBSCRIPTION = message(version=int16(0), topics=Array(text), user_data=blob(()))
+SUBSCRIPTION = message(version=int16(0), topics=Array(topic), user_data=blob(()))
 ASSIGNMENT = message(version=int16(0), topics=_PARTITION_LIST, user_data=blob)
 
 HEARTBEAT = Api(
     "Heartbeat",
     key=12,
     versions=range(1, 3),
-    request=message(group=text, generation=int32, member=text),
+    request=message(group=own_id, generation=int32, member=text),
     response=_OUTCOME,
 )
 
@@ -213,7 +239,7 @@ LEAVE_GROUP = Api(
     "LeaveGroup",
     key=13,
     versions=range(1, 3),
-    request=message(group=text, member=text),
+    request=message(group=own_id, member=text),
     response=_OUTCOME,
 )
 
@@ -222,12 +248,12 @@ OFFSET_COMMIT = Api(
     key=8,
     versions=range(3, 7),
     request=message(
-        group=text,
+        group=own_id,
         generation=int32,
         member=text,
         retention_ms=int64(-1).until(4),
         topics=rows(
-            name=text,
+            name=topic,
             partitions=rows(index=int32, offset=int64, epoch=int32(-1).since(6), metadata=text),
         ),
     ),
@@ -239,11 +265,11 @@ OFFSET_FETCH = Api(
     key=9,
     versions=range(3, 8),
     flexible=6,
-    request=message(group=text, topics=_PARTITION_LIST, stable=boolean(True).since(7)),
+    request=message(group=own_id, topics=_PARTITION_LIST, stable=boolean(True).since(7)),
     response=message(
         throttle_ms=int32,
         topics=rows(
-            name=text,
+            name=topic,
             partitions=rows(
                 index=int32, offset=int64, epoch=int32.since(5), metadata=text, error=int16
             ),
@@ -256,7 +282,7 @@ INIT_PRODUCER_ID = Api(
     "InitProducerId",
     key=22,
     versions=range(2),
-    request=message(transactional_id=text, timeout_ms=int32),
+    request=message(transactional_id=own_id, timeout_ms=int32),
     response=message(throttle_ms=int32, error=int16, producer=int64, epoch=int16),
 )
 
@@ -264,7 +290,7 @@ ADD_PARTITIONS_TO_TXN = Api(
     "AddPartitionsToTxn",
     key=24,
     versions=range(2),
-    request=message(transactional_id=text, producer=int64, epoch=int16, topics=_PARTITION_LIST),
+    request=message(transactional_id=own_id, producer=int64, epoch=int16, topics=_PARTITION_LIST),
     response=message(throttle_ms=int32, topics=_PARTITION_OUTCOMES),
 )
 
@@ -272,7 +298,7 @@ ADD_OFFSETS_TO_TXN = Api(
     "AddOffsetsToTxn",
     key=25,
     versions=range(2),
-    request=message(transactional_id=text, producer=int64, epoch=int16, group=text),
+    request=message(transactional_id=own_id, producer=int64, epoch=int16, group=own_id),
     response=_OUTCOME,
 )
 
@@ -283,15 +309,15 @@ TXN_OFFSET_COMMIT = Api(
     versions=range(3, 4),
     flexible=3,
     request=message(
-        transactional_id=text,
-        group=text,
+        transactional_id=own_id,
+        group=own_id,
         producer=int64,
         epoch=int16,
         generation=int32,
         member=text,
         instance=text(None),
         topics=rows(
-            name=text, partitions=rows(index=int32, offset=int64, epoch=int32(-1), metadata=text)
+            name=topic, partitions=rows(index=int32, offset=int64, epoch=int32(-1), metadata=text)
         ),
     ),
     response=message(throttle_ms=int32, topics=_PARTITION_OUTCOMES),
@@ -301,7 +327,7 @@ END_TXN = Api(
     "EndTxn",
     key=26,
     versions=range(2),
-    request=message(transactional_id=text, producer=int64, epoch=int16, commit=boolean),
+    request=message(transactional_id=own_id, producer=int64, epoch=int16, commit=boolean),
     response=_OUTCOME,
 )
 
@@ -311,7 +337,7 @@ CREATE_TOPICS = Api(
     versions=range(2, 5),
     request=message(
         topics=rows(
-            name=text,
+            name=topic,
             partitions=int32,
             replicas=int16,
             assignments=rows()(()),
@@ -328,7 +354,7 @@ CREATE_PARTITIONS = Api(
     key=37,
     versions=range(2),
     request=message(
-        topics=rows(name=text, partitions=int32, assignments=rows()(None)),
+        topics=rows(name=topic, partitions=int32, assignments=rows()(None)),
         timeout_ms=int32,
         validate_only=boolean(False),
     ),
@@ -340,7 +366,7 @@ DESCRIBE_CONFIGS = Api(
     key=32,
     versions=range(1, 3),
     request=message(
-        topics=rows(kind=int8(2), name=text, keys=Array(text)(None)), synonyms=boolean(False)
+        topics=rows(kind=int8(2), name=topic, keys=Array(text)(None)), synonyms=boolean(False)
     ),
     response=message(
         throttle_ms=int32,
@@ -348,7 +374,7 @@ DESCRIBE_CONFIGS = Api(
             error=int16,
             reason=text,
             kind=int8,
-            name=text,
+            name=topic,
             configs=rows(
                 name=text,
                 value=text,

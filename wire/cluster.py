@@ -1,6 +1,7 @@
 """A Kafka cluster as one client sees it: connections, metadata and coordinators."""
 
 import asyncio
+import ssl
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -8,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tailrace.config.clients import Client
+from tailrace.config.tls import ssl_context
 from tailrace.core.compute import compute
-from tailrace.core.errors import Transient
+from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
-from tailrace.wire.codes import COORDINATOR_BUSY, Code, check, failure
-from tailrace.wire.connection import REQUEST_TIMEOUT, Connection
+from tailrace.wire.codes import COORDINATOR_BUSY, Code, Refused, check, failure
+from tailrace.wire.connection import Connection
+from tailrace.wire.prefix import Prefix
 from tailrace.wire.schema import Api
 
 #: How long a request is repeated, through an election for instance, before its task hears of it.
@@ -39,8 +42,10 @@ class Cluster:
         self.brokers: dict[int, str] = {}
         self.controller = -1
         self.topics: dict[str, Topic] = {}
-        self._bootstrap = client.bootstrap
-        self._client_id = default_client_id
+        self.prefix = Prefix(client.prefix)
+        self._client = client
+        self._client_id = client.id or default_client_id
+        self._tls: ssl.SSLContext | None = None
         self._last_good: str | None = None
         self._connections: dict[tuple[str, object], Connection] = {}
         self._opening: dict[tuple[str, object], asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -57,8 +62,20 @@ class Cluster:
         key = (address, lane)
         async with self._opening[key]:
             if key not in self._connections or self._connections[key].closed:
-                self._connections[key] = await Connection.open(address, self._client_id)
+                self._connections[key] = await self._open(address)
         return self._connections[key]
+
+    async def _open(self, address: str) -> Connection:
+        """Credentials that have never worked are wrong. Those that have are tried again."""
+        connection = Connection(address, self._client, self._client_id, self.prefix)
+        try:
+            if self._client.tls is not None and not self._tls:
+                self._tls = await asyncio.to_thread(ssl_context, self._client.tls)
+            await connection.open(self._tls)
+        except (Refused, InvalidConfig) as error:
+            self._tls = None  # The stores may have been renewed by the next try.
+            raise (Transient if self._last_good else Fatal)(str(error)) from None
+        return connection
 
     def close_lane(self, lane: object) -> None:
         for key in [key for key in self._opening if key[1] is lane]:
@@ -67,7 +84,7 @@ class Cluster:
                 self._connections.pop(key).close()
 
     async def any_broker(self) -> Connection:
-        known = filter(None, [self._last_good, *self.brokers.values(), *self._bootstrap])
+        known = filter(None, [self._last_good, *self.brokers.values(), *self._client.bootstrap])
         # A frozen broker's other connections still look open, and each would cost a timeout.
         silent = {old.address for old in self._connections.values() if old.timed_out}
         errors = []
@@ -91,6 +108,8 @@ class Cluster:
         self.brokers = {broker.node: f"{broker.host}:{broker.port}" for broker in response.brokers}
         found = {}
         for topic in response.topics:
+            if topic.name is None:
+                continue
             if topic.error in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE):
                 self.topics.pop(topic.name, None)
                 continue
@@ -101,6 +120,17 @@ class Cluster:
                 {part.index: Leader(part.leader, part.epoch) for part in topic.partitions},
             )
         self.topics |= found
+        return found
+
+    async def find(self, selects: Callable[[str], bool]) -> dict[str, Topic]:
+        """All topics, each with its prefix spelt out if only that spelling is selected."""
+        found = await self.refresh()
+        spellings = {name: self.prefix.full(name) for name in found if not selects(name)}
+        if spelt := {
+            name: full for name, full in spellings.items() if full != name and selects(full)
+        }:
+            found = {name: topic for name, topic in found.items() if name not in spelt}
+            found |= await self.refresh(spelt.values())
         return found
 
     def leader(self, tp: TopicPartition) -> str | None:
@@ -139,7 +169,7 @@ class Coordinator:
         self._address: str | None = None
 
     async def call(
-        self, api: Api, request: Mapping[str, Any], timeout: float = REQUEST_TIMEOUT
+        self, api: Api, request: Mapping[str, Any], timeout: float | None = None
     ) -> tuple[int, Any]:
         """The response's first error code, or 0, and the response. A busy broker is asked again."""
         async for _ in attempts():
@@ -149,7 +179,7 @@ class Coordinator:
         return code, response
 
     async def call_once(
-        self, api: Api, request: Mapping[str, Any], timeout: float = REQUEST_TIMEOUT
+        self, api: Api, request: Mapping[str, Any], timeout: float | None = None
     ) -> tuple[int, Any]:
         if self._address is None:
             broker = await self._cluster.any_broker()

@@ -7,6 +7,10 @@ from aiokafka.errors import kafka_errors
 from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient
 
 
+class Refused(Transient):
+    """A certificate or a login was not accepted. Once it has been, that may pass by itself."""
+
+
 class Code(IntEnum):
     UNKNOWN_SERVER_ERROR = -1
     OFFSET_OUT_OF_RANGE = 1
@@ -29,6 +33,7 @@ class Code(IntEnum):
     INVALID_SESSION_TIMEOUT = 26
     REBALANCE_IN_PROGRESS = 27
     TOPIC_AUTHORIZATION_FAILED = 29
+    UNSUPPORTED_SASL_MECHANISM = 33
     UNSUPPORTED_VERSION = 35
     TOPIC_ALREADY_EXISTS = 36
     INVALID_PARTITIONS = 37

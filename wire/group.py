@@ -71,6 +71,7 @@ class Member:
         self.group = group
         self.assignment: Assignment | None = None
         self._coordinator = Coordinator(cluster, Coordinator.GROUP, group)
+        self._prefix = cluster.prefix
         self._session_timeout_ms = session_timeout_ms
         self._heartbeat_interval = heartbeat_interval_ms / 1000
         self._home_topic = home_topic
@@ -109,7 +110,7 @@ class Member:
             raise assignment.fault
 
     async def _rebalance(self, topics: Mapping[str, int]) -> Assignment | None:
-        subscription = _encode(apis.SUBSCRIPTION, {"topics": [*map(self._home_topic, topics)]})
+        subscription = self._encode(apis.SUBSCRIPTION, {"topics": [*map(self._home_topic, topics)]})
         request = {
             "group": self.group,
             "member": self._id,
@@ -159,11 +160,16 @@ class Member:
                 (TopicPartition(self._home_topic(topic), index), index)
                 for topic, index in _partitions(topics)[rank :: len(members)]
             )
-            encoded = _encode(
+            encoded = self._encode(
                 apis.ASSIGNMENT, {"topics": listed, "user_data": [orjson.dumps(share)]}
             )
             shares.append({"member": member, "assignment": encoded})
         return shares
+
+    def _encode(self, layout: Struct, value: Mapping[str, Any]) -> list[Any]:
+        out = Writer(0, flexible=False, prefix=self._prefix)
+        layout.write(out, value)
+        return out.buffers
 
     def _accept(self, joined: Any, share: Mapping[str, Any]) -> Assignment:
         require_format(f"the assignment of group {self.group}", share["format"], FORMAT)
@@ -203,9 +209,3 @@ class Member:
 
 def _partitions(topics: Mapping[str, int]) -> list[TopicPartition]:
     return [TopicPartition(name, i) for name, count in sorted(topics.items()) for i in range(count)]
-
-
-def _encode(layout: Struct, value: Mapping[str, Any]) -> list[Any]:
-    out = Writer(0, flexible=False)
-    layout.write(out, value)
-    return out.buffers

@@ -10,12 +10,16 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any, Self
 
+from tailrace.wire.prefix import Prefix
+
 INT16, INT32 = struct.Struct(">h"), struct.Struct(">i")
 _REQUIRED: Any = object()
+NO_PREFIX = Prefix()
 
 
 class Writer:
-    def __init__(self, version: int, flexible: bool) -> None:
+    def __init__(self, version: int, flexible: bool, prefix: Prefix = NO_PREFIX) -> None:
+        self.prefix = prefix
         self.version = version
         self.flexible = flexible
         self.tail = bytearray()
@@ -39,7 +43,10 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, data: memoryview, version: int, flexible: bool) -> None:
+    def __init__(
+        self, data: memoryview, version: int, flexible: bool, prefix: Prefix = NO_PREFIX
+    ) -> None:
+        self.prefix = prefix
         self.data = data
         self.at = 0
         self.version = version
@@ -119,6 +126,22 @@ class Text(Type):
         return None if size < 0 else str(source.view(size), "utf-8")
 
 
+class OwnId(Text):
+    """A group or a transactional id."""
+
+    def write(self, out: Writer, value: str | None) -> None:
+        super().write(out, value and out.prefix.full(value))
+
+
+class TopicName(Text):
+    def write(self, out: Writer, value: str | None) -> None:
+        super().write(out, value and out.prefix.encode_topic(value))
+
+    def read(self, source: Reader) -> str | None:
+        name = super().read(source)
+        return name and source.prefix.decode_topic(name)
+
+
 class Blob(Type):
     def write(self, out: Writer, value: Sequence[Any]) -> None:
         out.length(sum(map(len, value)), INT32)
@@ -187,6 +210,7 @@ def rows(**fields: Type) -> Array:
 
 boolean, int8, int64, uuid = (Fixed(struct.Struct(code)) for code in (">?", ">b", ">q", "16s"))
 int16, int32, text, blob = Fixed(INT16), Fixed(INT32), Text(), Blob()
+own_id, topic = OwnId(), TopicName()
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,10 +224,15 @@ class Api:
     flexible: int = 99
 
     def encode(
-        self, version: int, correlation: int, client_id: str, request: Mapping[str, Any]
+        self,
+        version: int,
+        correlation: int,
+        client_id: str,
+        request: Mapping[str, Any],
+        prefix: Prefix,
     ) -> list[Any]:
         """A whole frame, as buffers."""
-        out = Writer(version, flexible=False)
+        out = Writer(version, flexible=False, prefix=prefix)
         out.tail += struct.pack(">ihhi", 0, self.key, version, correlation)
         text.write(out, client_id)
         if version >= self.flexible:
@@ -213,9 +242,9 @@ class Api:
         INT32.pack_into(out.buffers[0], 0, sum(map(len, out.buffers)) - 4)
         return out.buffers
 
-    def decode(self, version: int, frame: memoryview) -> Any:
+    def decode(self, version: int, frame: memoryview, prefix: Prefix) -> Any:
         """Read a response from the frame that follows its size."""
-        source = Reader(frame, version, version >= self.flexible)
+        source = Reader(frame, version, version >= self.flexible, prefix)
         _RESPONSE_HEADER.read(source)
         return self.response.read(source)
 

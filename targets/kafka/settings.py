@@ -1,16 +1,15 @@
 """The mirror's keys, which are MirrorMaker 2's, and the topic names that follow from them."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator
 
-from tailrace.config.clients import CLIENT_TUNING, OffsetReset
+from tailrace.config.client_keys import OffsetReset, section
 from tailrace.config.connector import ConnectorSettings
-from tailrace.config.keys import REQUIRED, Addresses, AnyCase, CommaSeparated, Regex, key
+from tailrace.config.creation import Patterns, TopicCreation, matches
+from tailrace.config.keys import REQUIRED, Addresses, AnyCase, key
 
-Patterns = Annotated[tuple[Regex, ...], CommaSeparated]
 Policy = Annotated[
     Literal["DefaultReplicationPolicy", "IdentityReplicationPolicy"],
     BeforeValidator(lambda name: name.removeprefix("org.apache.kafka.connect.mirror.")),
@@ -28,7 +27,7 @@ def _patterns(name: str, default: str, doc: str, formerly: str | None = None) ->
     return key(name, default, doc, formerly=formerly, validate_default=True)
 
 
-class MirrorSettings(ConnectorSettings):
+class MirrorSettings(ConnectorSettings, TopicCreation):
     source_alias: str = key(
         "source.cluster.alias", REQUIRED, "The prefix of target topics.", pattern=_NAME_PART
     )
@@ -102,6 +101,23 @@ class MirrorSettings(ConnectorSettings):
         "Default: the session timeout and the commit interval, and 5 seconds.",
         ge=1000,
     )
+    source_keys: dict[str, str] = section("source.cluster.", "Client keys for the source.")
+    target_keys: dict[str, str] = section("target.cluster.", "Client keys for the target.")
+    consumer_keys: dict[str, str] = section("consumer.", "For reads, over source.cluster.*.")
+    producer_keys: dict[str, str] = section("producer.", "For writes, over target.cluster.*.")
+    admin_keys: dict[str, str] = section("admin.", "For managing topics, over either cluster's.")
+    source_consumer_keys: dict[str, str] = section("source.consumer.", "Over consumer.*.")
+    target_producer_keys: dict[str, str] = section("target.producer.", "Over producer.*.")
+    source_admin_keys: dict[str, str] = section("source.admin.", "Over admin.*, at the source.")
+    target_admin_keys: dict[str, str] = section("target.admin.", "Over admin.*, at the target.")
+
+    client_layers: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "consumer": ("source.cluster.", "consumer.", "source.consumer."),
+        "source.admin": ("source.cluster.", "admin.", "source.admin."),
+        "producer": ("target.cluster.", "producer.", "target.producer.", "producer.override."),
+        "admin": ("target.cluster.", "admin.", "target.admin.", "admin.override."),
+    }
+    main_clients: ClassVar[tuple[str, ...]] = tuple(client_layers)
 
     inert: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(
@@ -109,14 +125,13 @@ class MirrorSettings(ConnectorSettings):
             "a mirror always copies bytes untouched",
         ),
         **dict.fromkeys(
-            ("source.cluster.*.*", "target.cluster.*.*", "consumer.*", "producer.*", "admin.*"),
-            CLIENT_TUNING,
+            ("source.producer.*", "target.consumer.*", "consumer.override.*"),
+            "a mirror has no such client",
         ),
-        **{
-            f"{side}.{client}.*": CLIENT_TUNING
-            for side in ("source", "target")
-            for client in ("consumer", "producer", "admin")
-        },
+        **dict.fromkeys(
+            ("consumer.bootstrap.servers", "producer.bootstrap.servers", "admin.bootstrap.servers"),
+            "source.cluster. and target.cluster. name the brokers",
+        ),
         **dict.fromkeys(
             ("sync.topic.configs.*", "use.defaults.from", "use.incremental.alter.configs"),
             "topic configs are copied when a target topic is created, and not synced later",
@@ -142,7 +157,6 @@ class MirrorSettings(ConnectorSettings):
             ),
             "heartbeats, checkpoints and offset syncs are not written",
         ),
-        "topic.creation.*": "target topics follow their source and replication.factor",
         "transaction.boundary*": "see tailrace.commit.interval.ms",
         "offsets.storage.topic": "positions are kept in a group on the target",
         "*.filter.class=org.apache.kafka.connect.mirror.default*": "it is the built-in filter",
@@ -172,22 +186,18 @@ class MirrorSettings(ConnectorSettings):
         return f"{self.source_alias}{self.separator}{topic}"
 
     def wants(self, topic: str) -> bool:
-        return self.enabled and _matches(self.topics, topic)
+        return self.enabled and matches(self.topics, topic)
 
     def why_skipped(self, topic: str) -> str | None:
         """The rule that holds back a topic even if `topics` matches it."""
         suffixes = (".internal", "-internal", f"{self.separator}internal")
         if topic.startswith(("__", ".")) or topic.endswith(suffixes):
             return "its name marks it as internal"
-        if _matches(self.topics_exclude, topic):
+        if matches(self.topics_exclude, topic):
             return "topics.exclude matches it"
         if not self.keeps_names and self.target_alias in topic.split(self.separator)[:-1]:
             return f"it came from {self.target_alias}, and would go round in a loop"
         return None
 
     def copies_config(self, name: str) -> bool:
-        return not _matches(self.configs_exclude, name)
-
-
-def _matches(patterns: tuple[re.Pattern[str], ...], name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in patterns)
+        return not matches(self.configs_exclude, name)

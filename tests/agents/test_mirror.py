@@ -164,7 +164,10 @@ def test_topics_are_chosen_and_named_as_mirrormaker_does(changes, topic, copy):
         ({"source_cluster_bootstrap_server": "a:1"}, "did you mean source.cluster.bootstrap.serv"),
         ({"target_cluster_bootstrap_server": "a:1"}, "did you mean target.cluster.bootstrap.serv"),
         ({"source_cluster_bootstrap_servers": "kafka"}, "not host:port"),
-        ({"source_cluster_security_protocol": "SSL"}, "secured"),
+        (
+            {"source_cluster_security_protocol": "TLS"},
+            "source.cluster.security.protocol: should be",
+        ),
         ({"replication_policy_class": "com.example.Policy"}, "replication.policy.class"),
         ({"topics_regex": "a.*"}, "topics.regex: .* from topics"),
         ({"source_cluster_alias": "a b"}, "source.cluster.alias"),

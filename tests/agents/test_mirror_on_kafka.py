@@ -433,7 +433,7 @@ def test_the_oldest_request_versions_work(flow, monkeypatch):
     newest = Connection.version
 
     def oldest(connection, api):
-        floor = max(api.versions[0], connection._versions[api.key][0])
+        floor = max(api.versions[0], connection.versions[api.key][0])
         return newest(connection, api) if api is apis.OFFSET_FETCH else floor
 
     monkeypatch.setattr(Connection, "version", oldest)

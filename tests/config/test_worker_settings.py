@@ -50,7 +50,7 @@ def test_a_connect_file_works_as_it_is(file):
         "key.converter": "org.apache.kafka.connect.json.JsonConverter",
         "key.converter.schemas.enable": "true",
     }
-    assert {"plugin.path", "config.storage.topic", "consumer.max.poll.records"} <= notes.keys()
+    assert {"config.storage.topic", "consumer.max.poll.records"} <= notes.keys()
     assert "unknown key" not in notes.values()
 
 
@@ -115,14 +115,13 @@ def test_every_interface_is_bound_only_with_a_token():
         ({"BROKERS": "a:1"}, "did you mean TAILRACE_BROKER?"),
         ({"SESION_TIMEOUT_MS": "1"}, "did you mean session.timeout.ms?"),
         ({"GROUP": "a/b"}, "tailrace.group: must be"),
-        ({"SECURITY_PROTOCOL": "SASL_SSL"}, "not supported yet"),
-        ({"CONSUMER_SASL_JAAS_CONFIG": "x"}, "not supported yet"),
-        ({"CONFIG_PROVIDERS": "file"}, "not supported yet"),
+        ({"SECURITY_PROTOCOL": "SASL_SSL"}, "sasl.mechanism: should be PLAIN"),
+        ({"CONSUMER_SASL_JAAS_CONFG": "x"}, "did you mean consumer.sasl.jaas.config?"),
         ({"API_TOKEN": "${env:TOKEN}"}, "reference"),
         ({"REST_EXTENSION_CLASSES": "BasicAuth"}, "TAILRACE_API_TOKEN"),
-        ({"LISTENERS": "https://:8443"}, "https is not supported"),
+        ({"LISTENERS": "https://:8443"}, "ssl.keystore.location: is required for an https"),
         ({"LISTENERS": "8083"}, "http://host:port"),
-        ({"PRODUCER_BOOTSTRAP_SERVERS": "other:1"}, "differs from bootstrap.servers"),
+        ({"CONFIG_STORAGE_REPLICATION_FACTOR": "0"}, "should be from 1"),
         ({"WORKER_CONFIG": "absent.properties"}, "absent.properties: No such file"),
     ],
 )
@@ -132,7 +131,9 @@ def test_refusals(variables, message):
     assert message in str(refusal.value)
 
 
-@pytest.mark.parametrize("name", ["inter.worker.key.size", "ssl.endpoint.identification.algorithm"])
+@pytest.mark.parametrize(
+    "name", ["inter.worker.key.size", "ssl.cipher.suites", "producer.metadata.max.idle.ms"]
+)
 def test_keys_of_connect_are_not_taken_for_typos(name):
     assert name in WorkerSettings.parse({name: "1"})[1]
 

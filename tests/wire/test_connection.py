@@ -6,9 +6,11 @@ import struct
 
 import pytest
 
+from tailrace.config.clients import Client
 from tailrace.core.errors import Transient
 from tailrace.wire import apis
 from tailrace.wire.connection import MAX_FRAME, SHARED_BUFFER, Connection
+from tailrace.wire.prefix import Prefix
 
 REQUEST = {"group": "g", "member": "m"}
 
@@ -22,7 +24,14 @@ class Transport:
 
 
 def connected():
-    return Connection("broker:1", "test", Transport(), {apis.LEAVE_GROUP.key: (0, 5)})
+    connection = unopened("broker:1")
+    connection.connection_made(Transport())
+    connection.versions = {apis.LEAVE_GROUP.key: (0, 5)}
+    return connection
+
+
+def unopened(address):
+    return Connection(address, Client((address,)), "test", Prefix())
 
 
 def arrive(connection, data, rng):
@@ -67,7 +76,7 @@ async def test_a_port_that_hangs_up_or_is_closed_is_named():
     server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0)
     address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
     with pytest.raises(Transient, match=f"{address}: it hung up"):
-        await Connection.open(address, "test")
+        await unopened(address).open(None)
     server.close()
     with pytest.raises(Transient, match=f"{address}: Connection refused"):
-        await Connection.open(address, "test")
+        await unopened(address).open(None)

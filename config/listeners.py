@@ -1,0 +1,75 @@
+"""Where the API listens."""
+
+import ssl
+from typing import Annotated, NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator
+
+from tailrace.config.client_keys import WorkerClients
+from tailrace.config.keys import CommaSeparated, key
+from tailrace.config.tls import server_context
+from tailrace.core.errors import InvalidConfig
+
+DEFAULT_PORT = 8083
+LOOPBACK = "127.0.0.1"
+
+
+class Listener(NamedTuple):
+    is_https: bool
+    host: str
+    port: int
+
+
+def _check_listener(text: str) -> str:
+    url = urlsplit(text)
+    if url.scheme not in ("http", "https") or not url.port:
+        raise ValueError("must be addresses of the form http://host:port or https://host:port")
+    return text
+
+
+class WorkerListeners(WorkerClients):
+    api_token: str | None = key(
+        "tailrace.api.token", None, "The token that API calls must carry.", secret=True, repr=False
+    )
+    listener_urls: Annotated[
+        tuple[Annotated[str, AfterValidator(_check_listener)], ...], CommaSeparated
+    ] = key("listeners", (), "Where the API listens. Default: rest.host.name and rest.port.")
+    rest_host: str = key("rest.host.name", LOOPBACK, "The API's host, if listeners is not set.")
+    rest_port: int = key(
+        "rest.port", DEFAULT_PORT, "The API's port, if listeners is not set.", ge=1, le=65535
+    )
+    https_keys: dict[str, str] = key(
+        "listeners.https.*", {}, "The ssl.* keys of https. Default: the worker's.", repr=False
+    )
+    advertised_host: str | None = key(
+        "rest.advertised.host.name", None, "The host in this worker's id. Default: the machine's."
+    )
+    advertised_port: int | None = key(
+        "rest.advertised.port", None, "The port in this worker's id.", ge=1, le=65535
+    )
+
+    @property
+    def listeners(self) -> list[Listener]:
+        """Connect's empty host means every interface, which only a token makes safe."""
+        anywhere = "0.0.0.0" if self.api_token else LOOPBACK
+        return [
+            Listener(url.scheme == "https", url.hostname or anywhere, url.port or DEFAULT_PORT)
+            for url in map(urlsplit, self.listener_urls)
+        ] or [Listener(False, self.rest_host, self.rest_port)]
+
+    @property
+    def api_host(self) -> str:
+        return self.listeners[0].host
+
+    @property
+    def api_port(self) -> int:
+        return self.listeners[0].port
+
+    def https_context(self) -> ssl.SSLContext:
+        """It blocks. Raises `InvalidConfig`."""
+        prefix = "listeners.https." if self.https_keys else ""
+        try:
+            return server_context(self.keys_under(prefix))
+        except InvalidConfig as error:
+            raise InvalidConfig({prefix + k: text for k, text in error.problems.items()}) from None
