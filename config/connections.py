@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from tailrace.config import sasl, tls
 from tailrace.config.keys import REQUIRED, Addresses, AnyCase, Settings, key
+from tailrace.core.errors import InvalidConfig
 
 BOOTSTRAP, PROTOCOL = "bootstrap.servers", "security.protocol"
 SECURITY_KEYS = (PROTOCOL, *tls.TLS_KEYS, sasl.MECHANISM, *sasl.LOGIN_KEYS)
