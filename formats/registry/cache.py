@@ -28,6 +28,9 @@ UNKNOWN_BURST, UNKNOWN_PER_SECOND = 500, 50
 class Entry:
     answer: Answer
     held_until: float = 0
+    #: Added to each hold, so that slow lookups for a batch's keys and for its values do not
+    #: take turns at outlasting each other's answers.
+    slack: float = 0
     #: What converters have made of the schema.
     readers: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -49,7 +52,7 @@ class SchemaCache:
                 raise Unready(partial(self._fetch, list(ids)))
             soon = time.monotonic() + READ_SECONDS
             for name, entry in found.items():
-                entry.held_until = min(entry.held_until, soon)
+                entry.held_until = min(entry.held_until, soon + entry.slack)
                 self._entries.move_to_end(name)
         return found
 
@@ -61,6 +64,7 @@ class SchemaCache:
     async def _fetch(self, ids: list[SchemaId]) -> None:
         with self._lock:
             found = self._current(ids)
+        started = time.monotonic()
         missing = (name for name in ids if name not in found)
         try:
             async with self._registry.connect() as connection, asyncio.TaskGroup() as group:
@@ -71,7 +75,7 @@ class SchemaCache:
             raise errors.exceptions[0] from None
         finally:
             # Also after a fault, or a long list might never be got through.
-            self._keep(found)
+            self._keep(found, slack=2 * (time.monotonic() - started))
 
     async def _ask(
         self, client: Client, ids: Iterator[SchemaId], found: dict[SchemaId, Entry]
@@ -84,11 +88,11 @@ class SchemaCache:
                 self._paced_until = max(self._paced_until, earliest) + 1 / UNKNOWN_PER_SECOND
                 await asyncio.sleep(self._paced_until - now)
 
-    def _keep(self, found: dict[SchemaId, Entry]) -> None:
+    def _keep(self, found: dict[SchemaId, Entry], slack: float) -> None:
         now = time.monotonic()
         with self._lock:
             for name, entry in found.items():
-                entry.held_until = now + UNREAD_SECONDS
+                entry.held_until, entry.slack = now + UNREAD_SECONDS + slack, slack
                 self._entries[name] = entry
                 self._entries.move_to_end(name)
             schemas = characters = 0

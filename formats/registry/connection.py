@@ -1,7 +1,8 @@
-"""HTTP to a Schema Registry: credentials, failover, retries, and telling its answers from others."""
+"""HTTP to a Schema Registry: credentials, failover, retries, and which answers are its own."""
 
 import asyncio
 import random
+import ssl
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,10 @@ import aiohttp
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from yarl import URL
 
-from tailrace.core.errors import Transient
+from tailrace.config.sasl import Bearer
+from tailrace.config.tls import ssl_context
+from tailrace.core.errors import InvalidConfig, TailraceError, Transient
+from tailrace.wire.tokens import tokens_for
 
 MAX_ANSWER_BYTES = 8 << 20
 _ACCEPT = "application/vnd.schemaregistry.v1+json, application/json"
@@ -33,6 +37,10 @@ class Access:
     """All that decides how a registry is reached. Times are in seconds."""
 
     servers: tuple[Server, ...]
+    #: Where tokens come from, if they are not among a server's headers.
+    login: Bearer | None = field(repr=False)
+    #: Bare `ssl.*` keys.
+    tls: Pairs = field(repr=False)
     proxy: str | None
     connect_timeout: float
     read_timeout: float
@@ -66,10 +74,20 @@ class Registry:
             connect=access.connect_timeout,
             sock_read=access.read_timeout,
         )
+        connector = aiohttp.TCPConnector(ssl=await self._tls())
         async with aiohttp.ClientSession(
-            timeout=timeout, proxy=access.proxy, headers={"Accept": _ACCEPT}
+            connector=connector, timeout=timeout, proxy=access.proxy, headers={"Accept": _ACCEPT}
         ) as session:
             yield Connection(self, session)
+
+    async def _tls(self) -> ssl.SSLContext | bool:
+        """Made anew each time, which is seldom, as stores are renewed on disk."""
+        if not any(server.url.startswith("https:") for server in self.access.servers):
+            return True
+        try:
+            return await asyncio.to_thread(ssl_context, dict(self.access.tls))
+        except InvalidConfig as error:
+            raise Transient(f"Cannot set up TLS for the Schema Registry: {error}") from None
 
 
 class Connection:
@@ -97,7 +115,7 @@ class Connection:
             for index in (*range(first, len(access.servers)), *range(first)):
                 server = access.servers[index]
                 try:
-                    status, body = await self._request(server, path)
+                    status, body = await self._authorized(server, path)
                     answer = None if status in statuses else _read(status, body, model, codes)
                 except _Fault as fault:
                     faults[server.url] = fault
@@ -110,13 +128,24 @@ class Connection:
             await asyncio.sleep(min(wait, access.longest_wait) * random.uniform(0.5, 1))
             attempt, wait = attempt + 1, wait * 2
 
-    async def _request(self, server: Server, path: str) -> tuple[int, bytes]:
-        url = URL(f"{server.url}/{path}", encoded=True)
+    async def _authorized(self, server: Server, path: str) -> tuple[int, bytes]:
+        url, headers = URL(f"{server.url}/{path}", encoded=True), dict(server.headers)
+        if (login := self._registry.access.login) is None:
+            return await self._request(url, headers)
+        tokens = tokens_for(login)
+        try:
+            headers["authorization"] = f"Bearer {await tokens.token()}"
+        except TailraceError as error:
+            raise _Fault(f"needs a token: {error}", passing=True) from None
+        status, body = await self._request(url, headers)
+        if status == HTTPStatus.UNAUTHORIZED:
+            tokens.forget()
+        return status, body
+
+    async def _request(self, url: URL, headers: dict[str, str]) -> tuple[int, bytes]:
         body = bytearray()
         try:
-            async with self._session.get(
-                url, headers=server.headers, allow_redirects=False
-            ) as response:
+            async with self._session.get(url, headers=headers, allow_redirects=False) as response:
                 async for chunk in response.content.iter_any():
                     body += chunk
                     if len(body) > MAX_ANSWER_BYTES:

@@ -9,25 +9,28 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import field_validator, model_validator
 from yarl import URL
 
+from tailrace.config.connections import review
 from tailrace.config.keys import REQUIRED, AnyCase, Names, key
+from tailrace.config.sasl import Bearer, TokenEndpoint, jaas_options
+from tailrace.config.tls import ssl_context
 from tailrace.core.errors import InvalidConfig
 from tailrace.formats.converters import ConverterSettings
 from tailrace.formats.registry.cache import SchemaCache, shared_cache
-from tailrace.formats.registry.connection import Access, Server
+from tailrace.formats.registry.connection import Access, Pairs, Server
 
-_WRITING = "it only matters when writing"
+_PREFIX = "schema.registry."
+WRITING_ONLY = "it only matters when writing"
 _CACHE = "the schema cache has a fixed size"
 _LATEST = "records are read with the schema that wrote them, never migrated to another"
 _RULES = "rules, such as field encryption and migration, are not supported"
 _CLASS = "Java classes cannot be loaded"
-_SERIALIZERS = "io.confluent.kafka.serializers"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def _client_key(name: str, default: Any, doc: str, **traits: Any) -> Any:
     """A key of the registry's client, which may also be spelt with a prefix."""
-    return key(name, default, doc, formerly=f"schema.registry.{name}", **traits)
+    return key(name, default, doc, formerly=_PREFIX + name, **traits)
 
 
 class RegistrySettings(ConverterSettings):
@@ -44,7 +47,7 @@ class RegistrySettings(ConverterSettings):
                 "key.schema.id.serializer",
                 "value.schema.id.serializer",
             ),
-            _WRITING,
+            WRITING_ONLY,
         ),
         **dict.fromkeys(
             ("key.subject.name.strategy", "value.subject.name.strategy"),
@@ -68,10 +71,10 @@ class RegistrySettings(ConverterSettings):
         "rule.executors=": _RULES,
         "rule.actions=": _RULES,
         "rule.service.loader.enable": _RULES,
-        f"context.name.strategy={_SERIALIZERS}.context.nullcontextnamestrategy": "it is the default",
-        f"*.schema.id.deserializer={_SERIALIZERS}.schema.id.dualschemaiddeserializer": (
-            "it is the default"
-        ),
+        "context.name.strategy=io.confluent.*.nullcontextnamestrategy": "it is the default",
+        "*.schema.id.deserializer=io.confluent.*.dualschemaiddeserializer": "it is the default",
+        "*bearer.auth.cache.expiry.buffer.seconds": "a token is renewed at 80% of its life",
+        "ssl.*": "the registry's TLS keys start with schema.registry.ssl.",
         "*bearer.auth.*.claim.name": "a token's claims are not read",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
@@ -91,12 +94,26 @@ class RegistrySettings(ConverterSettings):
         "/contexts/NAME.",
         min_length=1,
     )
-    basic_source: Annotated[Literal["url", "user_info"], AnyCase] = _client_key(
+    basic_source: Annotated[Literal["url", "user_info", "sasl_inherit"], AnyCase] = _client_key(
         "basic.auth.credentials.source", "url", "Where the user name and password come from."
     )
     user_info: str = _client_key(
         "basic.auth.user.info", "", "user:password, for USER_INFO.", secret=True
     )
+    jaas: str = _client_key(
+        "sasl.jaas.config", "", "Gives the username and password, for SASL_INHERIT.", secret=True
+    )
+    bearer_source: Annotated[Literal["static_token", "oauthbearer"], AnyCase] = _client_key(
+        "bearer.auth.credentials.source", "static_token", "Where a bearer token comes from."
+    )
+    issuer: str = _client_key(
+        "bearer.auth.issuer.endpoint.url", "", "The token endpoint, for OAUTHBEARER."
+    )
+    client_id: str = _client_key("bearer.auth.client.id", "", "For the token endpoint.")
+    client_secret: str = _client_key(
+        "bearer.auth.client.secret", "", "For the token endpoint.", secret=True
+    )
+    scope: str = _client_key("bearer.auth.scope", "", "For the token endpoint.")
     token: str = _client_key("bearer.auth.token", "", "The token, for STATIC_TOKEN.", secret=True)
     logical_cluster: str = _client_key(
         "bearer.auth.logical.cluster", "", "Sent with a token, as the header target-sr-cluster."
@@ -108,6 +125,9 @@ class RegistrySettings(ConverterSettings):
     )
     headers: dict[str, str] = key(
         "request.header.*", {}, "Further headers for each request.", secret=True
+    )
+    tls: dict[str, str] = key(
+        f"{_PREFIX}ssl.*", {}, "Trust store, key store and hostname checking, as for Kafka."
     )
     proxy_host: str = _client_key("proxy.host", "", "An HTTP proxy on the way to the registry.")
     proxy_port: int = _client_key("proxy.port", -1, "The proxy's port.", le=65535)
@@ -132,6 +152,11 @@ class RegistrySettings(ConverterSettings):
         "Read records as they are stored, even if their schema has rules such as decryption.",
     )
 
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        return settings, notes | review(dict(settings._access().tls), _PREFIX)
+
     @cached_property
     def schemas(self) -> SchemaCache:
         return shared_cache(self._access())
@@ -153,12 +178,20 @@ class RegistrySettings(ConverterSettings):
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:
-        self._access()
+        if tls := self._access().tls:
+            try:
+                ssl_context(dict(tls))
+            except InvalidConfig as error:
+                problems = {_PREFIX + name: text for name, text in error.problems.items()}
+                raise InvalidConfig(problems) from None
         return self
 
     def _access(self) -> Access:
+        tls = tuple(sorted((f"ssl.{name}", value) for name, value in self.tls.items()))
         return Access(
             tuple(self._server(URL(url)) for url in self.urls),
+            self._login(tls),
+            tls,
             self._proxy(),
             self.connect_timeout_ms / 1000,
             self.read_timeout_ms / 1000,
@@ -170,7 +203,7 @@ class RegistrySettings(ConverterSettings):
     def _server(self, url: URL) -> Server:
         headers = self._bearer_headers()
         if user_info := self._user_info(url):
-            if headers:
+            if self._uses_bearer:
                 problem = "cannot be used together with basic authentication"
                 raise InvalidConfig({"bearer.auth.credentials.source": problem})
             headers["authorization"] = f"Basic {base64.b64encode(user_info.encode()).decode()}"
@@ -185,13 +218,42 @@ class RegistrySettings(ConverterSettings):
             if ":" not in self.user_info:
                 raise InvalidConfig({"basic.auth.user.info": "should be user:password"})
             return self.user_info
+        if self.basic_source == "sasl_inherit":
+            options = jaas_options(self.jaas) if self.jaas else {}
+            if not {"username", "password"} <= options.keys():
+                problem = (
+                    "must give a username and a password for SASL_INHERIT, under the converter's "
+                    "own prefix: Kafka's credentials are never sent to a registry unasked"
+                )
+                raise InvalidConfig({"sasl.jaas.config": problem})
+            return f"{options['username']}:{options['password']}"
         return f"{url.user or ''}:{url.password or ''}" if url.user or url.password else ""
 
+    @property
+    def _uses_bearer(self) -> bool:
+        return self.bearer_source == "oauthbearer" or bool(self.token)
+
+    def _login(self, tls: Pairs) -> Bearer | None:
+        if self.bearer_source != "oauthbearer":
+            return None
+        given = {
+            "bearer.auth.issuer.endpoint.url": self.issuer,
+            "bearer.auth.client.id": self.client_id,
+            "bearer.auth.client.secret": self.client_secret,
+        }
+        if missing := [name for name, value in given.items() if not value]:
+            raise InvalidConfig(dict.fromkeys(missing, "is required for OAUTHBEARER"))
+        if not _is_url(self.issuer.partition("?")[0]):
+            problem = "should be an http:// or https:// URL"
+            raise InvalidConfig({"bearer.auth.issuer.endpoint.url": problem})
+        credentials = self.client_id, self.client_secret
+        return Bearer(TokenEndpoint(self.issuer, *credentials, self.scope or None, False, tls), ())
+
     def _bearer_headers(self) -> dict[str, str]:
-        if not self.token:
+        if not self._uses_bearer:
             return {}
         sent = {
-            "authorization": ("bearer.auth.token", f"Bearer {self.token}"),
+            "authorization": ("bearer.auth.token", self.token and f"Bearer {self.token}"),
             "target-sr-cluster": ("bearer.auth.logical.cluster", self.logical_cluster),
             "confluent-identity-pool-id": ("bearer.auth.identity.pool.id", self.identity_pool),
         }

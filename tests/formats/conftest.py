@@ -1,0 +1,3 @@
+from tests.support.registry import registry
+
+__all__ = ["registry"]
