@@ -16,7 +16,7 @@ from tailrace.core.errors import InvalidConfig
 from tailrace.core.kernels import Flags, spans
 from tailrace.core.parts import Part
 from tailrace.core.schemas import DECIMAL, INSTANT, TEMPORAL, UUID, Schema, Type
-from tailrace.formats.json.faults import refuse
+from tailrace.formats.json.faults import Faults, refuse
 from tailrace.formats.json.numbers import scaled_int64
 from tailrace.formats.json.values import Values
 from tailrace.formats.transforms.checks import flags, naming, refuse_all
@@ -149,11 +149,12 @@ def _cast(settings: CastSettings, data: Data, _part: Part) -> Data:
     fields = fields_of(data, settings.defaults)
     if data.schema.default is not None:
         refuse_all(data, "the fields of a struct that has a default cannot be cast")
+    faults = Faults()
     for name, target in settings.targets.items():
         if name is not None and fields.has(name):
-            with naming(name):
-                field = _cast_values(target, fields.get(name))
-            fields.put(name, field)
+            with faults, naming(name):
+                fields.put(name, _cast_values(target, fields.get(name)))
+    faults.check()
     return fields.close(data.schema)
 
 

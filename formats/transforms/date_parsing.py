@@ -137,7 +137,7 @@ def _days(fields: dict[str, Int64s], year: Int64s, year_name: str) -> Int64s:
         return days_of(year, month, number)
     first = days_of(year, month, 1)
     ahead = day - weekday(first)
-    return first + (ahead if rule in "Ww" else ahead % 7) + 7 * (number - 1)
+    return np.add(first, (ahead if rule in "Ww" else ahead % 7) + 7 * (number - 1))
 
 
 @inlined

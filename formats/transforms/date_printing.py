@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.core.kernels import Bytes, Int32s, Int64s, column_of, copy_bytes, kernel, spans
+from tailrace.formats.json.scan import wide
 from tailrace.formats.text import DASH, MS_PER_DAY, ZERO
 from tailrace.formats.transforms.date_patterns import (
     ERAS,
@@ -114,10 +115,10 @@ def _print(
     at = 0
     for row in range(len(offsets) - 1):
         for step in range(len(steps)):
-            number, width = np.int64(fields[step, row]), steps[step, 0]
+            number, width = wide(fields[step, row]), steps[step, 0]
             if not width:
                 word = steps[step, 1] + number
-                start = np.int64(bounds[word])
+                start = wide(bounds[word])
                 at = copy_bytes(out, at, words, start, bounds[word + 1] - start)
                 continue
             if number < 0:

@@ -106,11 +106,11 @@ def _header_from(side: Side, settings: HeaderFromSettings, part: Part) -> Part:
     return replace(part, headers=_appended(part.headers, settings.names, columns), **changes)
 
 
-INSERT_HEADER = Transform(InsertHeaderSettings, _insert_header, {"headers"}, {"headers"})
-DROP_HEADERS = Transform(DropHeadersSettings, _drop_headers, {"headers"}, {"headers"})
+INSERT_HEADER = Transform(InsertHeaderSettings, _insert_header, {"header"}, {"header"})
+DROP_HEADERS = Transform(DropHeadersSettings, _drop_headers, {"header"}, {"header"})
 HEADER_FROM_KEY = Transform(
-    HeaderFromSettings, partial(_header_from, "key"), {"key", "headers"}, {"key", "headers"}
+    HeaderFromSettings, partial(_header_from, "key"), {"key", "header"}, {"key", "header"}
 )
 HEADER_FROM_VALUE = Transform(
-    HeaderFromSettings, partial(_header_from, "value"), {"value", "headers"}, {"value", "headers"}
+    HeaderFromSettings, partial(_header_from, "value"), {"value", "header"}, {"value", "header"}
 )

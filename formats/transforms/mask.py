@@ -12,7 +12,7 @@ from tailrace.config.keys import REQUIRED, key
 from tailrace.core.columns import Data
 from tailrace.core.parts import Part
 from tailrace.core.schemas import DECIMAL, JSON, Schema
-from tailrace.formats.json.faults import refuse
+from tailrace.formats.json.faults import Faults, refuse
 from tailrace.formats.json.values import Values
 from tailrace.formats.transforms.checks import naming
 from tailrace.formats.transforms.instants import is_java_date
@@ -98,10 +98,11 @@ def _masked(data: Data, replacement: str | None) -> Data:
 
 def _mask_fields(settings: MaskFieldSettings, data: Data, _part: Part) -> Data:
     require_values(data)
-    fields = fields_of(data, settings.defaults)
+    fields, faults = fields_of(data, settings.defaults), Faults()
     for name in filter(fields.has, settings.fields):
-        with naming(name):
+        with faults, naming(name):
             fields.put(name, _masked(fields.get(name), settings.replacement))
+    faults.check()
     return fields.close(data.schema)
 
 

@@ -36,6 +36,6 @@ def _has_header(settings: HasHeaderKeySettings, part: Part) -> Flags:
 
 
 TOPIC_NAME_MATCHES = Predicate(TopicNameMatchesSettings, _topic_matches)
-HAS_HEADER_KEY = Predicate(HasHeaderKeySettings, _has_header, {"headers"})
+HAS_HEADER_KEY = Predicate(HasHeaderKeySettings, _has_header, {"header"})
 RECORD_IS_TOMBSTONE = Predicate(TransformSettings, lambda _, part: nulls(part.value), {"value"})
 FILTER = Transform(TransformSettings, lambda _settings, _part: ())

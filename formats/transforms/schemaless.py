@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tailrace.core.columns import Data, Rows, among, interleave, rows_by
 from tailrace.core.schemas import DECIMAL, OPTIONAL_STRING, SCHEMALESS, Schema, Type
-from tailrace.formats.json.faults import refuse
+from tailrace.formats.json.faults import Faults, refuse
 from tailrace.formats.json.numbers import INT64_DIGITS, TOO_LARGE, scaled_int64
 from tailrace.formats.json.values import ARRAY, BOOLEAN, NUMBER, OBJECT, STRING, Values
 from tailrace.formats.typed.decimals import MAX_DIGITS, from_text
@@ -77,11 +77,12 @@ def convert_each(data: Data, kind: pa.DataType, convert: Callable[[Data], pa.Arr
         return convert(data)
     values = Values.of(data.array)
     groups = by_type(values, data.schema)
-    arrays = []
+    arrays, faults = [], Faults()
     for rows, schema in groups:
-        with among(rows):
+        with faults, among(rows):
             some = values if len(rows) == len(values) else values.take(rows)
             arrays.append(convert(_read(some, schema)) if schema else pa.nulls(len(rows), kind))
+    faults.check()
     return interleave(kind, [rows for rows, _ in groups], arrays)
 
 
