@@ -33,7 +33,7 @@ _TOKEN = re.compile(
     |.)""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"([+-]?\d+(\.\d*)?|[+-]\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d\.\d{3}Z"
@@ -127,10 +127,12 @@ def _map(keys: list[_Value], values: list[_Value]) -> _Value:
 
 def _unify(values: list[_Value]) -> tuple[Schema | None, list[str]]:
     """The schema that all share or widen to, if any, and their JSON."""
-    schemas = {value.schema for value in values}
+    schemas = {value.schema for value in values if value.json != "null"}
     if schemas and all(each.type in _WIDENING and not each.name for each in schemas):
         schemas = {max(schemas, key=lambda each: _WIDENING.index(each.type))}
     if len(schemas) == 1 and SCHEMALESS not in schemas:
+        if any(value.json == "null" for value in values):
+            raise ValueError("a null among values whose schema is required")
         return schemas.pop(), [value.json for value in values]
     return None, [to_json(value.data())[0].as_py() or "null" for value in values]
 

@@ -41,13 +41,14 @@ class Faults:
 class Budget:
     """The memory that converting some input may take, charged before it is allocated."""
 
-    def __init__(self, input_bytes: int) -> None:
-        self._left = GROWTH_ALLOWANCE + GROWTH_FACTOR * input_bytes
+    def __init__(self, input_bytes: int, allowance: int = GROWTH_ALLOWANCE) -> None:
+        self._allowance = allowance
+        self._left = allowance + GROWTH_FACTOR * input_bytes
 
     def charge(self, size: int) -> None:
         self._left -= size
         if self._left < 0:
-            limit = f"{GROWTH_ALLOWANCE >> 20} MiB more than {GROWTH_FACTOR} times its size"
+            limit = f"{self._allowance >> 20} MiB more than {GROWTH_FACTOR} times its size"
             raise Rejected([], f"with all its fields and defaults, it would take over {limit}")
 
 

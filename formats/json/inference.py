@@ -21,7 +21,8 @@ def infer(values: pa.Array, *, case_insensitive: bool = False) -> pa.Schema:
     """The columns, all nullable, for the objects in a `JSON` column. Other rows are ignored.
 
     A member that is only ever null or empty gets no column. One of several kinds takes the
-    first, and `to_arrow` then converts or rejects the rest. Raises `Rejected` past the limits.
+    first, and `to_arrow` then converts or rejects the rest. Raises `Rejected` past the limits:
+    with no rows for too many columns, as that is no one record's fault.
     """
     return pa.schema(_Inference(case_insensitive).fields(Values.of(values), 1))
 
@@ -48,7 +49,7 @@ class _Inference:
             self.columns += 1
             with members.blaming_parents(group):
                 if self.columns > MAX_COLUMNS:
-                    raise Rejected([0], f"the records would need over {MAX_COLUMNS} columns")
+                    raise Rejected([], f"the records would need over {MAX_COLUMNS} columns")
                 kind = self._type(members.values.take(group), depth)
             if kind is not None:
                 fields.append(pa.field(names[codes[group[0]]], kind))

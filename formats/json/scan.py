@@ -87,6 +87,28 @@ def word_at(builder: Any, array: Any, at: Any, end: Any) -> Any:
     return builder.and_(_load(builder, array, at, _INDEX, 8), mask)
 
 
+@intrinsic
+def _same_bytes(_typing: Any, left: Any, at: Any, right: Any, start: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size, inside, addresses = args[4], cgutils.true_bit, []
+        for index in (0, 2):
+            array = context.make_array(signature.args[index])(context, builder, args[index])
+            room = builder.sub(array.nitems, args[index + 1])
+            inside = builder.and_(inside, builder.icmp_unsigned("<=", room, array.nitems))
+            inside = builder.and_(inside, builder.icmp_unsigned("<=", size, room))
+            addresses.append(builder.gep(array.data, [args[index + 1]]))
+        kind = ir.FunctionType(cgutils.int32_t, [addresses[0].type, addresses[1].type, _INDEX])
+        memcmp = cgutils.get_or_insert_function(builder.module, kind, "memcmp")
+        order = builder.call(memcmp, [*addresses, builder.select(inside, size, _INDEX(0))])
+        return builder.and_(inside, cgutils.is_null(builder, order))
+
+    return numba.boolean(left, numba.int64, right, numba.int64, numba.int64), emit
+
+
+#: `same_bytes(left, at, right, start, size)`: whether two runs are in bounds and equal.
+same_bytes = cast(Callable[[Any, int, Any, int, int], bool], _same_bytes)
+
+
 def _finder(wanted: bytes, below: int = 0) -> Callable[[Any, int, int], int]:
     """A reader of the first index, or `end`, whose byte is in `wanted` or less than `below`."""
 

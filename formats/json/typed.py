@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Flags
-from tailrace.formats.json.scalars import Column, scalar_buffers
+from tailrace.formats.json.faults import CELL_BYTES, Budget, Faults
+from tailrace.formats.json.scalars import KIND_NAMES, Column, scalar_buffers
 from tailrace.formats.json.values import ARRAY, NULL, OBJECT, Values
 
 
@@ -25,10 +26,15 @@ def to_arrow(values: pa.Array, schema: pa.Schema, *, case_insensitive: bool = Fa
     Raises `Rejected` for rows that do not fit, and that includes null rows.
     """
     rows = Values.of(values)
-    if len(bad := np.flatnonzero(rows.kinds != OBJECT)):
-        raise Rejected(bad.tolist(), "the value is not a JSON object")
-    reader = _Reader(case_insensitive, set())
-    columns = reader.members(rows, list(schema), "")
+    reader, faults = _Reader(case_insensitive, set(), Budget(values.nbytes)), Faults()
+    with faults:
+        if len(bad := np.flatnonzero(rows.kinds != OBJECT)):
+            found = (KIND_NAMES[kind] for kind in rows.kinds[bad].tolist())
+            reasons = [f"the value is not a JSON object, but {name}" for name in found]
+            raise Rejected(bad.tolist(), reasons)
+    with faults:
+        columns = reader.members(rows, list(schema), "")
+    faults.check()
     table = pa.Array.from_buffers(pa.struct(schema), len(rows), [None], children=columns)
     batch = pa.RecordBatch.from_struct_array(table).replace_schema_metadata(schema.metadata)
     return Typed(batch, reader.unknown)
@@ -38,8 +44,10 @@ def to_arrow(values: pa.Array, schema: pa.Schema, *, case_insensitive: bool = Fa
 class _Reader:
     case_insensitive: bool
     unknown: set[str]
+    budget: Budget
 
     def members(self, objects: Values, fields: list[pa.Field], prefix: str) -> list[pa.Array]:
+        self.budget.charge(len(objects) * len(fields) * CELL_BYTES)
         members = objects.split(OBJECT)
         names, codes = members.distinct_names()
         exact = {field.name: index for index, field in enumerate(fields)}
@@ -50,13 +58,12 @@ class _Reader:
             used[codes[members.values.telling()]] = True
             strangers = np.flatnonzero(used & (np.array(targets) < 0)).tolist()
             self.unknown.update(prefix + names[code] for code in strangers)
-        present = objects.kinds != NULL
-        return [
-            self.field(values, field, prefix + field.name, present)
-            for values, field in zip(
-                members.columns(codes, targets, len(fields)), fields, strict=True
-            )
-        ]
+        present, arrays, faults = objects.kinds == OBJECT, [], Faults()
+        for values, field in zip(members.columns(codes, targets, len(fields)), fields, strict=True):
+            with faults:
+                arrays.append(self.field(values, field, prefix + field.name, present))
+        faults.check()
+        return arrays
 
     def field(
         self, values: Values, field: pa.Field, path: str, has_parent: Flags | bool = True

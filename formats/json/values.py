@@ -94,8 +94,8 @@ class Values:
         """The members of the `OBJECT`s or the elements of the `ARRAY`s. Other values have none."""
         # Room for the shortest items. Only the pages that get written take memory.
         room = int((self.ends - self.starts).sum()) // (5 if kind == OBJECT else 2)
-        name_starts, starts, ends = (_scratch(room, np.int32) for _ in range(3))
-        kinds = _scratch(room, np.uint8)
+        name_starts, starts, ends = (scratch(room, np.int32) for _ in range(3))
+        kinds = scratch(room, np.uint8)
         offsets = np.zeros(len(self) + 1, np.int32)
         chosen = self.kinds == kind
         size = _split(
@@ -130,7 +130,7 @@ class Items:
 
     def distinct_names(self) -> tuple[list[str], Int32s]:
         """The members' names in order of first use, and for each member an index into them."""
-        codes, firsts = (_scratch(len(self.values), np.int32) for _ in range(2))
+        codes, firsts = (scratch(len(self.values), np.int32) for _ in range(2))
         slots = np.full(1 << _NAME_SLOT_BITS, -1, np.int32)
         data = self.values.data
         count = _number_names(data, self.name_starts, self.values.starts, slots, codes, firsts)
@@ -146,7 +146,8 @@ class Items:
     def columns(self, codes: Int32s, targets: Sequence[int], width: int) -> list[Values]:
         """Lay members out with a row per parent. Of two for one place, the last wins.
 
-        A member goes to column `targets[its code]`, or to none if that is negative.
+        A member goes to column `targets[its code]`, or to none if that is negative. A place that
+        no member fills has an end of 0.
         """
         shape = (width, len(self.offsets) - 1)
         table = np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape, np.uint8)
@@ -174,7 +175,7 @@ def extract(values: pa.Array, path: Sequence[str]) -> pa.Array:
     return found.text(".".join(path))
 
 
-def _scratch(size: int, dtype: type[np.generic]) -> NDArray:
+def scratch(size: int, dtype: type[np.generic]) -> NDArray:
     """Uninitialised, from Arrow's pool, which reuses pages where malloc would map new ones."""
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 

@@ -37,16 +37,21 @@ def from_json(values: pa.Array, schema: Schema, *, null_takes_default: bool) -> 
     Raises `Rejected`.
     """
     rows = Values.of(values)
-    reader = _Reader(null_takes_default, Budget(int((rows.ends - rows.starts).sum())))
-    return reader.read(rows, schema, "payload", np.ones(len(rows), np.bool_))
+    reader = Reader(null_takes_default, Budget(int((rows.ends - rows.starts).sum())))
+    return reader.read(rows, schema)
 
 
 @dataclass(frozen=True, slots=True)
-class _Reader:
+class Reader:
+    """For reading several columns within one budget."""
+
     null_takes_default: bool
     budget: Budget
 
-    def read(self, values: Values, schema: Schema, path: str, has_parent: np.ndarray) -> pa.Array:
+    def read(self, values: Values, schema: Schema) -> pa.Array:
+        return self._every(values, schema, "payload")
+
+    def _read(self, values: Values, schema: Schema, path: str, has_parent: np.ndarray) -> pa.Array:
         missing = has_parent & (values.kinds == NULL)
         if self.null_takes_default and schema.default and missing.any():
             self.budget.charge(int(missing.sum()) * len(schema.default))
@@ -86,7 +91,7 @@ class _Reader:
         return _scalars(column, schema)
 
     def _every(self, values: Values, schema: Schema, path: str) -> pa.Array:
-        return self.read(values, schema, path, np.ones(len(values), np.bool_))
+        return self._read(values, schema, path, np.ones(len(values), np.bool_))
 
     def _fields(self, column: Column, schema: Schema) -> list[pa.Array]:
         objects = column.values
@@ -98,7 +103,7 @@ class _Reader:
         present, arrays, faults = objects.kinds != NULL, [], Faults()
         for values, (name, field) in zip(table, schema.fields, strict=True):
             with faults:
-                arrays.append(self.read(values, field, f"{column.path}.{name}", present))
+                arrays.append(self._read(values, field, f"{column.path}.{name}", present))
         faults.check()
         return arrays
 

@@ -1,13 +1,19 @@
 import json
+import random
+import struct
 
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailrace.core.columns import Mixed
 from tailrace.core.errors import InvalidConfig, Rejected
-from tailrace.core.schemas import JSON
-from tailrace.formats.converters import BYTES, CONNECT_JSON, SCHEMALESS_JSON, SIMPLE_HEADER, STRING
+from tailrace.core.schemas import JSON, SCHEMALESS, Schema
+from tailrace.formats.converters import numbers
+from tailrace.formats.converters.header import SIMPLE_HEADER
+from tailrace.formats.converters.json import CONNECT_JSON, SCHEMALESS_JSON
+from tailrace.formats.converters.plain import BYTES, STRING
 from tailrace.formats.json import quote
 from tailrace.formats.json.syntax import MAX_DEPTH
 
@@ -23,27 +29,32 @@ documents = st.recursive(
 )
 
 
-def convert(converter, rows):
+def convert(converter, rows, config=None):
     """Converts a slice, between neighbours that would change the result if they were read."""
     column = pa.array([b'"\xff[', *rows, b'0"]}e1'], pa.binary())[1:-1]
-    result = converter.convert(converter.settings.parse({})[0], column)
+    result = converter.convert(converter.settings.parse(config or {})[0], column)
+    assert isinstance(result, Mixed) == (converter.produces == "typed")
+    if isinstance(result, Mixed):
+        result = result.join(JSON, lambda data: data.array)
+    else:
+        kinds = {"bytes": pa.binary(), "string": pa.string(), "json": JSON}
+        assert result.type == kinds[converter.produces]
     result.validate(full=True)
     return result.to_pylist()
 
 
-def rejection(converter, rows):
+def rejection(converter, rows, config=None):
     with pytest.raises(Rejected) as caught:
-        convert(converter, rows)
+        convert(converter, rows, config)
     return caught.value
 
 
-@pytest.mark.parametrize("converter", [BYTES, STRING, SCHEMALESS_JSON, SIMPLE_HEADER])
+@pytest.mark.parametrize(
+    "converter", [BYTES, STRING, SCHEMALESS_JSON, CONNECT_JSON, SIMPLE_HEADER, numbers.LONG]
+)
 def test_nulls_and_empty_columns_pass(converter):
     assert convert(converter, []) == []
     assert convert(converter, [None, None]) == [None, None]
-    produced = converter.convert(converter.settings.parse({})[0], pa.nulls(1, pa.binary()))
-    kinds = {"bytes": pa.binary(), "string": pa.string(), "json": JSON}
-    assert produced.type == kinds[converter.produces]
 
 
 def test_bytes_are_unchanged():
@@ -62,18 +73,79 @@ def test_a_character_cannot_span_two_records():
     assert rejection(STRING, [b"\xc3", b"\xa9"]).rows == [0, 1]
 
 
-def test_only_utf8_may_be_configured():
-    assert STRING.settings.parse({"converter.encoding": "utf8"})[1] == {}
-    with pytest.raises(InvalidConfig, match=r"converter\.encoding: only UTF-8"):
-        STRING.settings.parse({"converter.encoding": "ISO-8859-1"})
+def test_bad_utf8_is_found_where_python_finds_it():
+    rng = random.Random(1)
+    pieces = [*(text.encode() for text in "aé漢😀\U0010ffff"), b"12345678"] * 4
+    pieces += [
+        bytes([byte]) for byte in b"\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xf0\xf4\xf5\xff"
+    ]
+    rows = [b"".join(rng.choices(pieces, k=rng.randrange(6))) for _ in range(20_000)]
+    expected = {}
+    for row, raw in enumerate(rows):
+        try:
+            raw.decode()
+        except UnicodeDecodeError as error:
+            expected[row] = f"not valid UTF-8 at byte {error.start}"
+    found = rejection(STRING, rows)
+    assert dict(zip(found.rows, found.reasons, strict=True)) == expected
 
 
 @pytest.mark.parametrize(
-    ("converter", "config"), [(CONNECT_JSON, {}), (SCHEMALESS_JSON, {"schemas.enable": "true"})]
+    ("charset", "raw", "text"),
+    [
+        ("UTF8", b"\xc3\xa9", "é"),
+        ("ISO-8859-1", b"\xe9\x80", "é\x80"),
+        ("Cp1252", b"\x80", "€"),
+        ("Shift_JIS", b"\x8a\xbf", "漢"),
+        ("UTF-16", b"\x00a", "a"),
+        ("UTF-16", b"\xff\xfea\x00", "a"),
+        ("UTF-16LE", b"a\x00", "a"),
+        ("UTF-32", b"\x00\x00\x00a", "a"),
+    ],
 )
-def test_envelopes_are_refused(converter, config):
-    with pytest.raises(InvalidConfig, match=r"schemas\.enable: .*set this key to false"):
-        converter.settings.parse(config)
+def test_other_character_sets_are_read(charset, raw, text):
+    assert convert(STRING, [raw, None, b""], {"converter.encoding": charset}) == [text, None, ""]
+
+
+def test_encoding_keys_rank_as_in_java():
+    config = {"converter.encoding": "US-ASCII", "deserializer.encoding": "latin1"}
+    assert rejection(STRING, [b"a", b"a\xe9"], config).reasons == ["not valid ascii at byte 1"]
+    assert convert(STRING, [b"\xe9"], config | {"value.deserializer.encoding": "latin1"}) == ["é"]
+    with pytest.raises(InvalidConfig, match="differs"):
+        STRING.settings.parse(
+            {"key.deserializer.encoding": "l1", "value.deserializer.encoding": "l2"}
+        )
+
+
+@pytest.mark.parametrize("charset", ["klingon", "zlib", "rot13", "unicode_escape", "a\0"])
+def test_what_is_no_character_set_is_refused(charset):
+    with pytest.raises(InvalidConfig, match=r"converter\.encoding: "):
+        STRING.settings.parse({"converter.encoding": charset})
+
+
+@pytest.mark.parametrize(
+    ("converter", "kind", "layout", "values"),
+    [
+        (numbers.BOOLEAN, "boolean", ">?", [True, False]),
+        (numbers.SHORT, "int16", ">h", [-(2**15), 258]),
+        (numbers.INTEGER, "int32", ">i", [2**31 - 1, -2]),
+        (numbers.LONG, "int64", ">q", [-(2**63), 258]),
+        (numbers.FLOAT, "float32", ">f", [1.5, float("inf")]),
+        (numbers.DOUBLE, "float64", ">d", [0.1, -1e300]),
+    ],
+)
+def test_numbers_are_big_endian_and_of_one_size(converter, kind, layout, values):
+    first, second = (struct.pack(layout, value) for value in values)
+    assert convert(converter, [first, None, second]) == [values[0], None, values[1]]
+    [(_, data)] = converter.convert(None, pa.array([first, None])).groups
+    assert data.schema == Schema(kind, optional=True)
+    error = rejection(converter, [b"", first, None, b"123"])
+    assert error.rows == [0, 3]
+    assert [reason[:7] for reason in error.reasons] == ["0 bytes", "3 bytes"]
+
+
+def test_a_boolean_is_zero_or_one():
+    assert rejection(numbers.BOOLEAN, [b"\1", b"1"]).rows == [1]
 
 
 def test_usual_json_settings_are_taken():
@@ -123,6 +195,13 @@ def test_bad_json_is_rejected_with_its_cause(raw, reason):
     assert "secret" not in error.reason
 
 
+def test_each_bad_row_has_its_own_reason():
+    assert rejection(SCHEMALESS_JSON, [b"[1,]", b"1", b"{"]).reasons == [
+        "not valid JSON at byte 3: unexpected character",
+        "not valid JSON at byte 1: the text ends inside a value",
+    ]
+
+
 def test_records_do_not_complete_each_other():
     assert rejection(SCHEMALESS_JSON, [b'{"a":', b"1}", b'{"a":2} {"a":3}']).rows == [0, 1, 2]
     halves = [b"tr", b"ue", b'"\\', b'""', b"1e", b"5"]
@@ -137,7 +216,9 @@ def test_nesting_is_limited():
 
 def test_compact_json_is_not_copied():
     column = pa.array([b'{"a":"b c"}', None, b"2"])
-    assert SCHEMALESS_JSON.convert(None, column).buffers()[2].address == column.buffers()[2].address
+    [(_, data)] = SCHEMALESS_JSON.convert(SCHEMALESS_JSON.settings.parse({})[0], column).groups
+    assert data.schema == SCHEMALESS
+    assert data.array.buffers()[2].address == column.buffers()[2].address
 
 
 @seeded

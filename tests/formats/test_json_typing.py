@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tailrace.core.errors import Rejected
 from tailrace.formats.json import extract, infer, to_arrow
-from tailrace.formats.json.inference import MAX_COLUMN_DEPTH, MAX_COLUMNS
+from tailrace.formats.json.inference import MAX_COLUMN_DEPTH
 from tailrace.formats.json.syntax import checked
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
@@ -224,7 +224,7 @@ def test_many_distinct_names():
     assert result.batch["a"].to_pylist() == [*range(50_000), None, None]
     assert result.batch["late"][-2:].to_pylist() == [1, 2]
     assert len(result.unknown) == 50_000
-    assert rejection(infer, column(*rows)).rows == [MAX_COLUMNS - 1]
+    assert rejection(infer, column(*rows)).rows == []
 
 
 def random_number(rng):
@@ -363,3 +363,22 @@ def test_inference_limits_depth():
     deepest = '{"a":' * MAX_COLUMN_DEPTH + "1" + "}" * MAX_COLUMN_DEPTH
     assert typed(infer(column(deepest)), deepest).batch.to_pylist() == [json.loads(deepest)]
     assert rejection(infer, column("{}", f'{{"b":{deepest}}}')).rows == [1]
+
+
+def test_one_pass_finds_the_faults_of_all_columns():
+    schema = pa.schema([("a", pa.int64()), ("b", pa.list_(pa.bool_()))])
+    rows = ['{"a":[]}', "{}", '{"a":{}}', '{"b":[true,1]}', '{"b":[[]]}', "1"]
+    error = rejection(typed, schema, *rows)
+    assert error.rows == [0, 2, 3, 4, 5]
+    found = [reason.rpartition(" ")[2] for reason in error.reasons]
+    assert found == ["array", "object", "number", "array", "number"]
+
+
+def test_every_row_with_a_broken_name_is_found_at_once():
+    rows = [r'{"\ud800":1}', '{"a":1}', r'{"a":1,"\ud800":1}']
+    assert rejection(extract, column(*rows), ["a"]).rows == [0, 2]
+
+
+def test_a_wide_table_does_not_blow_up_empty_objects():
+    wide = pa.struct([(f"c{n}", pa.int64()) for n in range(2000)])
+    assert "128 MiB" in rejection(read, pa.list_(wide), json.dumps([{}] * 20_000)).reason
