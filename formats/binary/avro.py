@@ -156,6 +156,8 @@ class _Compiler:
         return step
 
     def _annotate(self, column: Column, definition: Definition, default: Any) -> None:
+        # Reading these takes time even if nothing of them is kept.
+        self.plan.count(len(definition) + len(f"{default}{definition.get('connect.default')}"))
         schema = annotate(column.schema, definition, default, metadata=self._mapping.metadata)
         self.plan.describe(column, schema)
 
@@ -269,7 +271,7 @@ class _Compiler:
     def _branch(self, definition: Definition, index: int) -> str:
         if self._mapping.general:
             return f"connect_union_field_{index}"
-        name: str = definition.get("name", definition["type"])
+        name = str(definition.get("name", definition["type"]))
         return name if self._mapping.enhanced else name.rpartition(".")[2]
 
 

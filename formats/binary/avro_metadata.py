@@ -135,21 +135,23 @@ def _default_text(schema: Schema, default: Any) -> str | None:
     if default is None:
         return None
     try:
-        value = _connect_value(schema, default)
+        value = _connect_value(schema, default, whole=False)
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     except (ValueError, OverflowError):
         return None
 
 
-def _connect_value(schema: Schema, value: Any) -> Any:
-    """From Avro's JSON form of a default to Connect's. Raises `ValueError`."""
+def _connect_value(schema: Schema, value: Any, *, whole: bool) -> Any:
+    """From Avro's JSON form of a default to Connect's. Raises `ValueError`.
+
+    Records in arrays and maps must be `whole`, as filling each in could multiply their size.
+    """
     kind = schema.type
     if value is None and schema.optional:
         return None
     if schema.name == f"{NAMESPACE}.Union" or schema.parameter(GENERAL_UNION):
-        (first, branch), *others = schema.fields
-        chosen = _connect_value(replace(branch, optional=False), value)
-        return {first: chosen} | {name: None for name, _ in others}
+        first, branch = schema.fields[0]
+        return {first: _connect_value(replace(branch, optional=False), value, whole=whole)}
     match kind, value:
         case ("boolean", bool()) | ("string", str()):
             return value
@@ -162,15 +164,19 @@ def _connect_value(schema: Schema, value: Any) -> Any:
         case "bytes", str():
             return base64.b64encode(value.encode("latin-1")).decode()
         case "array", list() if schema.values:
-            return [_connect_value(schema.values, item) for item in value]
+            return [_connect_value(schema.values, item, whole=True) for item in value]
         case "map", dict() if schema.values:
-            return {name: _connect_value(schema.values, item) for name, item in value.items()}
+            return {
+                name: _connect_value(schema.values, item, whole=True)
+                for name, item in value.items()
+            }
         case "map", [] if schema.keys:
             return {} if schema.keys.type == "string" else []
-        case "struct", dict():
+        case "struct", dict() if not whole or all(name in value for name, _ in schema.fields):
             return {
-                name: _connect_value(field, value.get(name))
+                name: json.loads(field.default)
+                if field.default and name not in value
+                else _connect_value(field, value.get(name), whole=whole)
                 for name, field in schema.fields
-                if name in value or not (field.optional or field.default)
             }
     raise ValueError("the default does not fit")

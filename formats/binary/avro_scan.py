@@ -20,6 +20,7 @@ from tailrace.formats.binary.scanning import (
     read_span,
     read_zigzag,
 )
+from tailrace.formats.json.scan import wide
 
 #: The kinds of step. Those up to UNION start with a varint. A step's `number` is its size in
 #: bytes if that is fixed, or the count of an ENUM's symbols. A map is an ARRAY of RECORDs.
@@ -64,7 +65,7 @@ def _record(
     data: Bytes, rows: Table, steps: Table, events: Table, frames: Table, row: int, used: int
 ) -> tuple[int, int, int]:
     """Returns a fault, the step at which it was found, and the events used."""
-    at, end, budget = np.int64(rows[row].start), np.int64(rows[row].end), rows[row].budget
+    at, end, budget = wide(rows[row].start), wide(rows[row].end), rows[row].budget
     following, stop, left, block_end, parent, base = 0, 1, _NOT_AN_ARRAY, _UNSIZED, row, 0
     depth = cells = 0
     while True:

@@ -87,10 +87,15 @@ class Leaf(Column):
         return 1 + (len(self.default) // 8 if isinstance(self.default, str | bytes) else 0)
 
     def arrange(self, tape: Tape, slots: Slots, later: Gatherings) -> Pending:
+        if tape.lacks(self.id, slots) and not self.default:
+            valid = self._valid(tape, slots, np.zeros(len(slots), np.bool_))
+            buffers = [tape.zeros(8 * len(slots) + 8)] * (self.schema.arrow.num_buffers - 1)
+            blank = pa.Array.from_buffers(self.schema.arrow, len(slots), [_bitmap(valid), *buffers])
+            return lambda: blank
         values, seen = tape.last_values(self.id, slots)
         valid, kind = self._valid(tape, slots, seen), self.schema.arrow
         refuse = partial(self._refuse, tape, slots)
-        if self.schema.type in ("bytes", "string", "json"):
+        if self.schema.type in ("bytes", "string"):
             array = _text(kind, *tape.text(values), valid, refuse)
         else:
             buffers = [_bitmap(valid), pa.py_buffer(_numbers(self.schema.type, values, refuse))]
@@ -122,11 +127,13 @@ class Struct(Column):
             kept = ids > last_cleared[owners]
             ids, owners = ids[kept], owners[kept]
         valid = self._open(tape, slots, ids, owners)
+        if not valid.any():
+            return lambda: pa.nulls(len(slots), self.schema.arrow)
         inner = replace(slots, present=valid)
         members = [(member, member.arrange(tape, inner, later)) for member in self.members]
 
         def build() -> pa.Array:
-            arrays = []
+            arrays: list[pa.Array] = []
             for member, pending in members:
                 spliced = isinstance(member, Struct) and member.spliced
                 arrays += pending().flatten() if spliced else [pending()]
@@ -266,12 +273,11 @@ def _numbers(kind: str, bits: Int64s, refuse: Refuse) -> np.ndarray:
 
 
 def _text(kind: pa.DataType, data: Any, offsets: Int32s, valid: Flags, refuse: Refuse) -> pa.Array:
-    if kind != pa.string():
-        return column_of(kind, data, offsets, valid)
+    binary = column_of(pa.binary(), data, offsets, valid)
     try:
-        return utf8(column_of(pa.binary(), data, offsets, valid))
+        return utf8(binary) if kind == pa.string() else binary
     except Rejected as rejected:
-        refuse(rejected.rows, rejected.reason)
+        refuse(rejected.rows, "not valid UTF-8")
         return column_of(kind, data, np.zeros_like(offsets), valid)
 
 
@@ -281,4 +287,4 @@ def _last_of_each_key(keys: Data, owners: Int32s) -> Flags:
     codes = pc.dictionary_encode(comparable, null_encoding="encode").indices.to_numpy()
     pairs = owners.astype(np.int64) << 32 | codes
     order = np.argsort(pairs, kind="stable")
-    return ~_marked(order[:-1][np.diff(pairs[order]) == 0], len(pairs))  # type: ignore[arg-type]
+    return ~_marked(order[:-1][np.diff(pairs[order]) == 0], len(pairs))

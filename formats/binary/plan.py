@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -47,7 +48,7 @@ from tailrace.formats.binary.tape import Tape
 from tailrace.formats.typed.render import to_json
 
 #: The most characters in the field names, parameters and defaults of a schema, at all levels.
-MAX_METADATA = 1 << 25
+MAX_METADATA = 1 << 23
 
 #: The parameters that mark unions and enums under `generalized.sum.type.support`.
 GENERAL_UNION = "org.apache.kafka.connect.data.Union"
@@ -69,8 +70,8 @@ class Step:
     children: list["Step"] = field(default_factory=list)
     #: The union or list that gets an event for each value, to hold it.
     within: Struct | List | None = None
-    #: Whether the children go to the next generation. Implies that the column is a `Link`.
-    links: bool = False
+    #: For a link: returns the column that its children fill, in the next generation.
+    target: Callable[[], Column] | None = None
 
 
 class Plan:
@@ -90,18 +91,16 @@ class Plan:
             )
         column.id = self.columns
         self.columns += 2  # A list needs a second id.
-        self._count(
-            _metadata(column.schema) + (8 * column.cells if isinstance(column, Leaf) else 0)
-        )
+        self.count(_metadata(column.schema) + (8 * column.cells if isinstance(column, Leaf) else 0))
         return column
 
     def describe(self, column: Column, schema: Schema) -> None:
         """Give a column a schema that differs from its own only in what it says of the values."""
-        self._count(_metadata(schema) - _metadata(column.schema))
+        self.count(_metadata(schema) - _metadata(column.schema))
         column.schema = schema if _name_fits(schema) else replace(schema, name=None)
 
     def derive(self, source: Column, schema: Schema, convert: Convert, longest: int = 0) -> Derived:
-        self._count(_metadata(schema))
+        self.count(_metadata(schema))
         return Derived(schema, source.path, source, convert, longest, id=source.id)
 
     def link(self, kind: int, name: str, path: Path) -> Step:
@@ -110,7 +109,7 @@ class Plan:
             self._fields[name] = []
             self._uncompiled.append(name)
         column = self.add(Link(Schema("json"), path, lambda: self._targets[name]))
-        return Step(kind, column, children=self._fields[name], links=True)
+        return Step(kind, column, children=self._fields[name], target=column.target)
 
     def finish(self, compile_type: Callable[[str], Step]) -> None:
         """Compile the types that links lead to. They may have links of their own."""
@@ -124,7 +123,8 @@ class Plan:
             self._targets[name] = target
             self._fields[name] += step.children
 
-    def _count(self, characters: int) -> None:
+    def count(self, characters: int) -> None:
+        """Count some of the schema's text towards `MAX_METADATA`."""
         self._metadata += characters
         if self._metadata > MAX_METADATA:
             raise ValueError(
@@ -172,43 +172,34 @@ def _name_fits(schema: Schema) -> bool:
     return schema.name != UUID or schema.type == "string"
 
 
+def _table(root: Step, columns: int) -> tuple[Table, list[Step]]:
+    """The steps as a kernel takes them, and in the same order as objects."""
+    steps, firsts, table = [root], {}, []
+    cells_of = cache(lambda column: column.cells)
+    for step in steps:
+        if id(step.children) not in firsts:
+            firsts[id(step.children)] = len(steps)
+            steps += step.children
+        within, repeated = step.within.id if step.within else -1, False
+        cells, shift = cells_of(root.column) if step is root else 0, 0
+        if isinstance(step.within, List):
+            within, repeated, cells = step.within.elements, True, cells_of(step.within.item)
+        if step.target:
+            cells, shift = cells + cells_of(step.target()), columns
+        children = firsts[id(step.children)], len(step.children)
+        row = step.kind, step.number, step.column.id, within, *children, shift, cells, repeated
+        table.append(row)
+    return np.array(table, STEP), steps
+
+
 class Decoder:
     """Reads payloads of one schema. It may be used on several threads at once."""
 
     def __init__(self, scan: Scan, plan: Plan, root: Step, *, tolerated: int = FINE) -> None:
         self.schema = root.column.schema
         self._scan, self._root, self._columns = scan, root.column, plan.columns
-        self._tolerated, self._root_cells = tolerated, root.column.cells
-        steps, firsts, table = [root], {}, []
-        link_cells: dict[Column, int] = {}
-        for step in steps:
-            if id(step.children) not in firsts:
-                firsts[id(step.children)] = len(steps)
-                steps += step.children
-            within, cells = step.within.id if step.within else -1, 0
-            if isinstance(step.within, List):
-                within, cells = step.within.elements, step.within.item.cells
-            if step.links:
-                assert isinstance(step.column, Link)
-                if (target := step.column.target()) not in link_cells:
-                    link_cells[target] = target.cells
-                cells += link_cells[target]
-            first, count = firsts[id(step.children)], len(step.children)
-            shift, repeated = step.links * plan.columns, isinstance(step.within, List)
-            table.append(
-                (
-                    step.kind,
-                    step.number,
-                    step.column.id,
-                    within,
-                    first,
-                    count,
-                    shift,
-                    cells,
-                    repeated,
-                )
-            )
-        self._steps = np.array(table, STEP)
+        self._tolerated = tolerated
+        self._steps, steps = _table(root, plan.columns)
         self._paths = [step.column.path for step in steps]
 
     def __call__(self, payloads: pa.Array, skip: Int32s | int = 0) -> Data:
@@ -239,8 +230,7 @@ class Decoder:
         row, used = 0, len(rows)
         while True:
             row, used = self._scan(data, rows, self._steps, events, row, used)
-            cells = len(rows) * self._root_cells + int(rows["cells"].sum())
-            if len(rows) > 1 and cells > MAX_CELLS + size:
+            if len(rows) > 1 and rows["cells"].sum() > MAX_CELLS + size:
                 raise Rejected([], f"the batch would expand to over {MAX_CELLS} values")
             if row == len(rows):
                 return events[:used]

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from google.protobuf.message import DecodeError
 from tailrace.core.errors import Transient
 
 _COMPILE_SECONDS = 60
+_LONGEST_NAME = 255
 _META = "confluent/meta.proto"
 _OPTION_TARGETS = {
     "File": "file",
@@ -46,7 +48,7 @@ _CONFLUENT = {
 }
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
-_RELATIVE_PATH = re.compile(r"(?!.*(^|/)\.{0,2}(/|$))[^\\\x00-\x1f]{1,240}")
+_RELATIVE_PATH = re.compile(r"(?!.*(^|/)\.{0,2}(/|$))[^\\\x00-\x1f]+")
 _MAP_ENTRY_OPTION = re.compile(r"\boption\s+map_entry\s*=\s*true\s*;")
 _META_OPTION = re.compile(r"\(\s*\.?confluent\.\w+_meta\s*\)")
 _META_IMPORT = re.compile(r"""\bimport\s+(public\s+)?["']confluent/meta\.proto["']""")
@@ -125,7 +127,8 @@ def _compile(
     It follows no import that is absolute or has `..` in it, so it stays in its folder.
     """
     for name in texts:
-        if not _RELATIVE_PATH.fullmatch(name) or any(t.startswith(f"{name}/") for t in texts):
+        is_folder = any(other.startswith(f"{name}/") for other in texts)
+        if is_folder or len(name.encode()) > _LONGEST_NAME or not _RELATIVE_PATH.fullmatch(name):
             raise ValueError(f"the import {name!r} is not a plain relative path")
     try:
         with tempfile.TemporaryDirectory(prefix="tailrace-") as scratch:
@@ -144,6 +147,8 @@ def _compile(
         raise Transient(f"protoc could not be run: {error}") from None
     complaints = done.stderr.decode(errors="replace").replace(f"{folder}/", "").splitlines()
     errors = [line for line in complaints if "warning:" not in line.lower()]
+    if -done.returncode in (signal.SIGABRT, signal.SIGSEGV):
+        raise ValueError("protoc crashes on this schema")
     if done.returncode < 0 or not any(name in line for line in errors for name in texts):
         raise Transient(f"protoc ended with status {done.returncode}: {' '.join(errors[-1:])}")
     raise ValueError(f"not a Protobuf schema: {' '.join(errors[:3])[:500]}")

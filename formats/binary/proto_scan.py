@@ -20,6 +20,7 @@ from tailrace.formats.binary.scanning import (
     read_varint,
     unzigzag,
 )
+from tailrace.formats.json.scan import wide
 
 #: Wire types.
 VARINT, EIGHT_BYTES, SIZED, GROUP, END_GROUP, FOUR_BYTES = range(6)
@@ -87,11 +88,13 @@ def _record(
     data: Bytes, rows: Table, steps: Table, events: Table, frames: Table, row: int, used: int
 ) -> tuple[int, int, int]:
     """Returns a fault, the step at which it was found, and the events used."""
-    at, end, budget = np.int64(rows[row].start), np.int64(rows[row].end), rows[row].budget
+    at, end, budget = wide(rows[row].start), wide(rows[row].end), rows[row].budget
     root = steps[0]
     used = note(events, used, root.column, row, 0)
-    message, group, parent, base = 0, 0, used - 1, np.int64(root.shift)
-    first, count, cells = np.int64(root.first), np.int64(root.count), np.int64(root.cells)
+    message, group, parent, base = 0, 0, used - 1, wide(root.shift)
+    first, count, cells = wide(root.first), wide(root.count), wide(root.cells)
+    if cells > budget:
+        return TOO_MANY, 0, used
     depth = 0
     # While a packed field is being read: its step, and where it ends.
     index, packed_end = _UNKNOWN, 0

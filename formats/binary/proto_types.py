@@ -53,7 +53,7 @@ def logical_type(message: Descriptor, meta: Mapping[str, str]) -> tuple[Schema, 
         case "google.type.Date", _ if types == [_INT32] * 3:
             return Schema("int32", name=DATE), _dates
         case "google.type.TimeOfDay", _ if types == [_INT32] * 4:
-            return Schema("int64", name="time-nanos"), _times
+            return Schema("int64", name="time-micros"), _times
         case "confluent.type.Decimal", _ if types == [
             FieldDescriptor.TYPE_BYTES,
             FieldDescriptor.TYPE_UINT32,
@@ -131,7 +131,8 @@ def _times(message: Data, refuse: Refuse) -> pa.Array:
     for part, limit in zip(_numbers(message), (24, 60, 60, _BILLION), strict=True):
         refuse((part < 0) | (part >= limit), "the TimeOfDay is not within a day")
         total = total * limit + part
-    return pa.array(total, mask=_nulls(message))
+    refuse(total % 1000 != 0, "the TimeOfDay is finer than the microseconds that a time holds")
+    return pa.array(total // 1000, mask=_nulls(message))
 
 
 def _decimals(scale: int, message: Data, refuse: Refuse) -> pa.Array:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.core.kernels import Bytes, inlined
+from tailrace.formats.json.scan import wide
 
 #: An array of one of the record types below.
 Table: TypeAlias = NDArray[Any]
@@ -73,11 +74,11 @@ def read_varint(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """Like each reader here, returns the value, the offset after it, and a fault."""
     value = shift = 0
     while at < end:
-        byte = np.int64(data[np.uint64(at)])
+        byte = wide(data[np.uint64(at)])
         at += 1
         if shift == 63 and byte > 1:
             return 0, at, BAD_VARINT
-        value |= (byte & 0x7F) << shift  # type: ignore[assignment]
+        value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value, at, FINE
         shift += 7
@@ -101,7 +102,7 @@ def read_little_endian(data: Bytes, at: int, end: int, size: int) -> tuple[int, 
         return 0, at, TRUNCATED
     value = 0
     for place in range(size):
-        value |= np.int64(data[np.uint64(at + place)]) << 8 * place  # type: ignore[assignment]
+        value |= wide(data[np.uint64(at + place)]) << 8 * place
     return value, at + size, FINE
 
 

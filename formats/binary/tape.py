@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, copy_bytes, kernel
@@ -41,6 +42,7 @@ class Tape:
         self._bounds, self._ids, self._parents, self._values = _sort(events[rows:], rows)
         self._slots = np.full(len(events), _DROPPED, np.int32)
         self._slots[:rows] = np.arange(rows)
+        self._zeros = pa.py_buffer(b"")
         self._reasons: dict[int, str] = {}
 
     def events(self, column: int, slots: Slots) -> tuple[Int32s, Int32s, Int64s]:
@@ -50,6 +52,16 @@ class Tape:
         if (kept := owners != _DROPPED).all():
             return ids, owners, self._values[span]
         return ids[kept], owners[kept], self._values[span][kept]
+
+    def lacks(self, column: int, slots: Slots) -> bool:
+        span = self._span(column, slots)
+        return bool(span.start == span.stop)
+
+    def zeros(self, size: int) -> pa.Buffer:
+        """At least `size` bytes, shared by all the columns that no record has a value for."""
+        if len(self._zeros) < size:
+            self._zeros = pa.py_buffer(np.zeros(size, np.uint8))
+        return self._zeros
 
     def place(self, ids: Int32s, slots: np.ndarray) -> None:
         """The children of an event that is never placed are dropped."""

@@ -14,6 +14,7 @@ from tailrace.formats.binary.plan import Decoder
 from tailrace.formats.binary.proto_files import load
 from tailrace.formats.binary.protobuf import ProtobufMapping, protobuf_decoder
 from tailrace.formats.binary.scanning import read_zigzag
+from tailrace.formats.json.scan import wide
 from tailrace.formats.registry.client import Registered
 from tailrace.formats.registry.converter import registry_converter
 from tailrace.formats.registry.settings import RegistrySettings
@@ -100,7 +101,7 @@ def _read_indexes(
 ) -> None:
     """Find the message that each record names, and how many bytes that takes."""
     for row in range(len(labels)):
-        start, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        start, end = wide(offsets[row]), wide(offsets[row + 1])
         count, at, fault = read_zigzag(data, start, end)
         outer, index = 0, 0
         # A count of 0 stands for the path [0].
