@@ -18,9 +18,9 @@ from tailrace.core.positions import Pending, TopicPartition
 from tailrace.core.records import Records
 from tailrace.targets.iceberg.buffers import Buffers
 from tailrace.targets.iceberg.catalog import Catalog, blocking
-from tailrace.targets.iceberg.commits import commit
+from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
 from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict
-from tailrace.targets.iceberg.routing import route
+from tailrace.targets.iceberg.routing import Routes, route
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.tables import Tables
 
@@ -97,16 +97,30 @@ class _Sink:
 
     async def write(self, records: Records) -> None:
         """Buffer a batch for all its tables, or for none."""
+        routes = await compute(route, self._settings, records.value)
+        for _ in range(MAX_ATTEMPTS):
+            await self._tables.open(routes)
+            wanted = await self._lacking(records, routes)
+            if (parts := await self._tables.convert(records.value, wanted)) is not None:
+                await self._buffers.add(parts)
+                self._ledger.advance(records.origin, records.end, wanted)
+                self._report()
+                return
+        raise Transient("other writers keep changing the columns of a table")
+
+    async def _lacking(self, records: Records, routes: Routes) -> Routes:
+        """The routes without the rows that their tables already have."""
         origin, wanted = records.origin, {}
-        for table, rows in (await compute(route, self._settings, records.value)).items():
-            await self._tables.open(table, records.value, rows)
-            await self._check_log(table, origin)
-            present = records.offsets[rows].searchsorted(self._ledger.wanted_from(table, origin))
+        for table, rows in routes.items():
+            present = 0
+            if self._tables.is_open(table):
+                await self._check_log(table, origin)
+                present = records.offsets[rows].searchsorted(
+                    self._ledger.wanted_from(table, origin)
+                )
             if present < len(rows):
                 wanted[table] = rows[present:]
-        await self._buffers.add(await self._tables.convert(records.value, wanted))
-        self._ledger.advance(origin, records.end, wanted)
-        self._report()
+        return wanted
 
     async def _check_log(self, table: str, origin: TopicPartition) -> None:
         if self._ledger.doubts_log(table, origin):

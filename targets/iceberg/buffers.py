@@ -16,11 +16,11 @@ from pyiceberg.typedef import Record
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
 from tailrace.targets.iceberg.catalog import attempting, blocking
+from tailrace.targets.iceberg.fitting import Layout, Part
 from tailrace.targets.iceberg.parquet import ParquetFile
 from tailrace.targets.iceberg.partitions import value_types
 from tailrace.targets.iceberg.protocol import File
 from tailrace.targets.iceberg.storage import Warehouse
-from tailrace.targets.iceberg.tables import Layout, Part
 
 CONCURRENT_WRITES = 4
 #: What a column of a batch costs beside its buffers. It counts where batches are tiny.

@@ -18,7 +18,7 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.typedef import EMPTY_DICT, Properties
-from sqlalchemy import NullPool, create_engine, event, func, select
+from sqlalchemy import NullPool, create_engine, event, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from tailrace.core.errors import Transient
@@ -96,10 +96,11 @@ class Catalog(SqlCatalog):
             return self.load_table(name)
         return None
 
-    def count_tables(self) -> int:
-        query = select(func.count()).where(IcebergTables.catalog_name == self.name)
-        with attempting("count the catalog's tables"), self.engine.connect() as connection:
-            return connection.execute(query).scalar_one()
+    def table_names(self) -> set[str]:
+        names = select(IcebergTables.table_namespace, IcebergTables.table_name)
+        query = names.where(IcebergTables.catalog_name == self.name)
+        with attempting("list the catalog's tables"), self.engine.connect() as connection:
+            return {f"{namespace}.{name}" for namespace, name in connection.execute(query)}
 
     def create(
         self, name: str, schema: Schema, spec: PartitionSpec, properties: Mapping[str, str]

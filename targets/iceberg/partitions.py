@@ -121,11 +121,6 @@ def share_out(batch: pa.RecordBatch, shares: Sequence[NDArray[np.int64]]) -> lis
     return [pa.concat_batches([ordered.slice(start, end - start)]) for start, end in bounds]
 
 
-def take(data: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
-    """Ascending rows of an array, with no copy if they are all its rows."""
-    return data if len(rows) == len(data) else data.take(rows)
-
-
 def _partition_values(batch: pa.RecordBatch, field: PartitionField, schema: Schema) -> pa.Array:
     transform = field.transform
     if isinstance(transform, transforms.VoidTransform):

@@ -4,33 +4,36 @@ import re
 from collections import defaultdict
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from tailrace.core.columns import Mixed, Rows
 from tailrace.core.errors import Rejected
-from tailrace.formats.json import extract
+from tailrace.formats.json.faults import Faults
+from tailrace.formats.typed.table import field_text
+from tailrace.formats.typed.table_values import has_value
 from tailrace.targets.iceberg.partitions import groups
 from tailrace.targets.iceberg.settings import TABLE_NAME, TABLE_NAME_RULE, IcebergSettings
 
-Rows = NDArray[np.int64]
 Routes = dict[str, Rows]
 
 
-def route(settings: IcebergSettings, values: pa.Array) -> Routes:
+def route(settings: IcebergSettings, values: Mixed) -> Routes:
     """Each table's rows, ascending. Tombstones go nowhere; any other such row is `Rejected`."""
-    is_live = pc.not_equal(values.storage, "null").fill_null(False)
-    live = np.flatnonzero(is_live.to_numpy(zero_copy_only=False))
+    is_live = np.zeros(len(values), np.bool_)
+    for rows, data in values.groups:
+        is_live[rows] = has_value(data)
+    live = np.flatnonzero(is_live)
     if not len(live):
         return {}
     if not settings.route_field:
         return dict.fromkeys(settings.tables, live)
-    keys = extract(values, settings.route_field.split(".")).take(live)
-    routes = defaultdict(list)
+    keys = field_text(values, settings.route_field.split(".")).take(live)
+    routes, faults = defaultdict(list), Faults()
     for group in groups([keys]):
         rows = live[group]
-        for table in _tables(settings, keys[group[0]].as_py(), rows):
-            routes[table].append(rows)
+        with faults:
+            for table in _tables(settings, keys[group[0]].as_py(), rows):
+                routes[table].append(rows)
+    faults.check()
     return {
         table: parts[0] if len(parts) == 1 else np.sort(np.concatenate(parts))
         for table, parts in routes.items()

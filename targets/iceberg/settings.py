@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, model_validator
 from sqlalchemy import URL
 
-from tailrace.config.connector import INTERNAL_PREFIX, Column, SinkSettings, TopicName
+from tailrace.config.connector import INTERNAL_PREFIX, Column, Form, SinkSettings, TopicName
 from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, key
 from tailrace.core.errors import InvalidConfig
 from tailrace.targets.iceberg.jdbc import POSTGRES_PROPERTIES, database_url
@@ -110,6 +110,11 @@ class IcebergSettings(SinkSettings):
     evolve: bool = key(
         "iceberg.tables.evolve-schema-enabled", False, "Add a column for each new member."
     )
+    force_optional: bool = key(
+        "iceberg.tables.schema-force-optional",
+        False,
+        "New columns are optional even where a record's schema requires a value.",
+    )
     case_insensitive: bool = key(
         "iceberg.tables.schema-case-insensitive", False, "Match members to columns in any case."
     )
@@ -183,7 +188,6 @@ class IcebergSettings(SinkSettings):
         "iceberg.tables.cdc-field=": "no field is named",
         "iceberg.tables.upsert-mode-enabled=false": "every record is appended",
         "iceberg.catalog.s3.sse.type=none": "the bucket's own encryption applies",
-        "iceberg.tables.schema-force-optional": "new columns are always optional",
         "iceberg.control.group-id-prefix": "the control topic is read with no group",
         "iceberg.control.commit.max-consecutive-failures": "a failing commit shows in status",
         "iceberg.coordinator.transactional.prefix": "commits need no Kafka transactions",
@@ -303,6 +307,10 @@ class IcebergSettings(SinkSettings):
     def columns(self) -> Mapping[Column, str]:
         return {"value": "json"}
 
+    def form(self, column: Column) -> Form:
+        return "typed"
+
     def check_converters(self, produced: Mapping[Column, str]) -> None:
         if produced["value"] != "json":
-            raise InvalidConfig({"value.converter": "the Iceberg sink needs JSON: use json"})
+            problem = "the Iceberg sink needs JSON, or values with a schema: use json"
+            raise InvalidConfig({"value.converter": problem})

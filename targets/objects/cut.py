@@ -35,8 +35,7 @@ MAX_LIST_CHARACTERS = 2800
 TAG_BYTES = 8
 NO_FILE = (
     "an upload that was interrupted has no file for it: the record was set aside then, or its "
-    "topic or folder was another, or the log has been rewritten. With errors.tolerance=all it "
-    "becomes a dead letter, which can be replayed"
+    "topic or folder was another, or the log has been rewritten"
 )
 
 

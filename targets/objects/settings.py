@@ -156,7 +156,7 @@ class ObjectSettings(SinkSettings):
     @model_validator(mode="after")
     def _check_template(self) -> Self:
         try:
-            check_unique(self._template().pieces, () if self._may_route else self.topics)
+            check_unique(self._template().pieces, () if self.transforms else self.topics)
         except ValueError as error:
             raise InvalidConfig({"file.name.template": str(error)}) from None
         return self
@@ -172,11 +172,7 @@ class ObjectSettings(SinkSettings):
     @property
     def topics_may_merge(self) -> bool:
         """Whether two source topics might be routed to one name."""
-        return self._may_route and len(self.topics) != 1
-
-    @property
-    def _may_route(self) -> bool:
-        return bool(getattr(self, "transforms", ()))
+        return bool(self.transforms) and len(self.topics) != 1
 
     def columns(self) -> Mapping[Column, str]:
         looked_at = self._partitioner[0].reads if self._partitioner else ()

@@ -97,7 +97,7 @@ async def test_a_missing_table_stops_the_task_without_auto_create(lake):
     lake.create(IDS)
     lake.config |= DYNAMIC
     lake.send([{"id": 0, "to": "db.t"}, {"id": 1, "to": "db.other"}])
-    with pytest.raises(Fatal, match=r"offset 1.*db\.other does not exist"):
+    with pytest.raises(Fatal, match=r"offset 1.*route field names does not exist"):
         await lake.drain()
     assert lake.ids() == [0]
 
@@ -160,7 +160,7 @@ async def test_tables_with_the_same_columns_keep_their_own_rows_and_members(lake
 
 async def test_members_whose_paths_clash_create_no_table(lake):
     lake.send([{"a.b": 1, "a": {"b": 2}}])
-    with pytest.raises(Fatal, match=r"offset 0: .* multiple fields for name a\.b"):
+    with pytest.raises(Fatal, match=r"offset 0: .* would have the path of another"):
         await lake.drain()
 
 
@@ -210,7 +210,8 @@ async def test_partition_by_makes_its_time_column_a_timestamp(lake):
 async def test_a_partition_by_that_does_not_fit_creates_no_table(lake, terms):
     lake.config["iceberg.tables.default-partition-by"] = terms
     lake.send_ids([0], ok=True, l=[1])
-    with pytest.raises(Fatal, match="offset 0"):
+    lake.config["errors.tolerance"] = "all"
+    with pytest.raises(Fatal, match=r"cannot create table db\.t: partition-by"):
         await lake.drain()
     assert iceberg.metadata_locations(lake.database) == {}
 

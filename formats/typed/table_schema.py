@@ -1,0 +1,142 @@
+"""The columns that a table needs for some values: from their schemas, and else from their JSON."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+import pyarrow as pa
+
+from tailrace.core.columns import Data, Mixed, among
+from tailrace.core.errors import Rejected
+from tailrace.core.schemas import UUID, Schema
+from tailrace.formats.json import infer
+from tailrace.formats.json.faults import in_parents
+from tailrace.formats.json.inference import MAX_COLUMN_DEPTH
+from tailrace.formats.typed.decimals import DECIMAL128_DIGITS, scale_of
+from tailrace.formats.typed.logical import logical_type
+from tailrace.formats.typed.table_values import (
+    as_member,
+    entries_of,
+    fields_of,
+    has_fields,
+    readable_json,
+)
+
+_WIDENED = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.uint64(): pa.decimal128(20, 0)}
+
+
+def table_schema(
+    values: Mixed, *, case_insensitive: bool = False, all_optional: bool = False
+) -> pa.Schema:
+    """The union over all rows. Those that are no struct, map or object are ignored.
+
+    A field of several types takes the widest if they are numbers, and else the first. One that
+    some schema lacks is optional. Raises `Rejected` past the limits on size and depth.
+    """
+    designer, structs = _Designer(case_insensitive, all_optional), []
+    for rows, data in sorted(values.groups, key=lambda group: group[0][0]):
+        with among(rows):
+            if data.schema.type == "map":
+                data = Data(readable_json(data))
+            if data.schema.type == "json" or has_fields(data.schema):
+                structs.append(pa.struct(designer.fields(data, 1)))
+    return pa.schema(reduce(designer.union, structs) if structs else [])
+
+
+def scalar_type(schema: Schema) -> pa.DataType:
+    """The column for a scalar, among the types that Parquet and most databases have."""
+    if (scale := scale_of(schema)) is not None:
+        fits = scale <= DECIMAL128_DIGITS
+        return pa.decimal128(DECIMAL128_DIGITS, max(scale, 0)) if fits else pa.string()
+    kind = logical_type(schema)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    if pa.types.is_time(kind):
+        return pa.time64("us")
+    return pa.uuid() if (schema.type, schema.name) == ("string", UUID) else _WIDENED.get(kind, kind)
+
+
+@dataclass(frozen=True, slots=True)
+class _Designer:
+    case_insensitive: bool
+    all_optional: bool
+
+    def fields(self, data: Data, depth: int) -> list[pa.Field]:
+        inferred = self._infer(data.array) if data.schema.type == "json" else []
+        fields = {self._key(field.name): field for field in inferred}
+        if has_fields(data.schema):
+            for name, source in fields_of(data, case_insensitive=self.case_insensitive):
+                if (field := self._field(name, source, depth)) is not None:
+                    fields[self._key(name)] = field
+        return list(fields.values())
+
+    def union(self, first: pa.DataType, second: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(first) and pa.types.is_struct(second):
+            return pa.struct(self._all_fields(first, second))
+        if pa.types.is_list(first) and pa.types.is_list(second):
+            return pa.list_(self._either(first.value_field, second.value_field))
+        if pa.types.is_map(first) and pa.types.is_map(second):
+            keys = self.union(first.key_type, second.key_type)
+            return pa.map_(keys, self._either(first.item_field, second.item_field))
+        ranks = _rank(first), _rank(second)
+        if min(ranks) < 0:
+            return first
+        if {first, second} & {pa.float32()} and first != second:
+            return pa.float64()
+        return first if ranks[0] >= ranks[1] else second
+
+    def _all_fields(self, first: pa.DataType, second: pa.DataType) -> Iterable[pa.Field]:
+        others = {self._key(field.name): field for field in second}
+        for field in first:
+            other = others.pop(self._key(field.name), None)
+            yield field.with_nullable(True) if other is None else self._either(field, other)
+        yield from (field.with_nullable(True) for field in others.values())
+
+    def _either(self, first: pa.Field, second: pa.Field) -> pa.Field:
+        kind = self.union(first.type, second.type)
+        return pa.field(first.name, kind, first.nullable or second.nullable)
+
+    def _field(self, name: str, data: Data, depth: int) -> pa.Field | None:
+        """None for what a column cannot hold: an empty struct, or JSON that shows no type yet."""
+        if depth > MAX_COLUMN_DEPTH:
+            raise Rejected([], f"columns would be nested more than {MAX_COLUMN_DEPTH} levels deep")
+        schema, kind = data.schema, None
+        if has_fields(schema):
+            if fields := self.fields(data, depth + 1):
+                kind = pa.struct(fields)
+        elif schema.type == "json":
+            kind = next((field.type for field in self._infer(as_member(name, data.array))), None)
+        elif schema.values:
+            kind = self._collection(data, depth + 1)
+        else:
+            kind = scalar_type(schema)
+        optional = schema.optional or self.all_optional or schema.type == "json"
+        return None if kind is None else pa.field(name, kind, optional)
+
+    def _collection(self, data: Data, depth: int) -> pa.DataType | None:
+        offsets, sources = entries_of(data)
+        with in_parents(offsets):
+            inner = [self._field("value", source, depth) for source in sources]
+        if any(field is None for field in inner):
+            return None
+        *keys, values = inner
+        return pa.map_(keys[0].type, values) if keys else pa.list_(values)
+
+    def _infer(self, objects: pa.Array) -> list[pa.Field]:
+        try:
+            return list(infer(objects, case_insensitive=self.case_insensitive))
+        except Rejected as rejected:
+            # The row that brings one column too many may be no worse than those before it.
+            raise Rejected([], rejected.reason) if len(rejected.rows) == 1 else rejected from None
+
+    def _key(self, name: str) -> str:
+        return name.lower() if self.case_insensitive else name
+
+
+def _rank(kind: pa.DataType) -> int:
+    """Of two numeric types, the one with the higher rank takes both. Others have none."""
+    if pa.types.is_decimal(kind):
+        return 100 * kind.precision + kind.scale
+    if pa.types.is_floating(kind):
+        return 10_000 + kind.bit_width
+    return kind.bit_width if pa.types.is_integer(kind) else -1
