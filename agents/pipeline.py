@@ -136,8 +136,8 @@ class _Run:
                 partitions[rows],
                 offsets[rows],
                 records.timestamps[rows],
-                _share(*keys[key_of[rows[0]]], rows),
-                _share(*values[value_of[rows[0]]], rows),
+                _share(keys[key_of[rows[0]]], rows),
+                _share(values[value_of[rows[0]]], rows),
                 _take(all_headers, places),
             )
 
@@ -235,7 +235,8 @@ def _numbered(groups: Groups, count: int) -> Rows:
     return numbers
 
 
-def _share(group_rows: Rows, data: Data, rows: Rows) -> Data:
+def _share(group: tuple[Rows, Data], rows: Rows) -> Data:
+    group_rows, data = group
     return data if len(rows) == len(group_rows) else data.take(group_rows.searchsorted(rows))
 
 

@@ -16,6 +16,7 @@ from tailrace.config.files import MAX_CONFIG_BYTES, definition, flatten, parse_j
 from tailrace.core.errors import InvalidConfig, TailraceError, Transient
 from tailrace.service.connectors import Conflict, Connectors, NotFound
 from tailrace.service.health import Health
+from tailrace.service.letters import MAX_PAGE, parse_cursor
 from tailrace.service.plugins import list_plugins
 from tailrace.tables.cluster import Cluster
 
@@ -77,6 +78,8 @@ class Api:
             ("PUT", CONNECTOR + "/resume", self._resume),
             ("PUT", CONNECTOR + "/stop", self._stop),
             ("POST", CONNECTOR + "/restart", self._restart),
+            ("GET", CONNECTOR + "/dead-letters", self._get_dead_letters),
+            ("POST", CONNECTOR + "/dead-letters/replay", self._replay),
             ("GET", CONNECTOR + "/tasks", self._get_tasks),
             ("GET", TASK + "/status", self._get_task_status),
             ("POST", TASK + "/restart", self._restart_task),
@@ -179,6 +182,16 @@ class Api:
             _name(request), include_tasks=include_tasks, only_failed=only_failed
         )
         return _json(status, 202) if include_tasks or only_failed else web.Response(status=204)
+
+    async def _get_dead_letters(self, request: web.Request) -> web.Response:
+        limit = request.query.get("limit", "100")
+        if not (limit.isdecimal() and len(limit) < 10 and 0 < int(limit) <= MAX_PAGE):
+            raise web.HTTPBadRequest(text=f"limit must be from 1 to {MAX_PAGE}")
+        cursor = parse_cursor(request.query["from"]) if "from" in request.query else None
+        return _json(await self._connectors.dead_letters(_name(request), cursor, int(limit)))
+
+    async def _replay(self, request: web.Request) -> web.Response:
+        return _json(await self._connectors.replay(_name(request)), 202)
 
     async def _get_tasks(self, request: web.Request) -> web.Response:
         return _json(self._connectors.tasks(_name(request)))

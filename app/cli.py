@@ -17,6 +17,7 @@ from tailrace.core.errors import TailraceError
 DEFAULT_URL = "http://127.0.0.1:8083"
 #: The exit code of `status` when the call worked and what it shows has failed.
 SOMETHING_FAILED = 3
+LETTERS_PER_CALL = 1000
 
 CLIENT_OPTIONS = (
     click.option("--url", envvar="TAILRACE_URL", help=f"A worker's API.  [default: {DEFAULT_URL}]"),
@@ -206,9 +207,41 @@ def restart(session: Session, name: str, task: int | None, only_failed: bool) ->
         session.confirm(name, f"restarting task {task}")
 
 
+@client_verb("dead-letters")
+@click.argument("name")
+@click.option("--all", "from_start", is_flag=True, help="Also those that have been replayed.")
+@click.option("--limit", type=click.IntRange(min=1), default=100, help="Default: 100.")
+def dead_letters(session: Session, name: str, from_start: bool, limit: int) -> None:
+    """List a connector's dead letters with their causes, oldest first."""
+    letters: list[Any] = []
+    cursor = "&from=" * from_start
+    while True:
+        query = f"dead-letters?limit={min(limit - len(letters), LETTERS_PER_CALL)}{cursor}"
+        page = session.call("GET", connector_path(name, query))
+        letters += page["letters"]
+        cursor = f"&from={page['next']}"
+        if len(letters) == limit or not page["next"]:
+            break
+    columns = ("topic", "partition", "offset", "state", "stage", "reason")
+    rows = [[letter[column] for column in columns] for letter in letters]
+    session.show(page | {"letters": letters}, [column.upper() for column in columns], rows)
+    if page["next"]:
+        click.echo(f"There may be more than these {limit}: raise --limit.", err=True)
+
+
+@client_verb("replay")
+@click.argument("name")
+def replay(session: Session, name: str) -> None:
+    """Send a connector's waiting dead letters through it again."""
+    reply = session.call("POST", connector_path(name, "dead-letters", "replay"))
+    has_letters = any(end["offset"] for end in reply["until"])
+    result = f"replaying what waits in {reply['topic']}" if has_letters else "no dead letters"
+    session.show(reply, (), [(f"{name}: {result}",)])
+
+
 @client_verb("plugins")
 def plugins(session: Session) -> None:
-    """List the connectors and converters that the worker has."""
+    """List the plugins that the worker has."""
     listed = session.call("GET", "/connector-plugins?connectorsOnly=false")
     rows = sorted((plugin["type"], plugin["class"], plugin["version"]) for plugin in listed)
     session.show(listed, ("TYPE", "CLASS", "VERSION"), rows)

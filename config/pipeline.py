@@ -1,5 +1,6 @@
 """The keys of a sink's pipeline: converters, transforms, bad records and reports."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -37,10 +38,10 @@ class ReplayGoal(NamedTuple):
         return ":".join([self.topic, self.topic_id, *map(str, self.ends)])
 
 
-def _replay_goal(text: Any) -> ReplayGoal:
-    topic, topic_id, *ends = [*text.split(":"), ""]
-    if not (ends := ends[:-1]) or not all(end.isdecimal() for end in ends):
+def _replay_goal(text: str) -> ReplayGoal:
+    if not re.fullmatch(r"[^:]+:[^:]*(:[0-9]+)+", text):
         raise ValueError("must be topic:topic id:end of partition 0:end of partition 1...")
+    topic, topic_id, *ends = text.split(":")
     return ReplayGoal(topic, topic_id, tuple(map(int, ends)))
 
 

@@ -11,9 +11,12 @@ from uuid import uuid4
 import orjson
 
 from tailrace.agents.commands import submit
+from tailrace.agents.plan import Plan, make_plan
 from tailrace.config.files import Definition, TargetState, named, without_nulls
 from tailrace.config.secrets import masked, unmasked
 from tailrace.core.errors import TailraceError, Transient
+from tailrace.core.plugins import on_plugin_thread
+from tailrace.service.letters import Cursor, letter_box
 from tailrace.service.status import Json, connector_status, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
@@ -133,7 +136,7 @@ class Connectors:
     async def delete(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             _existing(spec)
-            return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": ""}
+            return {"state": "DELETED", "config": {}, "tasks": 0, "replay": "", "unreadable": ""}
 
         await self._change(name, edit, even_if_unreadable=True)
 
@@ -169,6 +172,29 @@ class Connectors:
             return _restart_some(_with_task(spec, index), [index])
 
         await self._change(name, edit)
+
+    async def dead_letters(self, name: str, cursor: Cursor | None, limit: int) -> Json:
+        async with letter_box(await self._plan(self._cluster.specs[name])) as box:
+            return await box.page(cursor, limit)
+
+    async def replay(self, name: str) -> Json:
+        """Have the tasks read the letters so far that they have not replayed. They restart."""
+        reply: Json = {}
+
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            plan = await self._plan(spec)
+            async with letter_box(plan) as box:
+                goal = await box.goal()
+            ends = enumerate(goal.ends if goal else ())
+            reply["topic"] = plan.settings.dead_letter_topic
+            reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
+            return {"replay": str(goal)} | _restart_all() if goal and any(goal.ends) else {}
+
+        await self._change(name, edit)
+        return reply
+
+    async def _plan(self, spec: Spec) -> Plan:
+        return await on_plugin_thread(make_plan, _existing(spec).config, self._cluster.settings)
 
     async def _configure(
         self,

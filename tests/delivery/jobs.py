@@ -111,7 +111,9 @@ class S3(Job):
     def _read_file(self, key):
         lines = gzip.decompress(s3.read_object(self.server, self.bucket, key)).split(b"\n")
         values = [json.loads(line)["value"] for line in lines]
-        assert all(key.startswith(f"{v['topic']}/{v['partition']}/") for v in values)
+        topic, partition, _ = key.split("/")
+        assert all(v["topic"] == topic for v in values)
+        assert partition == "replay0" or all(str(v["partition"]) == partition for v in values)
         return values
 
 

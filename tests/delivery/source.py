@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support import kafka
 
 ROUTES = ("db.first", "db.second", "db.third")
+MARK = "marked"
 
 
 def encode(topic, partition, sequence):
@@ -25,6 +26,8 @@ class Source:
         self.topic = f"{prefix}-main"
         #: How many records each (topic, partition) has been sent.
         self.written = {}
+        #: Which sequence numbers get the header `MARK`.
+        self.marks = lambda sequence: False
         self._errors = []
         self._producer = kafka.producer(bootstrap, {"compression.type": "lz4"})
 
@@ -40,7 +43,10 @@ class Source:
         """Append `count` records to every partition, or to the one (topic, partition) `only`."""
         for topic, partition in [only] if only else list(self.written):
             for value in self.next_values(topic, partition, count):
-                self._producer.produce(topic, value, partition=partition, on_delivery=self._note)
+                headers = [(MARK, b"")] if self.marks(json.loads(value)["sequence"]) else []
+                self._producer.produce(
+                    topic, value, partition=partition, headers=headers, on_delivery=self._note
+                )
         assert self._producer.flush(kafka.TIMEOUT) == 0
         assert not self._errors
 

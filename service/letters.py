@@ -1,0 +1,129 @@
+"""A connector's dead letters, as its API lists them. Their contents stay in Kafka."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+
+from tailrace.agents.letter import Letter, letters_in
+from tailrace.agents.outlet import KafkaOutlet, side_clients
+from tailrace.agents.plan import Plan
+from tailrace.config.clients import connector_client
+from tailrace.config.connector import SinkSettings
+from tailrace.config.pipeline import DEAD_LETTER_TOPIC, ReplayGoal
+from tailrace.core.compute import compute
+from tailrace.core.errors import InvalidConfig
+from tailrace.core.positions import TopicPartition
+from tailrace.core.records import Records
+from tailrace.service.status import Json
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.offsets import GroupOffsets
+
+MAX_PAGE = 1000
+#: A page ends after this long, since a shared topic may hold few letters of one connector.
+PAGE_SECONDS = 5.0
+
+#: An offset for some partitions of the dead-letter topic.
+Cursor = Mapping[int, int]
+
+
+def parse_cursor(text: str) -> Cursor:
+    pairs = [pair.partition(":")[::2] for pair in text.split(",") if pair]
+    if not all(number.isdecimal() and len(number) < 19 for pair in pairs for number in pair):
+        raise InvalidConfig({"from": "must be partition:offset pairs, as in a reply's next"})
+    return {int(partition): int(offset) for partition, offset in pairs}
+
+
+@asynccontextmanager
+async def letter_box(plan: Plan) -> AsyncIterator["LetterBox"]:
+    settings, worker = plan.settings, plan.worker
+    if not (plan.pipeline and settings.dead_letter_topic):
+        raise InvalidConfig({DEAD_LETTER_TOPIC: f"is not set for connector {settings.name}"})
+    writer, _ = await asyncio.to_thread(side_clients, "letters", settings, worker)
+    reader = await asyncio.to_thread(connector_client, "consumer", settings, worker)
+    client_id = f"connector-dlq-consumer-{settings.name}"
+    with Cluster(writer, client_id) as cluster, Cluster(reader, client_id) as source:
+        await asyncio.gather(cluster.refresh([settings.dead_letter_topic]), source.refresh([]))
+        yield LetterBox(settings, settings.dead_letter_topic, cluster, source)
+
+
+class LetterBox:
+    def __init__(self, settings: SinkSettings, topic: str, cluster: Cluster, source: Cluster):
+        self._settings = settings
+        self._topic = topic
+        self._cluster = cluster
+        self._source = source
+        self._outlet = KafkaOutlet(cluster, topic) if topic in cluster.topics else None
+
+    async def goal(self) -> ReplayGoal | None:
+        """What a replay of all letters so far must reach, unless their topic does not exist."""
+        if self._cluster.id != self._source.id:
+            problem = "is on another cluster than the connector reads, and so cannot be replayed"
+            raise InvalidConfig({DEAD_LETTER_TOPIC: problem})
+        if not (ends := await self._ends()):
+            return None
+        return ReplayGoal(self._topic, self._cluster.topics[self._topic].id, tuple(ends.values()))
+
+    async def page(self, cursor: Cursor | None, limit: int) -> Json:
+        """Letters in the order of their topic. With no cursor, those that no replay has passed."""
+        ends, replayed = await self._ends(), await self._replayed()
+        start = replayed if cursor is None else cursor
+        at = {partition: start.get(partition, 0) for partition in ends}
+        letters: list[Json] = []
+        deadline = time.monotonic() + PAGE_SECONDS
+        for partition, end in ends.items():
+            assert self._outlet
+            async with aclosing(self._outlet.read(partition, at[partition], end)) as batches:
+                async for records in batches:
+                    found = await compute(self._describe, records, replayed, limit - len(letters))
+                    letters += found
+                    is_full = len(letters) == limit
+                    at[partition] = found[-1]["letter"]["offset"] + 1 if is_full else records.end
+                    if is_full or time.monotonic() > deadline:
+                        return self._reply(letters, at, ends)
+            at[partition] = end
+        return self._reply(letters, at, ends)
+
+    def _reply(self, letters: list[Json], at: Cursor, ends: Cursor) -> Json:
+        has_more = any(at[partition] < end for partition, end in ends.items())
+        cursor = ",".join(f"{partition}:{offset}" for partition, offset in at.items())
+        return {"topic": self._topic, "letters": letters, "next": cursor if has_more else None}
+
+    async def _ends(self) -> dict[int, int]:
+        if not (outlet := self._outlet):
+            return {}
+        return {partition: await outlet.end(partition) for partition in range(outlet.partitions)}
+
+    async def _replayed(self) -> Cursor:
+        if not self._outlet or self._cluster.id != self._source.id:
+            return {}
+        partitions = [TopicPartition(self._topic, n) for n in range(self._outlet.partitions)]
+        committed = await GroupOffsets(self._source, self._settings.group).read(partitions)
+        return {tp.partition: at.offset for tp, at in committed.items()}
+
+    def _describe(self, records: Records, replayed: Cursor, limit: int) -> list[Json]:
+        partition, described = records.origin.partition, []
+        for row, letter in letters_in(records, self._settings):
+            offset = int(records.offsets[row])
+            described.append(
+                {
+                    "letter": {"partition": partition, "offset": offset},
+                    "topic": letter.topic,
+                    "partition": letter.partition,
+                    "offset": letter.offset,
+                    "timestamp": int(records.timestamps[row]),
+                    "stage": letter.stage,
+                    "class": letter.class_name,
+                    "reason": letter.reason,
+                    "state": _state(letter, offset < replayed.get(partition, 0)),
+                }
+            )
+            if len(described) == limit:
+                break
+        return described
+
+
+def _state(letter: Letter, is_passed: bool) -> str:
+    if not letter.can_be_replayed:
+        return "UNREADABLE" if letter.skipped else "STOPPED_TASK"
+    return "REPLAYED" if is_passed else "WAITING"
