@@ -26,6 +26,7 @@ from tailrace.formats.binary.avro_metadata import (
     text_parameters,
 )
 from tailrace.formats.binary.columns import Column, Leaf, List, Path, Refuse, Struct
+from tailrace.formats.binary.dynamic import dynamic_json
 from tailrace.formats.binary.plan import (
     GENERAL_UNION,
     Decoder,
@@ -48,6 +49,8 @@ _SCALARS = {
     "string": (kinds.TEXT, 0),
 }
 _RECORDS = ("record", "error")
+#: What Confluent's converter writes for a value with no schema.
+_ANYTHING = f"{NAMESPACE}.Anything"
 _MS_PER_DAY = 86_400_000
 
 
@@ -85,7 +88,9 @@ def avro_decoder(
         root = compiler.compile(_parse(text, named))
     except RecursionError:
         raise ValueError("the schema is nested too deeply") from None
-    if root.column.schema.version is None:
+    if root.column.schema.type == "json":
+        root.column.schema = SCHEMALESS
+    elif root.column.schema.version is None:
         root.column.schema = replace(root.column.schema, version=version)
     tolerated = FINE if mapping.refuse_trailing else TRAILING
     return Decoder(kinds.scan, compiler.plan, root, tolerated=tolerated)
@@ -94,6 +99,7 @@ def avro_decoder(
 def _parse(text: str, named: dict[str, Definition]) -> Any:
     try:
         schema = json.loads(text.removeprefix("\ufeff"), object_hook=_hide_decimal)
+        json.dumps(schema, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
         # Java ignores a default that does not fit its type.
         return fastavro.parse_schema(schema, named, _write_hint=False, _ignore_default_error=True)
     except UnknownType as error:
@@ -123,8 +129,14 @@ class _Compiler:
     def compile(self, schema: Any) -> Step:
         root = self._step(schema, ())
         self._in_json = True
-        self.plan.finish(lambda name: self._record(self._named[name], (name.split(".")[-1],)))
+        self.plan.finish(self._linked)
         return root
+
+    def _linked(self, name: str) -> Step:
+        step = self._record(self._named[name], (name.rpartition(".")[2],))
+        if name == _ANYTHING:
+            step.column = self.plan.derive(step.column, SCHEMALESS, dynamic_json)
+        return step
 
     def _definition(self, schema: Any) -> Definition:
         if isinstance(schema, list):
@@ -141,7 +153,7 @@ class _Compiler:
             return self._union(definition["branches"], path, default)
         if kind == "null":
             return Step(kinds.NULL, self.plan.add(Leaf(SCHEMALESS, path)))
-        if kind in _RECORDS and (self._in_json or definition["name"] in self._open):
+        if kind in _RECORDS and (self._in_json or definition["name"] in (*self._open, _ANYTHING)):
             return self.plan.link(kinds.RECORD, definition["name"], path)
         compilers = {"enum": self._enum, "array": self._array, "map": self._map}
         step = (self._record if kind in _RECORDS else compilers.get(kind, self._scalar))(

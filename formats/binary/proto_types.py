@@ -14,12 +14,10 @@ from tailrace.core.schemas import (
     DATE,
     DECIMAL,
     INSTANT,
-    JSON,
     PRECISION_PARAMETER,
     Schema,
 )
 from tailrace.formats.binary.columns import Convert, Refuse
-from tailrace.formats.typed.render import to_json
 
 #: The messages that stand for JSON.
 DYNAMIC = {f"google.protobuf.{name}" for name in ("Struct", "Value", "ListValue")}
@@ -70,17 +68,6 @@ def is_wrapper(message: Descriptor) -> bool:
 
 def unwrap(wrapper: Data, _refuse: Refuse) -> pa.Array:
     return wrapper.array.flatten()[0]
-
-
-def dynamic_json(message: Data, _refuse: Refuse) -> pa.Array:
-    """Each of the `DYNAMIC` messages is the one member that it has set."""
-    members = zip(message.schema.fields, message.array.flatten(), strict=True)
-    texts = [
-        to_json(Data(array, schema)).storage
-        for (name, schema), array in members
-        if name != "null_value"
-    ]
-    return JSON.wrap_array(pc.coalesce(*texts, pa.repeat("null", len(message))))
 
 
 def enum_names(enum: EnumDescriptor) -> Convert:

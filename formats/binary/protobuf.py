@@ -15,6 +15,7 @@ from tailrace.config.keys import Settings, key
 from tailrace.core.schemas import DATE, SCHEMALESS, Schema, Type
 from tailrace.formats.binary import proto_scan as wire
 from tailrace.formats.binary.columns import Column, Leaf, List, Path, Struct
+from tailrace.formats.binary.dynamic import dynamic_json
 from tailrace.formats.binary.plan import (
     GENERAL_ENUM,
     GENERAL_UNION,
@@ -27,7 +28,6 @@ from tailrace.formats.binary.plan import (
 )
 from tailrace.formats.binary.proto_types import (
     DYNAMIC,
-    dynamic_json,
     enum_names,
     is_wrapper,
     logical_type,

@@ -184,6 +184,29 @@ def test_entry_arrays_are_maps_whose_last_key_wins():
     assert decoder(schema)(pa.array(payloads)).array.to_pylist() == [[({"n": 1}, 2)]]
 
 
+def test_anything_is_the_value_that_it_wraps():
+    name = f"{AVRO}.Anything"
+    kinds = {"long": "long", "string": "string", "array": array(name)}
+    kinds["map"] = array(record(f"{AVRO}.MapEntry", key=name, value=name))
+    schema = record(name, **{member: ["null", kind] for member, kind in kinds.items()})
+
+    def wrap(value):
+        if isinstance(value, dict):
+            held = {"map": [{"key": wrap(k), "value": wrap(v)} for k, v in value.items()]}
+        elif isinstance(value, list):
+            held = {"array": list(map(wrap, value))}
+        else:
+            held = {"string" if isinstance(value, str) else "long": value}
+        return dict.fromkeys(kinds) | held
+
+    payloads = encoded(schema, *map(wrap, [{"a": [1, None, {}], "b": "c"}, 5, {1: "x", "y": 2}]))
+    assert values(decoder(schema), payloads) == [
+        '{"a":[1,null,{}],"b":"c"}',
+        "5",
+        '[[1,"x"],["y",2]]',
+    ]
+
+
 def test_blocks_may_be_several_and_sized():
     blocks = zigzag(-2) + zigzag(2) + b"\2\4" + zigzag(1) + b"\6" + b"\0"
     assert values(decoder(array("int")), [blocks]) == [[1, 2, 3]]
@@ -273,6 +296,7 @@ def nested(levels):
     ("schema", "why"),
     [
         ("{", "not an Avro schema"),
+        (record(**{"\ud800": "int"}), "surrogates not allowed"),
         ("5", "not an Avro schema"),
         ('"Missing"', "unknown type Missing"),
         ({"type": "array"}, "lacks 'items'"),
