@@ -8,7 +8,7 @@ from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, column_of, inlin
 ALPHABET = np.frombuffer(
     b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", np.uint8
 )
-DIGIT_OF = np.full(256, -1, np.int8)
+DIGIT_OF = np.full(256, -1, np.int64)
 DIGIT_OF[ALPHABET] = range(64)
 PAD, QUOTE, PLUS, DASH, COLON, DOT, ZERO, TIME, ZULU, SPACE = b'="+-:.0TZ '
 LONGEST_INSTANT = len('"+292278994-08-17T07:12:55.807Z"')
@@ -78,7 +78,7 @@ def _read_base64(text: Bytes, bounds: Int32s, data: Bytes, offsets: Int32s, soun
             size = 3 if text[at + 3] != PAD else 2 if text[at + 2] != PAD else 1
             bits = 0
             for place in range(size + 1):
-                bits |= np.int64(DIGIT_OF[text[at + place]]) << 18 - 6 * place
+                bits |= DIGIT_OF[text[at + place]] << 18 - 6 * place
             if bits < 0:
                 break
             for place in range(size):

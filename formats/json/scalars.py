@@ -107,7 +107,9 @@ def _booleans(column: Column) -> list[Any]:
     if (values.kinds == STRING).any():
         text = column.matching("^([tT][rR][uU][eE]|[fF][aA][lL][sS][eE])$", "that is no boolean")
         return [pc.starts_with(pc.ascii_lower(text), "t").fill_null(False).buffers()[1]]
-    return [np.packbits(values.data[values.starts] == LETTER_T, bitorder="little")]
+    return [
+        np.packbits(values.data.take(values.starts, mode="clip") == LETTER_T, bitorder="little")
+    ]
 
 
 def _refuse_unread(column: Column, outcomes: Bytes) -> None:

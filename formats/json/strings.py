@@ -83,7 +83,7 @@ def quote(strings: pa.Array) -> pa.Array:
     escapes = np.count_nonzero(text == QUOTE) + np.count_nonzero(text == BACKSLASH)
     room = len(text) + 2 * len(valid) + escapes + 5 * np.count_nonzero(text < SPACE)
     astral = np.count_nonzero(text >= _FOUR_BYTE_LEAD)
-    _require_room(room + 8 * astral)
+    _require_room(int(room + 8 * astral))
     out, bounds = np.empty(room, np.uint8), np.zeros(len(offsets), np.int32)
     _quote(data, offsets, valid, out, bounds)
     if astral:

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 from tailrace.core.kernels import Bytes, Flags, Int32s, column_of, copy_bytes, kernel, spans
 from tailrace.core.schemas import DECIMAL, Schema
 from tailrace.formats.json.faults import refuse
+from tailrace.formats.json.scan import wide
 
 #: The most digits in a decimal, and the largest scale of either sign.
 MAX_DIGITS = 1000
 DECIMAL128_DIGITS, DECIMAL256_DIGITS = 38, 76
+MAX_BYTES = (10**MAX_DIGITS).bit_length() // 8 + 1
 
-_MAX_BYTES = (10**MAX_DIGITS).bit_length() // 8 + 1
 # No integer of this many bytes has more digits than a decimal128.
 _NARROW_BYTES = 15
 _EXACT = decimal.Context(
@@ -40,14 +41,15 @@ def shortest(unscaled: pa.Array) -> pa.Array:
     _strip_signs(data, offsets, valid, out, bounds)
     sizes = np.diff(bounds)
     reason = f"a decimal has no bytes, or more than {MAX_DIGITS} digits"
-    refuse(valid & ((sizes == 0) | (sizes > _MAX_BYTES)), reason)
+    refuse(valid & ((sizes == 0) | (sizes > MAX_BYTES)), reason)
     return column_of(pa.binary(), out, bounds, valid)
 
 
 def from_words(words: np.ndarray, valid: Flags) -> pa.Array:
     """From (low, high) pairs of 64-bit words."""
     data = np.ascontiguousarray(words.view(np.uint8)[:, ::-1]).ravel()
-    return shortest(column_of(pa.binary(), data, np.arange(0, len(data) + 1, 16, np.int32), valid))
+    offsets = np.arange(0, len(data) + 1, 16, dtype=np.int32)
+    return shortest(column_of(pa.binary(), data, offsets, valid))
 
 
 def from_text(number: str, scale: int) -> bytes | None:
@@ -81,16 +83,16 @@ def to_text(unscaled: pa.Array, scale: int) -> pa.Array:
     """As `BigDecimal.toString`, whose rules both Arrow and Python follow."""
     unscaled = shortest(unscaled)
     if abs(scale) > DECIMAL128_DIGITS:
-        wide, text = unscaled.is_valid(), pa.nulls(len(unscaled), pa.string())
+        long, text = unscaled.is_valid(), pa.nulls(len(unscaled), pa.string())
     else:
-        wide = pc.greater(pc.binary_length(unscaled), _NARROW_BYTES).fill_null(False)
-        narrow = pc.if_else(wide, None, unscaled) if wide.true_count else unscaled
+        long = pc.greater(pc.binary_length(unscaled), _NARROW_BYTES).fill_null(False)
+        narrow = pc.if_else(long, None, unscaled) if long.true_count else unscaled
         text = to_arrow_decimal(narrow, pa.decimal128(DECIMAL128_DIGITS, scale)).cast(pa.string())
-    if not wide.true_count:
+    if not long.true_count:
         return text
-    integers = (int.from_bytes(raw, signed=True) for raw in unscaled.filter(wide).to_pylist())
+    integers = (int.from_bytes(raw, signed=True) for raw in unscaled.filter(long).to_pylist())
     texts = [str(decimal.Decimal(f"{integer}E{-scale}")) for integer in integers]
-    return pc.replace_with_mask(text, wide, pa.array(texts, pa.string()))
+    return pc.replace_with_mask(text, long, pa.array(texts, pa.string()))
 
 
 @kernel
@@ -98,7 +100,7 @@ def _strip_signs(data: Bytes, offsets: Int32s, valid: Flags, out: Bytes, bounds:
     written = 0
     for row in range(len(valid)):
         if valid[row]:
-            at, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+            at, end = wide(offsets[row]), wide(offsets[row + 1])
             while at + 1 < end and data[at] == (0xFF if data[at + 1] >= 0x80 else 0):
                 at += 1
             written = copy_bytes(out, written, data, at, end - at)

@@ -88,6 +88,8 @@ class Reader:
             with in_parents(elements.offsets):
                 inner = self._every(elements.values, schema.values, column.path)
             return nested(schema.arrow, valid, [inner], elements.offsets)
+        if (scale := decimals.scale_of(schema)) is not None:
+            return _decimals(column, scale, self.budget)
         return _scalars(column, schema)
 
     def _every(self, values: Values, schema: Schema, path: str) -> pa.Array:
@@ -166,8 +168,6 @@ def _scalars(column: Column, schema: Schema) -> pa.Array:
         return column.values.json()
     if schema.type == "string":
         return column.text()
-    if (scale := decimals.scale_of(schema)) is not None:
-        return _decimals(column, scale)
     if schema.type == "bytes":
         return _binaries(column)
     kinds = column.values.kinds
@@ -193,7 +193,7 @@ def _binaries(column: Column) -> pa.Array:
     return decoded
 
 
-def _decimals(column: Column, scale: int) -> pa.Array:
+def _decimals(column: Column, scale: int, budget: Budget) -> pa.Array:
     """From base64 of the unscaled value, or from a number that the scale holds exactly."""
     numeric = column.values.kinds == NUMBER
     encoded = decimals.shortest(_binaries(column.only(STRING)))
@@ -204,6 +204,7 @@ def _decimals(column: Column, scale: int) -> pa.Array:
     array = pc.coalesce(encoded, decimals.from_words(words, numeric))
     unfit = outcomes == ROUNDED
     if (wide := outcomes == TOO_LARGE).any():
+        budget.charge(int(wide.sum()) * decimals.MAX_BYTES)
         texts = numbers.text().filter(wide).to_pylist()
         exact = pa.array([decimals.from_text(text, scale) for text in texts], pa.binary())
         array = pc.replace_with_mask(array, wide, exact)

@@ -88,7 +88,8 @@ def _collections(array: pa.Array, keys: Schema | None, values: Schema, budget: B
     punctuation = np.maximum(np.diff(offsets), 1) + 1
     bounds = offsets_of((np.diff(item_bounds[offsets]).astype(np.int64) + punctuation) * valid)
     out = np.empty(bounds[-1], np.uint8)
-    _enclose(data, item_bounds, offsets, valid, *(b"{}" if named else b"[]"), out)
+    opener, closer = b"{}" if named else b"[]"
+    _enclose(data, item_bounds, offsets, valid, opener, closer, out)
     return column_of(pa.string(), out, bounds, valid)
 
 

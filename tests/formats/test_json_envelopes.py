@@ -288,6 +288,8 @@ def test_a_small_record_cannot_grow_without_bound():
     for items, item in ((wide, {}), ({**wide, "optional": True}, None), (long, None)):
         error = rejection([envelope({"type": "array", "items": items}, [item] * 20_000)])
         assert (error.rows, "2 MiB" in error.reason) == ([], True)
+    exponents = raw({"type": "array", "items": decimal(0)}, f"[{'1e999,' * 20_000}1]")
+    assert "2 MiB" in rejection([exponents]).reason
     sparse = {"schema.content": json.dumps(wide)}
     assert len(convert([b"{}"] * 100, sparse)) == 100
     assert rejection([b"{}"] * 20_000, sparse).rows == []

@@ -103,6 +103,13 @@ def test_other_scalars_print_as_in_java():
     ]
 
 
+@pytest.mark.parametrize(("kind", "text"), [("boolean", "true"), ("int8", "1"), ("bytes", '""')])
+def test_an_absent_last_row_is_null(kind, text):
+    schema = Schema(kind, optional=True)
+    array = from_json(pa.array([text, None], JSON), schema, null_takes_default=True)
+    assert to_json(Data(array, schema)).to_pylist() == [text, None]
+
+
 def test_the_widest_integers_are_exact():
     column = data(Schema("uint64"), 2**64 - 1, 0)
     back = from_json(to_json(column), column.schema, null_takes_default=False)
