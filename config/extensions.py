@@ -36,8 +36,11 @@ class WorkerExtensions(Settings):
     @classmethod
     def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
         settings, notes = super().parse(config)
-        unused = survey(settings.plugin_path).unused
-        notes |= {f"plugin.path entry {path}": reason for path, reason in unused.items()}
+        found = survey(settings.plugin_path)
+        if found.locations:
+            notes |= {f"plugin.path entry {path}": why for path, why in found.unused.items()}
+        elif found.unused:
+            notes["plugin.path"] = "; ".join(f"{path}: {why}" for path, why in found.unused.items())
         return settings, notes | settings._check_providers()
 
     def provider(self, alias: str) -> Provider:

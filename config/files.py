@@ -18,6 +18,7 @@ MAX_CONFIG_BYTES = 256 << 10
 SUFFIXES = (".properties", ".json")
 #: What a reply holds beside the name, so that a saved reply can be applied again.
 CONFIG_AND_INFO = ("config", "tasks", "type", "warnings")
+METADATA_COMMENT = re.compile(r"(?<!\\\n)(?<!\\\r\n)^([ \t]*[#!]):", re.MULTILINE)
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -104,7 +105,8 @@ def read_text(path: Path) -> str:
 
 def parse_properties(text: str) -> dict[str, str]:
     properties = Properties()
-    properties.load(text, encoding=None)
+    # The library takes a comment that starts with a colon for metadata, which must then parse.
+    properties.load(METADATA_COMMENT.sub(r"\1 :", text), encoding=None)
     return dict(properties.properties)
 
 

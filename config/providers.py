@@ -14,6 +14,7 @@ from tailrace.config.secrets import (
     PROVIDED,
     REFERENCE,
     SECRET_NAME,
+    SHORTEST_SCRUBBED,
     Scrubber,
     connector_secret_keys,
     secret_keys,
@@ -30,7 +31,6 @@ SHORTEST_HIDDEN = 16
 TEMPLATE_KEYS = ("transforms.", "predicates.")
 USUAL_ALIASES = ("file", "dir", "directory", "env", "secret", "secrets", "vault")
 USER_NAME = re.compile(r"user(.?name)?$", re.IGNORECASE)
-QUOTED = re.compile(r"""(?<!\w)(['"])(.+?)\1(?!\w)""")
 
 
 class Unresolved(InvalidConfig):
@@ -61,6 +61,13 @@ def _extensions(config: Mapping[str, str]) -> WorkerExtensions:
     prefix = f"{PROVIDERS}."
     sections = {k.removeprefix(prefix): v for k, v in config.items() if k.startswith(prefix)}
     return WorkerExtensions.model_validate({**config, f"{prefix}*": sections})
+
+
+def _parts(value: str, *, finely: bool) -> list[str]:
+    items = [value, *value.split(",")]
+    if not finely:
+        return [item for item in items if len(item) >= SHORTEST_SCRUBBED]
+    return [*items, *(repr(item)[1:-1] for item in items), *re.findall(r"[\w.-]{2,}", value)]
 
 
 def resolve(config: Mapping[str, str], worker: WorkerSettings) -> dict[str, str]:
@@ -111,6 +118,10 @@ class Resolution:
     def secret_keys(self) -> list[str]:
         return self._find_secrets(self.config)
 
+    @cached_property
+    def _scrubber(self) -> Scrubber:
+        return Scrubber(self._written, self.secret_keys)
+
     @contextmanager
     def hiding_values(self) -> Iterator[None]:
         """Take secrets and provided values out of a refusal."""
@@ -118,32 +129,23 @@ class Resolution:
             yield
         except InvalidConfig as error:
             problems = {name: self.hide(name, text) for name, text in error.problems.items()}
-            raise InvalidConfig(problems) from None
+            kind = Unresolved if isinstance(error, Unresolved) else InvalidConfig
+            raise kind(problems) from None
 
     def hide(self, name: str, message: str) -> str:
         """A message on a key may quote any part of its value, so even short parts are hidden."""
-        message = Scrubber(self._written, self.secret_keys).scrub(message)
-        own = {m[0]: self._values.get(m[0], "") for key, m in self._references if key == name}
-
-        def hide_quoted(quoted: re.Match[str]) -> str:
-            part = quoted[2].lower()
-            for reference, value in own.items():
-                if part in value.lower() or part in repr(value).lower():
-                    return reference
-            return quoted[0]
-
-        items = {
-            item.strip().lower(): reference
-            for reference, value in (own or self._values).items()
-            for item in value.split(",")
-            if len(item.strip()) > (0 if own else 3) and item.strip().lower() in message.lower()
+        message = self._scrubber.scrub(message)
+        parts = {
+            part.strip().lower(): match[0]
+            for key, match in self._references
+            for part in _parts(self._values.get(match[0], ""), finely=key == name)
+            if part.strip() and part.strip().lower() in message.lower()
         }
-        message = QUOTED.sub(hide_quoted, message)
-        if not items:
+        if not parts:
             return message
-        either = "|".join(map(re.escape, sorted(items, key=len, reverse=True)))
+        either = "|".join(map(re.escape, sorted(parts, key=len, reverse=True)))
         words = re.compile(rf"{REFERENCE.pattern}|(?<![\w.])(?:{either})(?!\.?\w)", re.IGNORECASE)
-        return words.sub(lambda match: items.get(match[0].lower(), match[0]), message)
+        return words.sub(lambda match: parts.get(match[0].lower(), match[0]), message)
 
     def _read(self) -> dict[str, str]:
         by_source = defaultdict(list)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from urllib.parse import unquote
 
 from tailrace.config.keys import Settings, trait
@@ -31,7 +32,7 @@ DESTINATION_NAME = re.compile(
 REFERENCE = re.compile(r"\$\{([^${}:]*):(?:([^{}:]*):)?([^{}]*)\}")
 #: The password in a secret that holds more: `user:password`, or a JAAS option.
 INNER = re.compile(r'\A[^\s:]*:(\S+)\Z|(?:password|secret)\s*=\s*"([^"]+)"', re.IGNORECASE)
-#: The keys that name a plugin. Its own keys follow the first group and a dot.
+#: The keys that name a plugin. Its own keys follow the first group and the separator.
 PLUGIN_KEYS: tuple[tuple[re.Pattern[str], plugins.Kind, str], ...] = (
     (re.compile(r"((?:key|value|header)\.converter)"), "converter", "."),
     (re.compile(r"(transforms\..+)\.type"), "transform", "."),
@@ -44,22 +45,21 @@ PLUGIN_KEYS: tuple[tuple[re.Pattern[str], plugins.Kind, str], ...] = (
 def secret_keys(settings: type[Settings], config: Mapping[str, str]) -> list[str]:
     """The keys declared secret, and those without a declaration of their own that look it.
 
-    It imports the plugins that the config names, for their declarations.
+    It imports those plugins that the config gives keys to, for their declarations.
     """
-    scopes = [("", settings), *_plugin_scopes(config)]
+    nested = {name: scope for name in config if (scope := _plugin_scope(name))}
 
     def is_secret(name: str) -> bool:
-        fields = [
-            field
-            for prefix, declared in scopes
-            if name.startswith(prefix) and (field := declared.field_for(name.removeprefix(prefix)))
-        ]
-        if any(trait(field, "secret") for field in fields):
-            return True
-        declared = any(not (field.alias or "").endswith(".*") for field in fields)
-        is_class = any(pattern.fullmatch(name) for pattern, _, _ in PLUGIN_KEYS)
         is_switch = config[name].strip().lower() in ("true", "false")
-        return not (declared or is_class or is_switch) and bool(SECRET_NAME.search(name))
+        fields = [settings.field_for(name)] + [
+            _declared(kind, config[owner]).field_for(name.removeprefix(prefix))
+            for owner, (prefix, kind) in nested.items()
+            if name.startswith(prefix) and not is_switch
+        ]
+        if any(field and trait(field, "secret") for field in fields):
+            return True
+        declared = any(field and not (field.alias or "").endswith(".*") for field in fields)
+        return not (declared or is_switch or name in nested) and bool(SECRET_NAME.search(name))
 
     return [name for name in config if is_secret(name)]
 
@@ -69,17 +69,18 @@ def connector_secret_keys(config: Mapping[str, str]) -> list[str]:
 
 
 def _declared(kind: plugins.Kind, name: str) -> type[Settings]:
-    try:
-        return plugins.load(kind, name, kind).settings
-    except InvalidConfig:
-        return Settings
+    with suppress(InvalidConfig):
+        if plugins.named(kind, name):
+            return plugins.load(kind, name, kind).settings
+    return Settings
 
 
-def _plugin_scopes(config: Mapping[str, str]) -> Iterator[tuple[str, type[Settings]]]:
-    for name, value in config.items():
-        for pattern, kind, separator in PLUGIN_KEYS:
-            if match := pattern.fullmatch(name):
-                yield match[1] + separator, _declared(kind, value)
+def _plugin_scope(name: str) -> tuple[str, plugins.Kind] | None:
+    """If a key names a plugin: what that plugin's own keys start with, and its kind."""
+    for pattern, kind, separator in PLUGIN_KEYS:
+        if match := pattern.fullmatch(name):
+            return match[1] + separator, kind
+    return None
 
 
 def _blank_references(text: str) -> str:
@@ -116,7 +117,8 @@ def unmasked(
     """Put the stored secrets back in place of their masks.
 
     Not if an address has changed: whoever may edit a config could then have a secret that they
-    cannot read sent to a server of their own.
+    cannot read sent to a server of their own. Nor if the plugin that it belongs to has: another
+    might not keep it secret.
     """
     shown = masked(stored, secret)
     masks = [name for name, value in config.items() if MASK in value and value != stored.get(name)]
@@ -125,7 +127,11 @@ def unmasked(
     restored = {**config, **{name: stored[name] for name in masks}}
     for name in sorted(restored.keys() | stored.keys()):
         old, new = stored.get(name, ""), restored.get(name, "")
-        if masks and old != new and (DESTINATION_NAME.search(name) or "://" in old + new):
+        if not masks or old == new:
+            continue
+        scope = _plugin_scope(name)
+        is_owner = scope and any(mask.startswith(scope[0]) for mask in masks)
+        if is_owner or DESTINATION_NAME.search(name) or "://" in old + new:
             raise InvalidConfig(dict.fromkeys(masks, f"must be sent again, as {name} has changed"))
     return restored
 

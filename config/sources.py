@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from jproperties import PropertyError
 from pydantic import AfterValidator
@@ -30,7 +30,13 @@ def _check_allowed(path: str) -> str:
 AllowedPath = Annotated[str, AfterValidator(_check_allowed)]
 
 
-class PathSettings(Settings):
+class Limits(Settings):
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "allow*": "unknown key; files have allowed.paths, and variables allowlist.pattern",
+    }
+
+
+class PathSettings(Limits):
     allowed: Annotated[tuple[AllowedPath, ...], CommaSeparated] = key(
         "allowed.paths", (), "The files and folders to read. Default: all but /proc."
     )
@@ -49,7 +55,7 @@ class PathSettings(Settings):
             return read_text(real)
 
 
-class EnvironmentSettings(Settings):
+class EnvironmentSettings(Limits):
     allowlist: Regex = key(
         "allowlist.pattern",
         re.compile("(?!TAILRACE_).*"),

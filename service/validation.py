@@ -7,7 +7,7 @@ import orjson
 
 from tailrace.agents.plan import make_plan
 from tailrace.config.files import MAX_CONFIG_BYTES
-from tailrace.config.providers import Resolution
+from tailrace.config.providers import Resolution, Unresolved
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
 from tailrace.core.plugins import on_plugin_thread
@@ -33,7 +33,10 @@ async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
         raise InvalidConfig({"config": f"has a key of over {MAX_KEY_LENGTH} characters"})
     if config["name"] in (".", ".."):
         raise InvalidConfig({"name": "cannot be part of a URL"})
-    return await on_plugin_thread(_check_with_plugin, config, worker)
+    try:
+        return await on_plugin_thread(_check_with_plugin, config, worker)
+    except Unresolved as error:
+        raise InvalidConfig(error.problems) from None
 
 
 def _check_with_plugin(config: Mapping[str, str], worker: WorkerSettings) -> Checked:

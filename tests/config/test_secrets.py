@@ -60,5 +60,14 @@ def test_a_mask_does_not_follow_a_new_address(change):
         unmasked(shown | change, stored, ["pin"])
 
 
+def test_a_mask_does_not_pass_to_another_plugin():
+    stored = {"transforms.a.type": "Hash", "transforms.a.salt": "1234", "transforms.b.type": "B"}
+    secret = ["transforms.a.salt"]
+    shown = masked(stored, secret)
+    assert unmasked(shown | {"transforms.b.type": "C"}, stored, secret)[secret[0]] == "1234"
+    with pytest.raises(InvalidConfig, match="must be sent again"):
+        unmasked(shown | {"transforms.a.type": "Other"}, stored, secret)
+
+
 def test_a_quoted_secret_is_scrubbed():
     assert Scrubber({"pin": "a\\b\ncd"}, ["pin"]).scrub(repr("a\\b\ncd")) == f"'{MASK}'"

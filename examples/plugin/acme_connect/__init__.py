@@ -1,0 +1,1 @@
+"""One Tailrace plugin of each kind."""
