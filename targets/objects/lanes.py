@@ -31,9 +31,9 @@ class Lane:
 
     def shares(self, offsets: Int64s, timestamps: Int64s) -> Iterator[tuple[File, Rows]]:
         """The rows of each file. A row that lies before its file's start, or fits none, is left."""
-        files = {self._naming.bucket(file.quarter): file for file in self.files}
         numbers = self._bucket_numbers(timestamps)
         if not self._naming.max_records:
+            files = {self._naming.bucket(file.quarter): file for file in self.files}
             for rows in rows_by(numbers):
                 if file := files.get(self._bucket(timestamps[rows[0]])):
                     yield file, rows[offsets[rows].searchsorted(file.start) :]
