@@ -51,7 +51,7 @@ class BadRecords:
 
     async def stop_at(self, originals: Records, failure: Failure) -> Fatal:
         """The error that ends the task at the first record of a failure."""
-        await self._tell(originals, failure.first(), skipped=False)
+        await self._tell(originals, failure.before(failure.offsets[0] + 1), skipped=False)
         return Fatal(_name(originals, failure, 0))
 
     async def _tell(self, originals: Records, failure: Failure, *, skipped: bool) -> None:

@@ -114,10 +114,14 @@ class SinkIntake(Intake):
                     raise
                 originals = await self._skip_batch(raw.since(end), batch)
                 pieces = map(self._restored, to_records(raw.since(originals.end), self._columns))
-            prepared = await self._prepare(originals)
-            end = raw.end if prepared.stop else originals.end
-            del originals
-            yield prepared
+            while end < originals.end:
+                prepared = await self._prepare(originals)
+                end = raw.end if prepared.stop else prepared.batch.end
+                if end < originals.end:
+                    originals = originals.between(end, originals.end)
+                else:  # Even an empty slice would keep the whole batch in memory.
+                    originals = Records.empty(raw.origin, end, end)
+                yield prepared
 
     async def deliver(self, exchange: Exchange, prepared: Prepared) -> None:
         records = prepared.batch

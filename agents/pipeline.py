@@ -29,6 +29,8 @@ STAGES: Mapping[Column, Stage] = {
     "header": "HEADER_CONVERTER",
 }
 TYPES = {"bytes": pa.binary(), "string": pa.string(), "json": JSON, "typed": JSON}
+#: A step takes halves of a batch that would grow too large. Past this much, the rest must wait.
+MAX_HALVES_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,24 @@ class Pipeline:
         return {*self.converters, "header"} if needs_headers else {*self.converters}
 
     def __call__(self, records: Records) -> tuple[Records, list[Failure]]:
-        """The records as the job takes them, and those that were rejected. Raises `Unready`."""
+        """The records as the job takes them, and those that were rejected. Raises `Unready`.
+
+        The result may end before the batch does. The caller then comes back with the rest.
+        """
         run = _Run(self, records)
-        return run.result(), run.failures
+        result = run.result()
+        if run.end == records.end:
+            return result, run.failures
+        failures = (failure.before(run.end) for failure in run.failures)
+        return result.between(result.start, run.end), [f for f in failures if len(f.offsets)]
 
 
 class _Run:
     def __init__(self, pipeline: Pipeline, records: Records) -> None:
         self.failures: list[Failure] = []
+        #: What lies from this offset on may be missing from the result.
+        self.end = records.end
+        self._halves_bytes = 0
         self._pipeline = pipeline
         self._records = records
         #: The rows that no converter has rejected so far.
@@ -73,14 +85,23 @@ class _Run:
         self, rows: Rows, attempt: Callable[[Rows], T], stage: Stage, class_name: str, label: str
     ) -> Iterator[tuple[Rows, T]]:
         """Try some rows of the batch, by their places in `rows`, and note those that fail."""
-        sieve = Sieve(len(rows))
+        sieve, is_later_piece = Sieve(len(rows)), False
         for places in filter(len, sieve):
+            offset = int(self._records.offsets[rows[places[0]]])
+            if self._halves_bytes > MAX_HALVES_BYTES and is_later_piece:
+                self.end = min(self.end, offset)
+            if offset >= self.end:
+                return
             try:
-                yield rows[places], attempt(places)
+                result = attempt(places)
             except Rejected as rejected:
                 if bad := sieve.reject(rejected):
                     offsets = self._records.offsets[rows]
                     self.failures.append(Failure.of(bad, offsets, stage, class_name, label))
+            else:
+                is_later_piece = True
+                self._halves_bytes += _size(result) if sieve.next_row is not None else 0
+                yield rows[places], result
 
     def _convert(self, column: Column, convert: Callable[..., T]) -> list[tuple[Rows, T]]:
         step, alive = self._pipeline.converters[column], self._alive
@@ -206,6 +227,12 @@ def _apply(step: Step, part: Part) -> list[Part]:
         results = _listed(step.plugin.apply(step.settings, part.take(chosen)))
     others = np.flatnonzero(holds == step.negate)
     return [*results, part.take(others)] if len(others) else results
+
+
+def _size(result: Any) -> int:
+    if isinstance(result, list):
+        return sum(part.key.array.nbytes + part.value.array.nbytes for part in result)
+    return int(result.nbytes)
 
 
 def _listed(result: Part | Sequence[Part]) -> list[Part]:

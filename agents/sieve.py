@@ -1,7 +1,7 @@
 """Narrowing a failed batch down to its bad records. No I/O."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -42,8 +42,9 @@ class Failure:
         reasons = [f"{label}: {text}" for text in rejected.reasons] if label else rejected.reasons
         return cls(offsets[list(rejected.rows)], reasons, stage, class_name, rejected.retriable)
 
-    def first(self) -> "Failure":
-        return Failure(self.offsets[:1], self.reasons[:1], self.stage, self.class_name)
+    def before(self, offset: int) -> "Failure":
+        count = self.offsets.searchsorted(offset)
+        return replace(self, offsets=self.offsets[:count], reasons=self.reasons[:count])
 
 
 class Sieve:

@@ -3,11 +3,14 @@
 import json
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 
+from tailrace.agents import pipeline
 from tailrace.config.keys import Settings
 from tailrace.core.errors import Fatal, InvalidConfig, Rejected, Transient, Unready
 from tailrace.core.positions import TopicPartition
+from tailrace.formats.converters import Converter
 from tailrace.formats.transforms import Transform
 from tailrace.testing import FakeKafka
 from tests.support.memory_sink import MemorySink
@@ -137,7 +140,24 @@ async def test_retries_end_at_their_timeout(sink):
         await run(chain(a={"type": "never"}) | {"errors.retry.timeout": "50"}, [b"1"])
 
 
-async def test_a_transform_may_change_timestamps_and_partitions(sink):
+async def test_a_batch_that_swells_reaches_the_job_a_bounded_piece_at_a_time(sink, monkeypatch):
+    def swell(_, column):
+        if len(column) > 10:
+            raise Rejected([], "too much at once")
+        if bad := [row for row, value in enumerate(column.to_pylist()) if value == b"bad"]:
+            raise Rejected(bad, "it is bad")
+        return pa.array(["x" * 1000] * len(column))
+
+    monkeypatch.setattr(pipeline, "MAX_HALVES_BYTES", 20_000)
+    sink.others["swelling"] = Converter(Settings, "string", swell)
+    keys = {"value.converter": "swelling", "errors.tolerance": "all"}
+    kafka = await run(keys | {"errors.deadletterqueue.topic.name": "d"}, [b"", b"", b"bad"] * 100)
+    assert sink.column("offset") == [offset for offset in range(300) if offset % 3 < 2]
+    assert len(kafka.target["d", 0]) == 100
+    assert sink.largest_batch <= 30
+
+
+async def test_a_transform_may_change_partitions(sink):
     sink.others["move"] = Transform(Settings, lambda _, p: replace(p, partitions=p.partitions + 7))
     kafka = await run(chain(a={"type": "move"}), [b"1"])
     assert sink.column("partition") == [7]

@@ -36,14 +36,7 @@ def test_a_class_goes_by_connects_aliases(name):
         ({"topics.regex": "a.*"}, "exactly one of topics and topics.regex"),
         ({"topics": "a b"}, "not a legal topic name"),
         ({"name": "a/b"}, "name: must not hold a slash"),
-        ({"transforms": "mask"}, "transforms: .*not supported"),
-        ({"errors.tolerance": "all"}, "errors.tolerance: only none"),
-        ({"consumer.override.security.protocol": "SSL"}, "secured"),
-        (
-            {"value.converter": "io.confluent.connect.avro.AvroConverter"},
-            "value.converter: no conv",
-        ),
-        ({"value.converter": JSON}, "value.converter.schemas.enable"),
+        ({"value.converter": "AvroConverter"}, "value.converter.schema.registry.url: is required"),
     ],
 )
 def test_a_wrong_config_names_its_key(keys, message):
@@ -52,7 +45,11 @@ def test_a_wrong_config_names_its_key(keys, message):
 
 
 def test_keys_without_effect_are_accepted_and_reported():
-    keys = {"errors.tolerance": "NONE", "consumer.override.max.poll.records": "9", "team": "data"}
+    keys = {
+        "transforms.a.type": "Filter",
+        "consumer.override.max.poll.records": "9",
+        "team": "data",
+    }
     assert plan(keys).notes.keys() == keys.keys()
 
 
@@ -69,8 +66,8 @@ def test_converter_settings_count_only_beside_the_converters_own_key():
     worker = {"value.converter": JSON, "value.converter.schemas.enable": "false"}
     inherited = plan({"value.converter.schemas.enable": "true"}, worker)
     assert "the worker's is used" in inherited.notes["value.converter.schemas.enable"]
-    with pytest.raises(InvalidConfig, match=r"schemas\.enable"):
-        plan({"value.converter": JSON}, worker)
+    assert not inherited.pipeline.converters["value"].settings.schemas
+    assert plan({"value.converter": JSON}, worker).pipeline.converters["value"].settings.schemas
 
 
 def test_rules_hold_what_shapes_output_and_no_secret():
@@ -81,3 +78,17 @@ def test_rules_hold_what_shapes_output_and_no_secret():
     restored = new.under(old.rules)
     assert restored.rules_id == old.rules_id != new.rules_id
     assert restored.settings.bucket == "other"
+
+
+def test_old_rules_reach_the_registry_as_it_is_reached_now_and_hold_no_password():
+    def avro(url, user_info):
+        keys = {"schema.registry.url": url, "basic.auth.user.info": user_info}
+        keys["basic.auth.credentials.source"] = "USER_INFO"
+        return plan({"value.converter": "avro"} | {f"value.converter.{k}": keys[k] for k in keys})
+
+    old, new = (
+        avro("http://127.0.0.1:1", "me:hunter2"),
+        avro("http://me:hunter3@127.0.0.1:2", "a:b"),
+    )
+    assert "hunter" not in str([old.rules, new.rules])
+    assert new.under(old.rules).config == new.config

@@ -32,6 +32,7 @@ class MemorySink:
     #: Whether a rejection names "all" its rows, the "first", or "none".
     blames: str = "all"
     rows_offered: int = 0
+    largest_batch: int = 0
     others: dict = field(default_factory=dict)
 
     def install(self, monkeypatch):
@@ -69,6 +70,7 @@ class MemorySink:
 
     def _check(self, records):
         self.rows_offered += len(records)
+        self.largest_batch = max(self.largest_batch, len(records))
         values = records.value.to_pylist()
         if bad := [row for row, value in enumerate(values) if self.refuses in str(value)]:
             return Rejected(
