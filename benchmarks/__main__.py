@@ -85,11 +85,11 @@ def main(
 
 
 def _compare(rig: Rig, job: Job, side_names: list[str], runs: int, options: Options) -> Comparison:
-    sides = {name: Side() for name in side_names}
+    sides = {name: Side() for name in side_names if job.peer or name != PEER}
     if PEER in sides and job.peer is AIVEN and options.aiven is None:
         sides[PEER].problem = _SKIPPED
     # The sides take turns, so that a drift in the machine's speed reaches both.
-    for name in side_names * runs:
+    for name in [*sides] * runs:
         if sides[name].problem:
             continue
         try:

@@ -12,6 +12,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
+from benchmarks.encodings import PLAIN, Encoding
 from benchmarks.rig import PARTITIONS, BenchmarkError, Broker, wait_until
 from benchmarks.segments import Batch, LogReader, compressed, in_transaction, write_log
 from tailrace.testing.events import events
@@ -30,6 +31,7 @@ class Shape:
     codec: str
     batch_bytes: int
     batch_records: int | None = None
+    encoding: Encoding = PLAIN
 
 
 class Backlog:
@@ -41,11 +43,11 @@ class Backlog:
         self.ends: list[int] = []
         self._broker = broker
 
-    def load(self, shape: Shape, warm_up: int, timed: int) -> None:
+    def load(self, shape: Shape, registry: str, warm_up: int, timed: int) -> None:
         # Producing millions of tiny batches takes minutes, so the log files are written
         # first. The broker checks and adopts them as it creates the topic.
         for partition in range(PARTITIONS):
-            pool = itertools.cycle(_pool(shape, partition))
+            pool = itertools.cycle(_pool(shape, registry, partition))
             first, second = _take(pool, warm_up / PARTITIONS), _take(pool, timed / PARTITIONS)
             second[0] = in_transaction(second[0], _GATE_PRODUCER_ID)
             write_log(self._broker.partition_folder(self.topic, partition), first + second)
@@ -112,8 +114,8 @@ def _events(partition: int) -> list[bytes]:
 
 
 @cache
-def _pool(shape: Shape, partition: int) -> list[Batch]:
-    values = _events(partition)
+def _pool(shape: Shape, registry: str, partition: int) -> list[Batch]:
+    values = list(map(shape.encoding.encoder(registry), _events(partition)))
     first_timestamp = int(time.time() * 1000) - len(values)
     batches = []
     number = 0

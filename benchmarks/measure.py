@@ -16,6 +16,7 @@ from benchmarks.jobs import Job
 from benchmarks.outputs import Output
 from benchmarks.peers import ConnectWorker
 from benchmarks.rig import POLL_SECONDS, TASKS, BenchmarkError, Rig, wait_until
+from benchmarks.segments import LogReader
 from tailrace.testing.sandbox import Worker
 
 TAILRACE = "tailrace"
@@ -67,11 +68,13 @@ def measure(rig: Rig, job: Job, side: str, options: Options) -> Run:
     with contextlib.ExitStack() as cleanup:
         backlog = Backlog(rig.source, name)
         cleanup.callback(rig.source.delete_topic, name)
-        backlog.load(job.shape, *_sizes(job, side, options))
+        backlog.load(job.shape, rig.registry.url, *_sizes(job, side, options))
         warm_up, total = sum(backlog.warm_up_ends), sum(backlog.ends)
         say(job, side, f"loaded {warm_up:,} + {total - warm_up:,} records ({backlog.describe()})")
 
         output = job.output(rig, name)
+        output.bad_among = job.shape.encoding.bad_among
+        cleanup.callback(rig.source.delete_topic, f"{name}-dead")
         cleanup.callback(output.remove)
         with _worker(job, side, output, options) as worker:
             _create_connector(worker, job, side, output, options)
@@ -89,8 +92,12 @@ def measure(rig: Rig, job: Job, side: str, options: Options) -> Run:
 
         say(job, side, f"took {seconds:.1f} s and {cpu_seconds:.1f} CPU-seconds; counting")
         found = output.read_back()
-        if found.records != total:
-            raise BenchmarkError(f"The output holds {found.records:,} records, not {total:,}.")
+        bad = sum(map(output.bad_among, backlog.ends))
+        if (found.records, letters := _dead_letters(rig, name)) != (total - bad, bad):
+            raise BenchmarkError(
+                f"The output holds {found.records:,} records and {letters:,} dead letters,"
+                f" not {total - bad:,} and {bad:,}."
+            )
         return Run(
             source_batches=backlog.describe(),
             warm_up_records=warm_up,
@@ -100,6 +107,12 @@ def measure(rig: Rig, job: Job, side: str, options: Options) -> Run:
             peak_memory_bytes=peak_memory,
             output_bytes=found.size,
         )
+
+
+def _dead_letters(rig: Rig, name: str) -> int:
+    log = LogReader(rig.source.partition_folder(f"{name}-dead", 0))
+    log.catch_up()
+    return log.records
 
 
 def _sizes(job: Job, side: str, options: Options) -> tuple[int, int]:
@@ -112,7 +125,7 @@ def _sizes(job: Job, side: str, options: Options) -> tuple[int, int]:
 def _worker(job: Job, side: str, output: Output, options: Options) -> Worker:
     bootstrap = output.worker_broker.bootstrap
     properties = {"offset.flush.interval.ms": options.interval_ms}
-    if side == PEER:
+    if side == PEER and job.peer:
         return ConnectWorker(bootstrap, properties, job.peer, options.aiven)
     return Worker(bootstrap, group=output.name, properties=properties)
 
@@ -124,8 +137,10 @@ def _create_connector(
         "topics": output.name,
         "tasks.max": str(TASKS),
         **output.connector(options.interval_ms),
-        **(job.peer.connector_keys if side == PEER else {}),
+        **(job.peer.connector_keys if side == PEER and job.peer else {}),
     }
+    for key, value in job.shape.encoding.keys.items():
+        config[key] = value.format(registry=output.rig.registry.url, name=output.name)
     status, answer = worker.request("POST", "/connectors", {"name": output.name, "config": config})
     if status != 201:
         raise BenchmarkError(f"The worker refused the connector with {status}: {answer}")

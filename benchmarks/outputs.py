@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -36,6 +37,8 @@ class Output(ABC):
     def __init__(self, rig: Rig, name: str) -> None:
         self.rig = rig
         self.name = name
+        #: How many of a partition's first records will never arrive.
+        self.bad_among: Callable[[int], int] = lambda _: 0
 
     @property
     def worker_broker(self) -> Broker:
@@ -226,7 +229,7 @@ class IcebergTable(_InBucket):
             for snapshot in metadata.get("snapshots", ()):
                 if snapshot["snapshot-id"] == metadata.get("current-snapshot-id"):
                     self._records = int(snapshot["summary"]["total-records"])
-        return self._records >= sum(ends)
+        return self._records >= sum(end - self.bad_among(end) for end in ends)
 
     def read_back(self) -> Contents:
         table = StaticTable.from_metadata(self._current_metadata_location(), self._store_access)

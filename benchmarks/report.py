@@ -43,9 +43,14 @@ class Comparison:
     job: Job
     sides: dict[str, Side]
 
-    def ratios(self) -> dict[str, float]:
-        figures = {name: side.figures() for name, side in self.sides.items()}
-        ours, theirs = figures.get(TAILRACE, {}), figures.get(PEER, {})
+    @property
+    def peer_name(self) -> str | None:
+        return self.job.peer.name if self.job.peer else None
+
+    def ratios(self, other: Side | None) -> dict[str, float]:
+        ours, theirs = (
+            side.figures() if side else {} for side in (self.sides.get(TAILRACE), other)
+        )
         return {name: ours[name] / theirs[name] for name in ours if name in theirs}
 
 
@@ -55,24 +60,33 @@ def as_markdown(comparisons: list[Comparison]) -> str:
         ["---", "---", "--:", *("--:" for _ in _COLUMNS)],
     ]
     for comparison in comparisons:
-        job = comparison.job
+        job, peer = comparison.job, comparison.peer_name or ""
         for name, side in comparison.sides.items():
-            rows.append([job.name, job.peer.name if name == PEER else "Tailrace", *_cells(side)])
-        if ratios := comparison.ratios():
+            rows.append([job.name, peer if name == PEER else "Tailrace", *_cells(side)])
+        against = "peer" if job.peer else job.baseline
+        if ratios := _ratios(comparison, comparisons):
             cells = (f"**{ratios[column.figure]:.2f}x**" for column in _COLUMNS)
-            rows.append([job.name, "**Tailrace / peer**", "", *cells])
+            rows.append([job.name, f"**Tailrace / {against}**", "", *cells])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def as_json(comparisons: list[Comparison]) -> dict[str, Any]:
     return {
         comparison.job.name: {
-            "peer_name": comparison.job.peer.name,
-            "ratios": comparison.ratios(),
+            "peer_name": comparison.peer_name,
+            "ratios": _ratios(comparison, comparisons),
             **{name: side.figures() | asdict(side) for name, side in comparison.sides.items()},
         }
         for comparison in comparisons
     }
+
+
+def _ratios(comparison: Comparison, comparisons: list[Comparison]) -> dict[str, float]:
+    """Against the peer, or else against the job's baseline if that has run too."""
+    if comparison.job.peer:
+        return comparison.ratios(comparison.sides.get(PEER))
+    baselines = (each for each in comparisons if each.job.name == comparison.job.baseline)
+    return comparison.ratios(next((each.sides.get(TAILRACE) for each in baselines), None))
 
 
 def _cells(side: Side) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from tailrace.testing.sandbox import Kafka, Minio
+from tailrace.testing.sandbox import Kafka, Minio, SchemaRegistry
 
 PARTITIONS = 8
 TASKS = 2
@@ -65,9 +65,10 @@ class Rig:
     source: Broker
     target: Broker
     store: Minio
+    registry: SchemaRegistry
 
 
 @contextlib.contextmanager
 def running_rig() -> Iterator[Rig]:
-    with Broker() as source, Broker() as target, Minio() as store:
-        yield Rig(source, target, store)
+    with Broker() as source, Broker() as target, Minio() as store, SchemaRegistry() as registry:
+        yield Rig(source, target, store, registry)
