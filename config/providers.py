@@ -152,7 +152,8 @@ class Resolution:
         for name, match in self._references:
             if match[1] in self._worker.providers:
                 by_source[match[1], match[2] or ""].append((name, match))
-        values, problems, length = {}, {}, 0
+        problems: dict[str, str] = {}
+        values, length = {}, 0
         for (alias, path), references in by_source.items():
             try:
                 found = self._ask(alias, path, sorted({match[3] for _, match in references}))

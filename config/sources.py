@@ -90,8 +90,8 @@ def _from_directory(settings: PathSettings, path: str, keys: Collection[str]) ->
 
 def _without_line_end(text: str) -> str:
     """Editors and `echo` end a one-line secret with a line break that is no part of it."""
-    line = text.rstrip("\r\n")
-    return text if "\n" in line else line
+    line, _, rest = text.partition("\n")
+    return text if rest.strip() else line.removesuffix("\r")
 
 
 def _from_environment(

@@ -108,7 +108,7 @@ def test_a_name_is_only_text(worker, probe):
         ({"connector.class": None}, "connector.class: is required"),
         ({"name": "other"}, "name: is 'other' in the config"),
         ({"topics": ["a", "b"]}, "topics: must be text"),
-        ({"probe.pin": "${file:/keys:pin}"}, "probe.pin: holds a ${provider:...} reference"),
+        ({"probe.pin": "${file:/keys:pin}"}, "not in the worker's config.providers"),
         ({"probe.pin": MASK}, "probe.pin: holds a mask"),
         ({f"key{n}": "" for n in range(2001)}, "is over 2000 keys"),
     ],
@@ -207,7 +207,8 @@ def test_plugins(worker):
     kinds = {plugin["class"]: plugin["type"] for plugin in listed}
     assert (kinds["mirror"], kinds["s3"], kinds["iceberg"]) == ("source", "sink", "sink")
     everything = worker.request("GET", "/connector-plugins?connectorsOnly=false")[1]
-    assert {plugin["type"] for plugin in everything} == {"sink", "source", "converter"}
+    more = {"converter", "header_converter", "transformation", "predicate", "configprovider"}
+    assert {plugin["type"] for plugin in everything} == {"sink", "source", *more}
 
 
 def test_metrics(kafka, worker, probe):

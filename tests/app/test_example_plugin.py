@@ -93,9 +93,11 @@ def test_all_six_kinds_run_from_plugin_path(
         files = tmp_path.glob("out-*.jsonl")
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
-    def archived():
+    def is_archived():
         objects = read_objects(minio, bucket).items()
-        return {name.partition("/")[0]: json.loads(data) for name, data in objects}
+        found = {name.partition("/")[0]: json.loads(data) for name, data in objects}
+        status = worker.request("GET", "/connectors/archive/status")
+        assert found == {"country=de": hidden("literal-salt"), "country=fr": french}, status
 
     def task():
         return worker.request("GET", "/connectors/lines/status")[1]["tasks"][0]
@@ -116,9 +118,7 @@ def test_all_six_kinds_run_from_plugin_path(
         assert code == 201, info
         assert info["config"]["transforms.hide.salt"] == "********"
         eventually(lambda: written() == [hidden("first-salt"), french])
-        eventually(
-            lambda: archived() == {"country=de": hidden("literal-salt"), "country=fr": french}
-        )
+        eventually(is_archived)
 
         vault.unlink()
         worker.request("POST", "/connectors/lines/tasks/0/restart")

@@ -67,7 +67,7 @@ def test_references_mix_with_text_and_are_resolved_once(tmp_path, monkeypatch):
     assert value_of("${env::PIN}") == "1234"
 
 
-@pytest.mark.parametrize("form", ["{}", "{}\n", "\ufeff{}\r\n", "{}\n\n"])
+@pytest.mark.parametrize("form", ["{}", "{}\n", "\ufeff{}\r\n", "{}\n \n"])
 def test_files_as_editors_save_them(tmp_path, form):
     (tmp_path / "one").write_bytes(form.format("pä55").encode())
     (tmp_path / "all").write_bytes(form.format("#: \n! note\n pw = pä55").encode())

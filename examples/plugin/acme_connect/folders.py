@@ -3,7 +3,7 @@
 import pyarrow.compute as pc
 
 from tailrace.config.keys import REQUIRED, Settings, key
-from tailrace.formats.json.values import Values, extract
+from tailrace.formats.json import extract
 from tailrace.targets.objects.partitioner import Partitioner
 
 
@@ -12,7 +12,7 @@ class FolderSettings(Settings):
 
 
 def folders(settings, records):
-    names = Values.of(extract(records.value, [settings.field])).text(settings.field)
+    names = extract(records.value, [settings.field])
     return pc.binary_join_element_wise(f"{settings.field}=", names, "")
 
 
