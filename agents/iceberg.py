@@ -112,13 +112,11 @@ class _Sink:
         """The routes without the rows that their tables already have."""
         origin, wanted = records.origin, {}
         for table, rows in routes.items():
-            present = 0
+            start = 0
             if self._tables.is_open(table):
                 await self._check_log(table, origin)
-                present = records.offsets[rows].searchsorted(
-                    self._ledger.wanted_from(table, origin)
-                )
-            if present < len(rows):
+                start = self._ledger.wanted_from(table, origin)
+            if (present := records.offsets[rows].searchsorted(start)) < len(rows):
                 wanted[table] = rows[present:]
         return wanted
 

@@ -117,17 +117,13 @@ class _Designer:
         offsets, sources = entries_of(data)
         with in_parents(offsets):
             inner = [self._field("value", source, depth) for source in sources]
-        if any(field is None for field in inner):
+        if len(typed := [field for field in inner if field is not None]) < len(inner):
             return None
-        *keys, values = inner
+        *keys, values = typed
         return pa.map_(keys[0].type, values) if keys else pa.list_(values)
 
     def _infer(self, objects: pa.Array) -> list[pa.Field]:
-        try:
-            return list(infer(objects, case_insensitive=self.case_insensitive))
-        except Rejected as rejected:
-            # The row that brings one column too many may be no worse than those before it.
-            raise Rejected([], rejected.reason) if len(rejected.rows) == 1 else rejected from None
+        return list(infer(objects, case_insensitive=self.case_insensitive))
 
     def _key(self, name: str) -> str:
         return name.lower() if self.case_insensitive else name

@@ -41,7 +41,10 @@ CLASH = (
     "a column for it would have the path of another column, or of a partition field, "
     'as a member "a.b" has beside a "b" in an "a"'
 )
-_PROMOTIONS = {(IntegerType(), pa.int64()): LongType(), (FloatType(), pa.float64()): DoubleType()}
+_PROMOTIONS: dict[tuple[IcebergType, pa.DataType], IcebergType] = {
+    (IntegerType(), pa.int64()): LongType(),
+    (FloatType(), pa.float64()): DoubleType(),
+}
 _READ_AS_TIMES = (pa.string(), pa.int32(), pa.int64(), pa.float64())
 
 

@@ -1,8 +1,9 @@
 """The Iceberg sink behind converters and transforms: schemas, and rows that are set aside."""
 
 import base64
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -14,7 +15,7 @@ from tailrace.core.positions import TopicPartition
 from tailrace.core.schemas import DATE, DECIMAL, TIMESTAMP
 from tailrace.targets.iceberg.catalog import Catalog
 from tests.support import iceberg
-from tests.support.iceberg_sink import DYNAMIC, Lake
+from tests.support.iceberg_sink import DYNAMIC, P0, Lake
 
 EVOLVE = {"iceberg.tables.evolve-schema-enabled": "true"}
 SCHEMAS = {"value.converter": "json", "value.converter.schemas.enable": "true"}
@@ -106,6 +107,29 @@ async def test_evolution_follows_the_schema_while_files_are_open(lake):
     ]
     assert columns(lake)["id"] == ("long", True) and lake.ids_where("id = 1") == [1]
     assert lake.table().scan("id == 1 and x == 0.5").count() == 1
+
+
+async def test_required_fields_of_every_kind_may_lie_under_a_null(lake):
+    lake.config |= SCHEMAS
+    text = {"type": "string"}
+    inner = struct(
+        u={"type": "string", "name": "uuid"},
+        t={"type": "int64", "name": "time-micros"},
+        b="bytes",
+        l={"type": "array", "items": struct(a="string")},
+        m={"type": "map", "keys": text, "values": text},
+    )
+    schema = struct(id="int8", s=inner | {"optional": True})
+    full = {"u": str(UUID(int=1)), "t": 1, "b": "AA==", "l": [{"a": "x"}], "m": {"k": "v"}}
+    async with lake.task([P0]) as task:
+        for batch in ([None], [full, None]):
+            for value in batch:
+                send(lake, schema, id=len(batch), s=value)
+            await task.consume()
+        await task.put(Drain())
+    held = full | {"t": time(microsecond=1), "b": b"\0", "m": [("k", "v")]}
+    assert [row["s"] for row in lake.rows()] == [None, held, None]
+    assert lake.table().schema().find_field("s.u").field_type == types.UUIDType()
 
 
 async def test_an_identifier_field_stays_required(lake):

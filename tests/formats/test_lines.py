@@ -22,8 +22,8 @@ SAMPLE = batch(
 def encode(records, output_type, fields, keys=None, starts_file=True):
     config = {"format.output.type": output_type, "format.output.fields": fields, **(keys or {})}
     plan = make_plan(s3_config(config), WorkerSettings())
-    converted, error = plan.conversion(records)
-    assert error is None
+    converted, failures = plan.pipeline(records)
+    assert not failures
     return bytes(plan.settings.line_format().encode(converted, starts_file=starts_file))
 
 

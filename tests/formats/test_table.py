@@ -233,6 +233,20 @@ def test_types_that_a_transform_noted_count_in_json():
     assert field_text(values, ["s", "x"]).to_pylist() == ["y", None]
 
 
+def test_json_inside_lists_and_maps_is_inferred():
+    texts = pa.ExtensionArray.from_storage(JSON, pa.array(['{"a":1}', "null", '{"b":[true]}']))
+    lists = pa.ListArray.from_arrays([0, 2, 3], texts)
+    maps = pa.MapArray.from_arrays([0, 0, 1], ["k"], texts[2:])
+    schema = struct(
+        l=Schema("array", values=SCHEMALESS), m=Schema("map", keys=TEXT, values=SCHEMALESS)
+    )
+    values = Mixed.of(Data(pa.StructArray.from_arrays([lists, maps], ["l", "m"]), schema))
+    assert rows_of(values) == [
+        {"l": [{"a": 1, "b": None}, None], "m": []},
+        {"l": [{"a": None, "b": [True]}], "m": [("k", {"b": [True]})]},
+    ]
+
+
 def test_a_path_leads_through_structs_maps_and_json():
     values = in_turn(
         data(struct(m=struct(k=INT)), [{"m": {"k": 7}}]),

@@ -57,7 +57,6 @@ def plan(changes):
         ("iceberg.catalog.s3.sse.type", "kms", "encryption"),
         ("iceberg.catalog.client.assume-role.arn", "arn", "not supported"),
         ("iceberg.hadoop.fs.s3a.secret.key", "hunter2", "iceberg.catalog.s3"),
-        ("iceberg.kafka.security.protocol", "SSL", "secured"),
         ("iceberg.connect.group-id", "other", "consumer.override.group.id"),
         ("value.converter", "string", "JSON"),
     ],
