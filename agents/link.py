@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from tailrace.config.clients import Client, connector_client
 from tailrace.config.connector import INTERNAL_PREFIX, SinkSettings
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.prefix import Prefix
 
 
 @dataclass
@@ -74,20 +76,20 @@ class SinkLink(Link):
         return self._settings.selects(topic)
 
     async def discover(self, source: Cluster, home: Cluster) -> Discovered:
-        listed = self._settings.topics
-        if listed and self._settings.replayed_topic:
-            listed += (self._settings.replayed_topic,)
-        found = await (source.refresh(listed) if listed else source.find(self.selects))
+        settings, found = self._settings, {}
+        if settings.topics_regex:
+            allowed = partial(self._may_match, source.prefix)
+            matched = await source.find([settings.topics_regex], allowed)
+            found = {name: topic for name, topic in matched.items() if not topic.internal}
+        if listed := [*settings.topics, *filter(None, [settings.replayed_topic])]:
+            found |= await source.refresh(listed)
         return Discovered(
-            {
-                name: len(topic.leaders)
-                for name, topic in found.items()
-                if self.selects(name)
-                and (listed or not (topic.internal or self._is_own(source, name)))
-            },
+            {name: len(topic.leaders) for name, topic in found.items() if self.selects(name)},
             [f"topic {name} does not exist yet" for name in listed if name not in found],
         )
 
-    def _is_own(self, source: Cluster, name: str) -> bool:
-        """A pattern that spells the cluster's prefix out must not reach Tailrace's topics."""
-        return source.prefix.short(name).startswith(INTERNAL_PREFIX)
+    def _may_match(self, prefix: Prefix, name: str) -> bool:
+        """No pattern reaches Tailrace's topics or the sink's own, however it spells them."""
+        side_topics = self._settings.side_topics(self._settings.name).values()
+        is_written = any(prefix.full(topic.name) == prefix.full(name) for topic in side_topics)
+        return not (is_written or prefix.short(name).startswith(INTERNAL_PREFIX))

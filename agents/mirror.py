@@ -143,7 +143,7 @@ class MirrorLink(Link):
     async def discover(self, source: Cluster, home: Cluster) -> Discovered:
         settings, found = self._settings, Discovered()
         await ensure_own_topic(home, offset_map.TOPIC, log.COMPACTED)
-        topics = await source.find(settings.wants)
+        topics = await source.find(settings.topics)
         if source.id == home.id and settings.keeps_names:
             raise Fatal("source and target are one cluster: topics would be copied into themselves")
         for name in (pattern.pattern for pattern in settings.topics):

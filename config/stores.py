@@ -104,6 +104,8 @@ def _private_key(der: bytes, password: bytes | None) -> Any:
 
 def _certificate(der: bytes) -> x509.Certificate:
     try:
-        return x509.load_der_x509_certificate(der)
-    except (ValueError, x509.InvalidVersion):
+        certificate = x509.load_der_x509_certificate(der)
+        certificate.public_key()
+    except (ValueError, x509.InvalidVersion, UnsupportedAlgorithm):
         raise ValueError("it holds a malformed certificate") from None
+    return certificate

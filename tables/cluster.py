@@ -37,6 +37,7 @@ class Cluster:
         )
         self.topics = Topics(
             worker_client(settings),
+            settings.workers_group,
             {
                 self.specs.topic: with_defaults(settings.specs_topic, COMPACTED),
                 self.statuses.topic: with_defaults(settings.status_topic, COMPACTED),

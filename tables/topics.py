@@ -9,6 +9,7 @@ from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets, topic_configs
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.rights import require_membership, require_read_and_write
 
 HOUR_MS = str(3_600_000)
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": HOUR_MS}
@@ -22,8 +23,9 @@ def with_defaults(topic: NewTopic, configs: Mapping[str, str]) -> NewTopic:
 class Topics:
     """Its calls raise `Transient` while Kafka is away."""
 
-    def __init__(self, client: Client, topics: Mapping[str, NewTopic]) -> None:
+    def __init__(self, client: Client, group: str, topics: Mapping[str, NewTopic]) -> None:
         self._kafka = Cluster(client, "tailrace")
+        self._group = group
         self._topics = topics
 
     @property
@@ -38,6 +40,8 @@ class Topics:
                 policy = (await topic_configs(self._kafka, name, defaults=True))["cleanup.policy"]
                 if policy != "compact":
                     raise Fatal(f"the topic {name} needs cleanup.policy=compact, and has {policy}")
+        await require_read_and_write(self._kafka, self._topics)
+        await require_membership(self._kafka, self._group)
 
     async def end(self, topic: str) -> int:
         partition = TopicPartition(topic, 0)

@@ -79,7 +79,7 @@ METADATA = Api(
                 in_sync=Array(int32),
                 offline=Array(int32).since(5),
             ),
-            rights=int32.since(8),
+            rights=int32(0).since(8),
         ),
         rights=int32.since(8),
     ),

@@ -1,10 +1,11 @@
 """A Kafka cluster as one client sees it: connections, metadata and coordinators."""
 
 import asyncio
+import re
 import ssl
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -66,7 +67,6 @@ class Cluster:
         return self._connections[key]
 
     async def _open(self, address: str) -> Connection:
-        """Credentials that have never worked are wrong. Those that have are tried again."""
         connection = Connection(address, self._client, self._client_id, self.prefix)
         try:
             if self._client.tls is not None and not self._tls:
@@ -74,7 +74,7 @@ class Cluster:
             await connection.open(self._tls)
         except (Refused, InvalidConfig) as error:
             self._tls = None  # The stores may have been renewed by the next try.
-            raise (Transient if self._last_good else Fatal)(str(error)) from None
+            raise Refused(str(error)) from None
         return connection
 
     def close_lane(self, lane: object) -> None:
@@ -96,7 +96,9 @@ class Cluster:
             else:
                 self._last_good = address
                 return connection
-        raise errors[-1]
+        cause = next((error for error in errors if isinstance(error, Refused)), errors[-1])
+        # Credentials that have never worked are wrong. Those that have are tried again.
+        raise Fatal(str(cause)) if isinstance(cause, Refused) and not self._last_good else cause
 
     async def refresh(self, names: Iterable[str] | None = None) -> dict[str, Topic]:
         """Those of the named topics that exist, or all topics."""
@@ -122,16 +124,16 @@ class Cluster:
         self.topics |= found
         return found
 
-    async def find(self, selects: Callable[[str], bool]) -> dict[str, Topic]:
-        """All topics, each with its prefix spelt out if only that spelling is selected."""
-        found = await self.refresh()
-        spellings = {name: self.prefix.full(name) for name in found if not selects(name)}
-        if spelt := {
-            name: full for name, full in spellings.items() if full != name and selects(full)
-        }:
-            found = {name: topic for name, topic in found.items() if name not in spelt}
-            found |= await self.refresh(spelt.values())
-        return found
+    async def find(
+        self, patterns: Sequence[re.Pattern[str]], is_allowed: Callable[[str], bool] = bool
+    ) -> dict[str, Topic]:
+        """The topics that match, spelt as their patterns spell them."""
+        listed = await self.refresh()
+        matched = (self.prefix.matching(name, patterns) for name in listed)
+        names = [name for name in matched if name and is_allowed(name)]
+        if all(name in listed for name in names):
+            return {name: listed[name] for name in names}
+        return await self.refresh(names)
 
     def leader(self, tp: TopicPartition) -> str | None:
         """The address of a partition's leader, as of the last refresh."""

@@ -168,7 +168,8 @@ class Connection(asyncio.BufferedProtocol):
         if "CERTIFICATE" in reason or "UNKNOWN_CA" in reason:
             return Refused(f"{failed}: it needs a client certificate that it trusts ({reason})")
         if reason and "EOF" not in reason:
-            return Transient(f"{failed}: TLS has failed ({reason})")
+            needs = "a client certificate, or another version or cipher"
+            return Transient(f"{failed}: TLS has failed ({reason}). Does it need {needs}?")
         guess = "does this port need TLS"
         if self._client.tls is not None:
             guess = "does it refuse the client certificate"

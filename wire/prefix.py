@@ -3,6 +3,9 @@
 It is added as names are encoded and removed as they are decoded, so no other code knows of it.
 """
 
+import re
+from collections.abc import Iterable
+
 
 class Prefix:
     """A name that spells the prefix out is sent as it is, and comes back so."""
@@ -17,6 +20,15 @@ class Prefix:
     def short(self, name: str) -> str:
         short = name.removeprefix(self._text)
         return name if short.startswith(self._text) else short
+
+    def matching(self, name: str, patterns: Iterable[re.Pattern[str]]) -> str | None:
+        """The spelling that a pattern matches. One that holds the prefix sees full names."""
+        for pattern in patterns:
+            literal = re.sub(r"[][\\]", "", pattern.pattern)
+            is_spelt = re.search(rf"(?<![\w.-]){re.escape(self._text)}", literal)
+            if pattern.fullmatch(spelling := self.full(name) if is_spelt else self.short(name)):
+                return spelling
+        return None
 
     def encode_topic(self, name: str) -> str:
         if self._text:

@@ -42,7 +42,9 @@ class Worker(Server):
 
     def _process_options(self) -> dict[str, Any]:
         # The user's own settings could point this worker at a real cluster.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("TAILRACE_")}
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("TAILRACE_", "KAFKA_"))
+        }
         return {"env": {**inherited, "PYTHONUNBUFFERED": "1", **self._env}}
 
     def _is_ready(self) -> bool:
