@@ -87,7 +87,7 @@ def check_clients(settings: ConnectorClients, worker: WorkerClients) -> dict[str
     """
     _enforce_policy(settings, worker)
     _check_converter_stores(settings.keys_under(""), worker)
-    notes = {}
+    notes: dict[str, str] = {}
     if isinstance(settings, TopicCreation):
         notes = settings.creation_notes(worker.topic_creation)
     for name, layers in settings.client_layers.items():

@@ -24,7 +24,9 @@ class Cluster:
         self.app = app
         self.settings = settings
         self.changes = Changes()
-        keys = settings.keys_under("")
+        # Without the keys that name plugins, which would be imported before they are needed.
+        named = (".converter", ".class", ".type")
+        keys = {k: text for k, text in settings.keys_under("").items() if not k.endswith(named)}
         self.scrubber = Scrubber(keys, secret_keys(WorkerSettings, keys))
         self.specs = Specs(app, self.changes, self.scrubber)
         self.statuses = Statuses(app, self.changes)

@@ -22,8 +22,10 @@ from tailrace.wire.schema import INT32, Api
 MAX_FRAME = 256 << 20
 #: Frames up to this size arrive through a shared buffer, several to a system call.
 SHARED_BUFFER = 16 << 10
-#: The part of a SASL session after which it is renewed. Brokers allow that once a second.
-RENEW_AFTER, MIN_RENEWAL_SECONDS = 0.8, 1.05
+#: A SASL session is renewed after this part of it, and at least this long before its end.
+RENEW_AFTER, RENEWAL_MARGIN = 0.8, 1.0
+#: Brokers allow one renewal a second.
+RENEWAL_PAUSE = 1.05
 TLS_ALERT = b"\x15\x03"
 
 Response = asyncio.Future[memoryview]
@@ -43,7 +45,7 @@ class Connection(asyncio.BufferedProtocol):
         self._correlation = self._answered = 0
         self._waiting: deque[tuple[int, Response, asyncio.TimerHandle]] = deque()
         self._failure: TailraceError | None = None
-        self._renew_at = math.inf
+        self._logged_in_at = self._renew_at = math.inf
         self._renewal: asyncio.Task[None] | None = None
         self._held: list[tuple[Api, Mapping[str, Any], float | None, Response]] = []
         self._shared = self._buffer = memoryview(bytearray(SHARED_BUFFER))
@@ -106,12 +108,13 @@ class Connection(asyncio.BufferedProtocol):
         assert self._client.login
         began = time.monotonic()
         lifetime = await log_in(self._call_now, self._client.login, self.address)
-        earliest = time.monotonic() + MIN_RENEWAL_SECONDS
-        self._renew_at = max(earliest, began + lifetime * RENEW_AFTER) if lifetime else math.inf
+        usable = min(lifetime * RENEW_AFTER, lifetime - RENEWAL_MARGIN) if lifetime else math.inf
+        self._logged_in_at, self._renew_at = time.monotonic(), began + usable
 
     async def _renew(self) -> None:
         """On this connection, since on a new one writes could overtake those under way."""
         try:
+            await asyncio.sleep(self._logged_in_at + RENEWAL_PAUSE - time.monotonic())
             await self._log_in()
             while self._held:
                 self._write(*self._held[0])

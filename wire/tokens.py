@@ -21,7 +21,8 @@ from tailrace.core.errors import InvalidConfig, Transient
 from tailrace.wire.codes import Refused
 
 RENEW_AFTER = 0.8
-ENDPOINT_TIMEOUT = 10.0
+#: While a token is still good, a slow endpoint must not hold up heartbeats for long.
+ENDPOINT_TIMEOUT, RENEWAL_TIMEOUT = 10.0, 2.0
 #: While the endpoint is away, connections share one failure for this long.
 RETRY_SECONDS = 1.0
 MAX_ANSWER_BYTES = 1 << 20
@@ -67,7 +68,8 @@ class Tokens(AbstractTokenProvider):
         """A token, and for how many seconds it may be kept."""
         match source := self._login.source:
             case TokenEndpoint():
-                return _ask_endpoint(source)
+                is_good = time.time() < self._expires_at
+                return _ask_endpoint(source, RENEWAL_TIMEOUT if is_good else ENDPOINT_TIMEOUT)
             case TokenFile(path):
                 return _read_token(path), 0
             case UnsecuredToken(claims, lifetime):
@@ -92,10 +94,10 @@ def _read_token(path: str) -> str:
     return token
 
 
-def _ask_endpoint(endpoint: TokenEndpoint) -> tuple[str, float]:
+def _ask_endpoint(endpoint: TokenEndpoint, timeout: float) -> tuple[str, float]:
     failed = f"cannot get a token from {urlsplit(endpoint.url).netloc.rpartition('@')[2]}"
     try:
-        status, body = _post(endpoint)
+        status, body = _post(endpoint, timeout)
     except InvalidConfig as error:
         raise Refused(f"{failed}: in sasl.jaas.config, {error}") from None
     except (OSError, UnicodeError) as error:
@@ -115,7 +117,7 @@ def _ask_endpoint(endpoint: TokenEndpoint) -> tuple[str, float]:
     return token, _lifetime(token, answer)
 
 
-def _post(endpoint: TokenEndpoint) -> tuple[int, bytes]:
+def _post(endpoint: TokenEndpoint, timeout: float) -> tuple[int, bytes]:
     """Redirects are not followed: they would take the secret elsewhere."""
     url = urlsplit(endpoint.url)
     host = url.netloc.rpartition("@")[2]
@@ -129,10 +131,10 @@ def _post(endpoint: TokenEndpoint) -> tuple[int, bytes]:
         "Content-Type": "application/x-www-form-urlencoded",
         "Accept": "application/json",
     }
-    connection = http.client.HTTPConnection(host, timeout=ENDPOINT_TIMEOUT)
+    connection = http.client.HTTPConnection(host, timeout=timeout)
     if url.scheme == "https":
         context = ssl_context(dict(endpoint.tls))
-        connection = http.client.HTTPSConnection(host, timeout=ENDPOINT_TIMEOUT, context=context)
+        connection = http.client.HTTPSConnection(host, timeout=timeout, context=context)
     with closing(connection):
         target = url._replace(scheme="", netloc="", fragment="").geturl()
         connection.request("POST", target or "/", urlencode(form), headers)

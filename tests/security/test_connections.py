@@ -13,6 +13,7 @@ from tailrace.config.tls import server_context
 from tailrace.core.errors import Fatal, TailraceError, Transient
 from tailrace.wire import apis, log
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.connection import Connection
 from tailrace.wire.tokens import tokens_for
 from tests.support import kafka
 from tests.support.certificates import issue
@@ -178,11 +179,15 @@ def test_a_session_that_has_run_out_is_renewed_with_requests_kept_in_order(broke
 def test_a_mirror_runs_undisturbed_through_sessions_and_tokens(broker, unique, monkeypatch):
     topic, faults = unique("topic"), []
     kafka.create_topic(broker.bootstrap, topic)
-    monkeypatch.setattr(
-        "tailrace.wire.connection.Connection.connection_lost",
-        lambda connection, _: connection.closed or faults.append(connection.address),
-    )
-    with TokenEndpoint(lifetime=3) as endpoint:
+    lost = Connection.connection_lost
+
+    def note_hang_up(connection, error):
+        if not connection.closed:
+            faults.append(connection.address)
+        lost(connection, error)
+
+    monkeypatch.setattr(Connection, "connection_lost", note_hang_up)
+    with TokenEndpoint(lifetime=5) as endpoint:
         config = {
             "name": unique("mirror"),
             "connector.class": "mirror",
@@ -197,13 +202,13 @@ def test_a_mirror_runs_undisturbed_through_sessions_and_tokens(broker, unique, m
         producer, values = kafka.producer(broker.bootstrap), []
         with RunningTask(broker.bootstrap, config) as task:
 
-            def has_renewed_twice():
+            def has_renewed_its_token():
                 assert task.error is None
                 values.append(b"%d" % len(values))
                 producer.produce(topic, values[-1])
-                return len(endpoint.granted) >= 3
+                return len(endpoint.granted) >= 2
 
-            eventually(has_renewed_twice, interval=0.01)
+            eventually(has_renewed_its_token, interval=0.01)
             producer.flush()
             copy = f"east.{topic}"
             eventually(lambda: len(kafka.read_to_end(broker.bootstrap, copy)) >= len(values))

@@ -24,18 +24,22 @@ from tests.support.tasks import RunningTask
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
+RESOURCES = {
+    "Topic": "topic",
+    "Topics": "topic",
+    "Group": "group",
+    "Transactional": "transactional_id",
+}
 
 
 def documented_rights(heading, **names):
-    """The rows of a table in the manual, less the operations that it marks as conditional."""
+    """The rows of a table in the manual, as `SecuredKafka.allow` takes them."""
     text = (ROOT / "docs/security.md").read_text().split(f"### {heading}\n")[1].split("\n#")[0]
     rights = []
     for kind, name, always, creating in re.findall(r"\| (\w+)[\w ]* `(.+?)` \|(.*)\|(.*)\|", text):
         name = re.sub(r"<(\w+)>", lambda match: names[match[1]], name)
         operations = re.findall(r"\b[A-Z]\w+", always + creating)
-        rights.append(
-            " ".join([kind.replace("Transactional", "transactional_id"), name, *operations])
-        )
+        rights.append(" ".join([RESOURCES[kind], name, *operations]))
     assert rights
     return rights
 
@@ -85,10 +89,12 @@ def test_the_documented_rights_suffice_through_many_sessions(broker, unique, req
     broker.allow(table, *documented_rights("The Iceberg sink", control="control-iceberg"))
     broker.allow(
         sink,
-        *documented_rights("Dead letters and reports", letters=letters, reports=f"{sink}-success"),
+        *documented_rights("Dead letters and reports", letters=letters, reports=f"{sink}-*"),
     )
     configs[sink] |= {
         "errors.tolerance": "all",
+        "reporter.result.topic.replication.factor": "1",
+        "reporter.error.topic.replication.factor": "1",
         "errors.deadletterqueue.topic.name": letters,
         "errors.deadletterqueue.topic.replication.factor": "1",
     }
@@ -123,6 +129,10 @@ def test_the_documented_rights_suffice_through_many_sessions(broker, unique, req
         assert worker.request("DELETE", f"/connectors/{table}")[0] == 204
         kafka.produce(broker.bootstrap, source.topic, [b"{not json"])
         eventually(lambda: len(kafka.read_to_end(broker.bootstrap, letters)) == 1)
+        for report in ("success", "error"):
+            eventually(
+                lambda r=report: bool(kafka.read_to_end(broker.bootstrap, f"{sink}-{r}")), 20
+            )
         faults = worker.request("GET", "/metrics")[1]
         assert 'kind="transient"' not in faults
         assert PASSWORD not in worker.log_path.read_text()
@@ -234,6 +244,29 @@ def test_topic_creation_groups_shape_the_copies(broker, unique):
     assert [configs_of(broker, copy)["retention.ms"] for copy in (kept, other)] == ["-1", "5000000"]
 
 
+def test_a_workers_own_connector_files_may_name_stores(broker, unique, tmp_path):
+    name, identity = unique("mirror"), issue("root", broker.authority)
+    kafka.create_topic(broker.bootstrap, name)
+    for file in ("given.p12", "other.p12"):
+        (tmp_path / file).write_bytes(identity.pkcs12(PASSWORD))
+    config = {
+        "connector.class": "mirror",
+        "topics": name,
+        "source.cluster.alias": "east",
+        "replication.factor": "1",
+        **broker.keys("TLS", prefix="source.cluster."),
+        "source.cluster.bootstrap.servers": broker.addresses["MTLS"],
+        "source.cluster.ssl.keystore.location": str(tmp_path / "given.p12"),
+        "source.cluster.ssl.keystore.password": PASSWORD,
+    }
+    (tmp_path / "mirror.json").write_text(json.dumps({"name": name, **config}))
+    with Worker(broker.bootstrap, name, {"tailrace.connectors": tmp_path}) as worker:
+        eventually(lambda: f"east.{name}" in topics_of(broker))
+        other = {"source.cluster.ssl.keystore.location": str(tmp_path / "other.p12")}
+        status, answer = worker.request("PUT", "/connectors/other/config", config | other)
+        assert (status, "tailrace.store.paths" in answer["message"]) == (400, True)
+
+
 class Dyno(Worker):
     """The Procfile under honcho, with nothing but these variables and an empty home."""
 
@@ -283,6 +316,7 @@ def test_a_heroku_style_deploy_stays_within_its_prefix(broker, minio, bucket, un
         "aws.access.key.id": minio.access_key,
         "aws.secret.access.key": minio.secret_key,
         "format.output.fields.value.encoding": "none",
+        "format.output.fields": "value",
         "tailrace.flush.interval.ms": "200",
     }
     selectors = {
@@ -298,6 +332,14 @@ def test_a_heroku_style_deploy_stays_within_its_prefix(broker, minio, bucket, un
         "replication.factor": "1",
         "exactly.once.support": "required",
     }
+    strict = {
+        "topics.regex": rf"{user}\.(orders|copy-letters)",
+        "format.output.type": "jsonl",
+        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "errors.tolerance": "all",
+        "errors.deadletterqueue.topic.name": "copy-letters",
+        "consumer.override.metadata.max.age.ms": "100",
+    }
     with Dyno(variables | {variable_for("ssl.endpoint.identification.algorithm"): ""}) as dyno:
         for name, (selector, _) in selectors.items():
             put(
@@ -308,6 +350,7 @@ def test_a_heroku_style_deploy_stays_within_its_prefix(broker, minio, bucket, un
                 | {"file.name.template": name + "/{{topic}}/{{partition}}-{{start_offset}}"},
             )
         put(dyno, "mirror", mirror)
+        put(dyno, "strict", sink | strict)
         expected = {f"{name}/{topic}/0-0" for name, (_, topic) in selectors.items()}
 
         def has_delivered():
@@ -316,6 +359,7 @@ def test_a_heroku_style_deploy_stays_within_its_prefix(broker, minio, bucket, un
             ] * 5
             assert {entry["Key"] for entry in s3.list_objects(minio, bucket)} == expected
             assert len(kafka.read_to_end(broker.bootstrap, f"{prefix}copy.orders")) == 2
+            assert len(kafka.read_to_end(broker.bootstrap, f"{prefix}copy-letters")) == 2
 
         eventually(has_delivered, 30)
         assert gzip.decompress(s3.read_object(minio, bucket, "listed/orders/0-0")).split() == [
