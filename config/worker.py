@@ -170,8 +170,12 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
     @classmethod
     def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
         settings, notes = super().parse(config)
+        idle = {"ssl", "sasl"} - set(settings.protocol.split("_"))
         if any(listener.is_https for listener in settings.listeners):
             settings.https_context()
+            idle.discard("ssl")
+        unused = [name for name in config if name.partition(".")[0] in idle]
+        notes |= dict.fromkeys(unused, f"security.protocol is {settings.protocol.upper()}")
         if settings.listener_urls:
             replaced = config.keys() & {"rest.host.name", "rest.port"}
             notes |= dict.fromkeys(replaced, "listeners is set")

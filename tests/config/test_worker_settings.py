@@ -54,12 +54,15 @@ def test_a_connect_file_works_as_it_is(file):
     assert "unknown key" not in notes.values()
 
 
-def test_schemas_are_refused_only_by_a_connector_that_would_use_them(file):
-    settings = load(WORKER_CONFIG=file)
+def test_a_sink_takes_the_converters_of_the_file(file):
     sink = {"name": "a", "connector.class": "s3", "topics": "t", "aws.s3.bucket.name": "bucket"}
-    with pytest.raises(InvalidConfig, match=r"schemas\.enable.*in the worker's settings"):
-        make_plan(sink | {"format.output.type": "jsonl"}, settings)
-    assert make_plan(sink | {"key.converter": "bytes", "value.converter": "bytes"}, settings)
+    plan = make_plan(sink | {"format.output.type": "jsonl"}, load(WORKER_CONFIG=file))
+    assert plan.config["value.converter.schemas.enable"] == "true"
+
+
+def test_security_keys_that_the_protocol_does_not_use_are_reported():
+    keys = {"ssl.truststore.location": "absent", "sasl.mechanism": "PLAIN"}
+    assert WorkerSettings.parse(keys)[1] == dict.fromkeys(keys, "security.protocol is PLAINTEXT")
 
 
 def test_the_environment_overrides_the_file(file):
