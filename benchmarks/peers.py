@@ -4,14 +4,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from benchmarks.outputs import BYTES_CONVERTER
-from tailrace.testing.sandbox import Worker
-from tailrace.testing.sandbox.java import classpath, java
-from tailrace.testing.sandbox.server import HOST, write_properties
+from tailrace.testing import sandbox
+from tailrace.testing.sandbox.java import classpath
 
-_CONNECT_JARS = ("org.apache.kafka:connect-runtime:4.0.0", "org.slf4j:slf4j-simple:1.7.36")
+_CONNECT_VERSION = "4.0.0"
 
 # Read-committed is what Tailrace always does, and it keeps the timed backlog hidden.
 _CONSUMER = {
@@ -20,9 +17,6 @@ _CONSUMER = {
     "receive.buffer.bytes": "-1",
 }
 _WORKER = {
-    "key.converter": BYTES_CONVERTER,
-    "value.converter": BYTES_CONVERTER,
-    "plugin.discovery": "service_load",
     "offset.flush.timeout.ms": "60000",
     "producer.batch.size": "524288",
     "producer.linger.ms": "50",
@@ -75,52 +69,14 @@ ICEBERG = Peer(
 )
 
 
-class ConnectWorker(Worker):
+class ConnectWorker(sandbox.ConnectWorker):
     def __init__(
         self, bootstrap: str, properties: Mapping[str, object], peer: Peer, plugin: Path | None
     ) -> None:
-        super().__init__(bootstrap)
-        self._peer = peer
-        self._plugin = plugin
-        self._settings = {
-            "bootstrap.servers": bootstrap,
-            "listeners": self.url,
-            "rest.advertised.host.name": HOST,
-            **_WORKER,
-            **properties,
-            **peer.worker_keys,
-        }
-
-    def _prepare(self) -> list[str]:
-        plugins = self.folder / "plugins"
-        (plugins / "peer").mkdir(parents=True)
-        for jar in self._plugin_jars():
-            (plugins / "peer" / jar.name).symlink_to(jar.resolve())
-        config = write_properties(
-            self.folder / "worker.properties",
-            {
-                "plugin.path": plugins,
-                "offset.storage.file.filename": self.folder / "offsets",
-                **self._settings,
-            },
-        )
-        return [
-            java(),
-            f"-Xmx{self._peer.heap_gb}g",
-            "-XX:+UseG1GC",
-            "--enable-native-access=ALL-UNNAMED",
-            f"-Djava.io.tmpdir={self.folder}",
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            *("-cp", classpath(*_CONNECT_JARS)),
-            "org.apache.kafka.connect.cli.ConnectStandalone",
-            str(config),
-        ]
-
-    def _plugin_jars(self) -> list[Path]:
-        if self._peer.jars:
-            return [Path(jar) for jar in classpath(*self._peer.jars).split(os.pathsep)]
-        return list(self._plugin.rglob("*.jar")) if self._plugin else []
-
-    def _process_options(self) -> dict[str, Any]:
-        # The user's own cloud credentials and JVM options stay out of it.
-        return {"env": {"PATH": os.defpath, "AWS_EC2_METADATA_DISABLED": "true"}}
+        if peer.jars:
+            jars = [Path(jar) for jar in classpath(*peer.jars).split(os.pathsep)]
+        else:
+            jars = list(plugin.rglob("*.jar")) if plugin else []
+        settings = {**_WORKER, **properties, **peer.worker_keys}
+        flags = (f"-Xmx{peer.heap_gb}g", "-XX:+UseG1GC")
+        super().__init__(bootstrap, settings, jars, flags, _CONNECT_VERSION)

@@ -1,6 +1,5 @@
 """The transforms that add and drop headers."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, Literal, Self
@@ -11,15 +10,14 @@ import pyarrow.compute as pc
 from pydantic import model_validator
 
 from tailrace.config.keys import REQUIRED, key
+from tailrace.core import headers
 from tailrace.core.columns import Data
 from tailrace.core.errors import InvalidConfig
-from tailrace.core.kernels import Int64s
 from tailrace.core.parts import Part
 from tailrace.core.schemas import JSON
 from tailrace.formats.converters.literals import read_literal
 from tailrace.formats.transforms import Transform
 from tailrace.formats.transforms.checks import flags, naming
-from tailrace.formats.transforms.lists import items_of, offsets_of
 from tailrace.formats.transforms.objects import Side, fields_of, opened, require_values
 from tailrace.formats.transforms.schemaless import arrow_nulls
 from tailrace.formats.transforms.settings import FieldSettings, SomeNames, TransformSettings
@@ -27,27 +25,12 @@ from tailrace.formats.transforms.text import header_text
 from tailrace.formats.typed.render import to_json
 
 
-def _value_type(headers: pa.Array) -> pa.DataType:
-    return headers.type.value_type.field("value").type
+def _value_type(part: Part) -> pa.DataType:
+    return part.headers.type.value_type.field("value").type
 
 
 def _header_values(data: Data, kind: pa.DataType) -> pa.Array:
     return to_json(arrow_nulls(data)) if kind == JSON else header_text(data).cast(kind)
-
-
-def _regrouped(like: pa.Array, entries: pa.Array, rows: Int64s) -> pa.Array:
-    return pa.ListArray.from_arrays(offsets_of(rows, len(like)), entries, like.type)
-
-
-def _appended(headers: pa.Array, names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Array:
-    old, rows = items_of(headers)
-    new = [
-        pa.StructArray.from_arrays([pa.repeat(name.encode(), len(column)), column], type=old.type)
-        for name, column in zip(names, columns, strict=True)
-    ]
-    rows = np.concatenate([rows, *[np.arange(len(headers))] * len(new)])
-    entries = pa.concat_arrays([old, *new]).take(np.argsort(rows, kind="stable"))
-    return _regrouped(headers, entries, rows)
 
 
 class InsertHeaderSettings(TransformSettings):
@@ -63,8 +46,8 @@ def _literal(text: str, kind: pa.DataType) -> pa.Array:
 
 
 def _insert_header(settings: InsertHeaderSettings, part: Part) -> Part:
-    values = _literal(settings.literal, _value_type(part.headers)).take(np.zeros(len(part), int))
-    return replace(part, headers=_appended(part.headers, [settings.name], [values]))
+    values = _literal(settings.literal, _value_type(part)).take(np.zeros(len(part), int))
+    return replace(part, headers=headers.add_headers(part.headers, {settings.name: values}))
 
 
 class DropHeadersSettings(TransformSettings):
@@ -72,9 +55,9 @@ class DropHeadersSettings(TransformSettings):
 
 
 def _drop_headers(settings: DropHeadersSettings, part: Part) -> Part:
-    entries, rows = items_of(part.headers)
-    kept = ~flags(pc.is_in(entries.field("key"), pa.array(settings.names, pa.binary())))
-    return replace(part, headers=_regrouped(part.headers, entries.filter(kept), rows[kept]))
+    _, names, _ = headers.opened(part.headers)
+    kept = ~flags(pc.is_in(names, pa.array(settings.names, pa.binary())))
+    return replace(part, headers=headers.keep_headers(part.headers, kept))
 
 
 class HeaderFromSettings(FieldSettings):
@@ -94,16 +77,19 @@ class HeaderFromSettings(FieldSettings):
 def _header_from(side: Side, settings: HeaderFromSettings, part: Part) -> Part:
     require_values(getattr(part, side))
     data = opened(getattr(part, side))
-    fields, columns = fields_of(data, settings.defaults), []
-    for name in settings.fields:
+    fields, result = fields_of(data, settings.defaults), part.headers
+    added: dict[str, pa.Array] = {}
+    for name, header in zip(settings.fields, settings.names, strict=True):
+        if header in added:
+            result, added = headers.add_headers(result, added), {}
         field = fields.get(name)
         with naming(name):
-            columns.append(_header_values(field, _value_type(part.headers)))
+            added[header] = _header_values(field, _value_type(part))
     if settings.operation == "move":
         fields.rename(lambda name: None if name in settings.fields else name)
         data = fields.close()
     changes: dict[str, Any] = {side: data}
-    return replace(part, headers=_appended(part.headers, settings.names, columns), **changes)
+    return replace(part, headers=headers.add_headers(result, added), **changes)
 
 
 INSERT_HEADER = Transform(InsertHeaderSettings, _insert_header, {"header"}, {"header"})

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tailrace.config.keys import REQUIRED, key
+from tailrace.core import headers
 from tailrace.core.kernels import Flags
 from tailrace.core.parts import Part
 from tailrace.formats.transforms import Predicate, Transform
 from tailrace.formats.transforms.checks import flags
-from tailrace.formats.transforms.lists import items_of
 from tailrace.formats.transforms.objects import nulls
 from tailrace.formats.transforms.regex import JavaRegex, java_regex
 from tailrace.formats.transforms.settings import TransformSettings
@@ -29,9 +29,9 @@ class HasHeaderKeySettings(TransformSettings):
 
 
 def _has_header(settings: HasHeaderKeySettings, part: Part) -> Flags:
-    entries, rows = items_of(part.headers)
+    bounds, names, _ = headers.opened(part.headers)
     found = np.zeros(len(part), np.bool_)
-    found[rows[flags(pc.equal(entries.field("key"), settings.name.encode()))]] = True
+    found[headers.owners(bounds)[flags(pc.equal(names, settings.name.encode()))]] = True
     return found
 
 

@@ -51,7 +51,7 @@ def _route_by_regex(settings: RegexRouterSettings, part: Part) -> Part:
 
 
 class TimestampRouterSettings(TransformSettings):
-    may_be_blank = ("timestamp.format",)
+    may_be_blank = ("topic.format", "timestamp.format")
 
     template: str = key("topic.format", "${topic}-${timestamp}", "The new name.")
     pattern: DatePattern = key(

@@ -1,5 +1,6 @@
 """Real servers on loopback, for the demo, tests and benchmarks. No Docker, no system Java."""
 
+from tailrace.testing.sandbox.connect import ConnectWorker
 from tailrace.testing.sandbox.downloads import SandboxError
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
@@ -7,4 +8,12 @@ from tailrace.testing.sandbox.postgres import Postgres
 from tailrace.testing.sandbox.registry import SchemaRegistry
 from tailrace.testing.sandbox.worker import Worker
 
-__all__ = ["Kafka", "Minio", "Postgres", "SandboxError", "SchemaRegistry", "Worker"]
+__all__ = [
+    "ConnectWorker",
+    "Kafka",
+    "Minio",
+    "Postgres",
+    "SandboxError",
+    "SchemaRegistry",
+    "Worker",
+]

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.core.columns import Data
-from tailrace.core.records import headers_type
+from tailrace.core.headers import headers_type
 from tailrace.core.schemas import DATE, JSON, Schema
 from tailrace.formats.transforms.regex import java_regex
 from tests.support.transforms import (

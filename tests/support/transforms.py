@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from tailrace.core.columns import Data
 from tailrace.core.errors import Rejected
+from tailrace.core.headers import headers_type
 from tailrace.core.parts import Part
-from tailrace.core.records import headers_type
 from tailrace.core.schemas import JSON, Schema
 
 FIRST_TIMESTAMP = 1_700_000_000_000
