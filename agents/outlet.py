@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Protocol
 
 from tailrace.config.clients import Client, connector_client
+from tailrace.config.connections import BOOTSTRAP
 from tailrace.config.connector import SinkSettings
 from tailrace.config.pipeline import SideTopic
 from tailrace.config.worker import WorkerSettings
@@ -54,13 +55,11 @@ def side_clients(
     role: str, settings: SinkSettings, worker: WorkerSettings
 ) -> tuple[Client, Client]:
     """The clients that write and create the topic of a role. Raises `InvalidConfig`."""
-    writing, creating = {}, {}
-    if role != "letters":
-        servers = settings.reporter_bootstrap
-        shared = {"bootstrap.servers": servers} if servers else {}
-        writing, creating = shared | settings.reporter_producer, shared | settings.reporter_admin
-    producer = connector_client("producer", settings, worker, writing)
-    admin = connector_client("admin", settings, worker, creating)
+    clients = []
+    for kind, own in (("producer", settings.reporter_producer), ("admin", settings.reporter_admin)):
+        layer = {} if role == "letters" else {BOOTSTRAP: settings.reporter_bootstrap or "", **own}
+        clients.append(connector_client(kind, settings, worker, layer, f"reporter.{kind}."))
+    producer, admin = clients
     return producer, admin if set(admin.bootstrap) == set(producer.bootstrap) else producer
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,13 @@ from tailrace.agents.job import Connector
 from tailrace.agents.outlet import side_clients
 from tailrace.agents.pipeline import Pipeline
 from tailrace.agents.steps import DEFAULT_CONVERTERS, Binder, Step
-from tailrace.config.clients import check_clients
+from tailrace.config.clients import check_clients, open_stores
+from tailrace.config.connections import review
 from tailrace.config.connector import Column, SinkSettings
 from tailrace.config.keys import trait
+from tailrace.config.pipeline import TOLERANCE
 from tailrace.config.providers import resolve
-from tailrace.config.secrets import masked
+from tailrace.config.secrets import masked, secret_keys
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
@@ -38,13 +40,11 @@ class Plan:
     notes: Mapping[str, str]
     #: None for a job that takes Kafka's bytes as they are.
     pipeline: Pipeline | None = None
-    #: Those of its converters, transforms and predicates.
-    secret_keys: Collection[str] = ()
 
     @cached_property
     def rules(self) -> dict[str, str]:
         """The keys that shape output. They are stored, and so leave out what holds a secret."""
-        shown = masked(self.config, self.secret_keys)
+        shown = masked(self.config, secret_keys(self.connector.settings, self.config))
         return {
             name: value
             for name, value in self.config.items()
@@ -60,7 +60,9 @@ class Plan:
         """This connector, shaping its output as an earlier revision did."""
         rest = {name: value for name, value in self.config.items() if name not in self.rules}
         access = {name: value for name, value in self.config.items() if REGISTRY_ACCESS.match(name)}
-        return make_plan({**rest, **rules, **access}, self.worker)
+        # What either revision tolerates must not hold up the other's work for ever.
+        tolerant = {TOLERANCE: "all"} if getattr(self.settings, "tolerance", "") == "all" else {}
+        return make_plan({**rest, **rules, **access, **tolerant}, self.worker)
 
     def _shapes(self, name: str) -> bool:
         field = self.connector.settings.field_for(name)
@@ -82,7 +84,10 @@ def make_plan(config: Mapping[str, str], worker: WorkerSettings) -> Plan:
 def _with_pipeline(plan: Plan, resolved: Mapping[str, str]) -> Plan:
     settings, config, binder = plan.settings, dict(plan.config), Binder()
     for role in settings.side_topics(settings.name):
-        side_clients(role, settings, plan.worker)
+        for client in side_clients(role, settings, plan.worker):
+            open_stores(client)
+    binder.notes |= review(settings.reporter_producer, "reporter.producer.")
+    binder.notes |= review(settings.reporter_admin, "reporter.admin.")
     transforms = binder.transforms(settings)
     steps = [*transforms, *(step.predicate for step in transforms if step.predicate)]
     written = {column for step in transforms for column in step.plugin.writes}
@@ -108,7 +113,6 @@ def _with_pipeline(plan: Plan, resolved: Mapping[str, str]) -> Plan:
         config=config,
         notes={**plan.notes, **binder.notes},
         pipeline=Pipeline(settings.connector_class, converters, transforms, forms),
-        secret_keys=binder.secret_keys,
     )
 
 

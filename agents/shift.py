@@ -33,7 +33,7 @@ from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.fetch import Fetcher
-from tailrace.wire.group import Assignment
+from tailrace.wire.group import Assignment, Member
 from tailrace.wire.log import message_topic
 from tailrace.wire.offsets import GroupOffsets
 from tailrace.wire.produce import Producer
@@ -60,12 +60,15 @@ class Post:
 
 
 class Shift:
-    def __init__(self, post: Post, assignment: Assignment, stack: AsyncExitStack) -> None:
+    def __init__(
+        self, post: Post, member: Member, assignment: Assignment, stack: AsyncExitStack
+    ) -> None:
         #: The job has taken its assignment.
         self.has_begun = False
         #: It has committed, or has nothing to commit.
         self.is_well = False
         self._post = post
+        self._member = member
         self._assignment = assignment
         self._stack = stack
         self._plan = post.plan
@@ -195,7 +198,10 @@ class Shift:
         return intake
 
     async def _fence(self) -> None:
-        pass
+        """Raise unless the group still counts this task as the owner of its partitions."""
+        await self._member.confirm(self._assignment)
+        if self._assignment.fault:
+            raise self._assignment.fault
 
     async def _save(self, positions: Mapping[TopicPartition, Position]) -> None:
         if not self._rules_are_kept and any(at.pending for at in positions.values()):

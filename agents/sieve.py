@@ -43,7 +43,7 @@ class Failure:
         return cls(offsets[list(rejected.rows)], reasons, stage, class_name, rejected.retriable)
 
     def before(self, offset: int) -> "Failure":
-        count = self.offsets.searchsorted(offset)
+        count = int(self.offsets.searchsorted(offset))
         return replace(self, offsets=self.offsets[:count], reasons=self.reasons[:count])
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tailrace.config.connector import Column, SinkSettings
-from tailrace.config.secrets import secret_keys
 from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
 
@@ -33,7 +32,6 @@ class Binder:
 
     #: Why each key without effect has none.
     notes: dict[str, str] = field(default_factory=dict)
-    secret_keys: set[str] = field(default_factory=set)
 
     def converter(self, column: Column, keys: Mapping[str, str]) -> Step:
         name = f"{column}.converter"
@@ -88,7 +86,6 @@ class Binder:
     def _settings(self, plugin: Any, prefix: str, keys: dict[str, str]) -> Any:
         if keys.pop("plugin.version", None) is not None:
             self.notes[prefix + "plugin.version"] = "one version of a plugin is installed"
-        self.secret_keys.update(prefix + key for key in secret_keys(plugin.settings, keys))
         try:
             settings, ignored = plugin.settings.parse(keys)
         except InvalidConfig as error:

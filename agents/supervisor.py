@@ -9,6 +9,7 @@ from contextlib import suppress
 from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.agents.task import run_task
+from tailrace.config.pipeline import REPLAY
 from tailrace.config.providers import Resolution, Unresolved
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Budget
@@ -26,7 +27,9 @@ MAX_TRACE_LENGTH = 4000
 log = logging.getLogger(__name__)
 
 
-def _discreet_plan(config: Mapping[str, str], worker: WorkerSettings) -> Plan:
+def plan_of(spec: Spec, worker: WorkerSettings) -> Plan:
+    """It blocks. What it raises shows no secret."""
+    config = spec.config | ({REPLAY: spec.replay} if spec.replay else {})
     with Resolution.of_connector(config, worker).hiding_values():
         return make_plan(config, worker)
 
@@ -72,7 +75,7 @@ class Run:
         """A secret may be mounted late, so references are tried until they resolve."""
         while not self._stop.is_set():
             try:
-                return await on_plugin_thread(_discreet_plan, spec.config, self._cluster.settings)
+                return await on_plugin_thread(plan_of, spec, self._cluster.settings)
             except Unresolved as error:
                 if str(error) != self._unresolved:
                     self._unresolved = str(error)

@@ -88,7 +88,7 @@ class _Runner:
         assert assignment is not None
         try:
             async with AsyncExitStack() as stack:
-                shift = self._shift = Shift(self._post, assignment, stack)
+                shift = self._shift = Shift(self._post, self._member, assignment, stack)
                 if await _unless(shift.prepare(), *self._interruptions(assignment)):
                     await _unless(shift.work(), assignment.lost)
         except Fatal:

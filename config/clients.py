@@ -70,13 +70,18 @@ def worker_client(worker: WorkerClients) -> Client:
 
 
 def connector_client(
-    kind: str, settings: ConnectorClients, worker: WorkerClients, layer: Mapping[str, str] = {}
+    kind: str,
+    settings: ConnectorClients,
+    worker: WorkerClients,
+    layer: Mapping[str, str] = {},
+    layer_prefix: str = "",
 ) -> Client:
     """A connector's "consumer", "producer" or "admin". Raises `InvalidConfig`.
 
-    `layer` holds bare client keys from the connector's config that override all others.
+    `layer` holds bare client keys from the connector's config that override all others,
+    and `layer_prefix` is what they are written under.
     """
-    with _layered(kind, settings, worker, layer) as client:
+    with _layered(kind, settings, worker, _values(layer, layer_prefix, is_workers=False)) as client:
         return client
 
 
@@ -151,14 +156,14 @@ def _enforce_policy(settings: ConnectorClients, worker: WorkerClients) -> None:
 
 @contextmanager
 def _layered(
-    name: str, settings: ConnectorClients, worker: WorkerClients, layer: Mapping[str, str]
+    name: str, settings: ConnectorClients, worker: WorkerClients, layer: _Keys
 ) -> Iterator[Client]:
     """The client. What is refused inside is blamed on the keys as they were written."""
     prefixes = settings.client_layers[name]
     own: _Keys = {}
     for prefix in prefixes:
         own = _overlay(own, _values(settings.keys_under(prefix), prefix, is_workers=False))
-    own = _overlay(own, _values(layer, "", is_workers=False))
+    own = _overlay(own, layer)
     inherited = _workers_keys(name.rpartition(".")[2], worker)
     elsewhere = BOOTSTRAP in own and not _is_among(own[BOOTSTRAP].text, inherited[BOOTSTRAP].text)
     changed = BOOTSTRAP if elsewhere else _changed_safeguard(own, inherited)

@@ -40,7 +40,7 @@ class ConnectorSettings(ConnectorClients):
 
     inert: ClassVar[Mapping[str, str]] = {
         "tasks.max.enforce": "there are never more tasks than tasks.max",
-        "config.action.reload": "references are resolved whenever a task starts",
+        "config.action.reload": "values never expire: restart the tasks to read a changed one",
     }
 
     @property
@@ -71,6 +71,16 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
             if self._is_chosen(topic.name):
                 problem = f"the sink would read {topic.name} too, and feed on its own output"
                 raise InvalidConfig({topic.key: problem})
+        return self
+
+    @model_validator(mode="after")
+    def _leaves_own_topics_alone(self) -> Self:
+        """Some of them hold other connectors' secrets."""
+        named = [("topics", topic) for topic in self.topics]
+        named += [(topic.key, topic.name) for topic in self.side_topics(self.name).values()]
+        for config_key, topic in named:
+            if INTERNAL_PREFIX in topic:
+                raise InvalidConfig({config_key: f"{topic} is one of Tailrace's own topics"})
         return self
 
     def selects(self, topic: str) -> bool:

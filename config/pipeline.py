@@ -11,6 +11,7 @@ from tailrace.config.topics import TopicName, check_topic
 from tailrace.core.errors import InvalidConfig
 
 DEAD_LETTER_TOPIC = "errors.deadletterqueue.topic.name"
+TOLERANCE = "errors.tolerance"
 REPLAY = "tailrace.replay"
 
 ReportFormat = Annotated[Literal["json", "string"], AnyCase]
@@ -80,7 +81,7 @@ class PipelineSettings(Settings):
     )
 
     tolerance: Annotated[Literal["none", "all"], AnyCase] = key(
-        "errors.tolerance",
+        TOLERANCE,
         "none",
         "Whether a bad record is skipped or stops its task.",
         shapes=True,

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailrace.core.headers import headers_type, no_headers  # noqa: F401
+from tailrace.core.headers import no_headers
 from tailrace.core.positions import TopicPartition
 
 #: Where a record says that it is from.

@@ -11,7 +11,8 @@ from uuid import uuid4
 import orjson
 
 from tailrace.agents.commands import submit
-from tailrace.agents.plan import Plan, make_plan
+from tailrace.agents.plan import Plan
+from tailrace.agents.supervisor import plan_of
 from tailrace.config.files import Definition, TargetState, named, without_nulls
 from tailrace.config.secrets import masked, unmasked
 from tailrace.core.errors import TailraceError, Transient
@@ -194,7 +195,7 @@ class Connectors:
         return reply
 
     async def _plan(self, spec: Spec) -> Plan:
-        return await on_plugin_thread(make_plan, _existing(spec).config, self._cluster.settings)
+        return await on_plugin_thread(plan_of, _existing(spec), self._cluster.settings)
 
     async def _configure(
         self,

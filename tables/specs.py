@@ -36,6 +36,8 @@ class Spec(Stored):
     task_runs: dict[str, str] = Field(default_factory=dict)
     #: A digest of the connector file that was applied last.
     file_digest: str = ""
+    #: How far its dead letters are to be replayed. A new config leaves it alone.
+    replay: str = ""
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 

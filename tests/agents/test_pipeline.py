@@ -180,6 +180,10 @@ async def test_a_transform_may_change_partitions(sink):
         ({"errors.tolerence": "all"}, "did you mean errors.tolerance"),
         ({"errors.deadletterqueue.topic.name": "orders"}, "topic.name: .*feed on its own output"),
         ({"reporter.error.topic.name": "orders"}, "error.topic.name: .*feed on its own output"),
+        ({"topics": "__tailrace-a-specs-changelog"}, "topics: .*Tailrace's own"),
+        ({"errors.deadletterqueue.topic.name": "__tailrace-positions"}, "Tailrace's own"),
+        ({"reporter.producer.security.protocol": "x"}, "reporter.producer.security.protocol: sh"),
+        ({"reporter.admin.security.protocl": "SSL"}, "did you mean reporter.admin.security.prot"),
         ({"reporter.result.topic.name": "a b"}, "not a legal topic name"),
         (
             {"topics": "", "topics.regex": "o.*", "errors.deadletterqueue.topic.name": "old"},

@@ -14,7 +14,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from tailrace.core.columns import Data
 from tailrace.core.errors import Rejected, Transient, Unready
-from tailrace.core.records import headers_type
+from tailrace.core.headers import headers_type
 from tailrace.core.schemas import Schema
 from tailrace.formats.registry import cache, client
 from tailrace.formats.registry.converter import registry_converter

@@ -13,8 +13,8 @@ from tailrace.config.keys import Settings
 from tailrace.core import schemas
 from tailrace.core.columns import Data
 from tailrace.core.errors import Fatal, Rejected, Transient
+from tailrace.core.headers import headers_type
 from tailrace.core.parts import Part
-from tailrace.core.records import headers_type
 from tailrace.core.schemas import JSON, OPTIONAL_BYTES, SCHEMALESS, Schema
 from tailrace.formats.rows import Record, row_converter, row_predicate, row_transform
 from tailrace.formats.typed.render import to_json

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from aiokafka.codec import snappy_decode
 
+from tailrace.core.headers import headers_type
 from tailrace.core.positions import TopicPartition
-from tailrace.core.records import Records, headers_type
+from tailrace.core.records import Records
 from tailrace.targets.s3.settings import S3Settings
 
 ORIGIN = TopicPartition("t", 3)
