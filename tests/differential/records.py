@@ -9,12 +9,12 @@ from tests.differential.examples import logical
 from tests.support.envelopes import envelope, random_payload, random_schema
 
 #: Each record for the transforms has one header `lane-N`, by which a predicate can pick it.
-LANES = 6
+LANES = 8
 DAY = 86_400_000
 
 _PAIRS = re.compile(rb'"keys":\s*{\s*"type":\s*"(?!string)')
 _WORDS = ["", "x", "TRUE", "false", 'q"\\é😀', "a\nb", "null", "2020-01-02", "NaN", "-Infinity"]
-_NUMERALS = ["12", "-7", "+5", "007", "300", "1.5", " 2e3f ", ".5", "1.", "1e999", "9" * 20]
+_NUMERALS = ["12", "-7", "+5", "007", "300", "1.5", " 2e3f ", ".5", "1.", "1e999", "+" + "9" * 20]
 _DATES = ["2024-02-29", "2023-14-32 and more", "1999-12-31T23:59:59.999Z", "20240102", "soon"]
 
 
@@ -124,6 +124,20 @@ def for_transforms(rng, count, enveloped):
             headers.append((name, rng.choice([None, b"abc", b"12", b"true"])))
         record = {"key": column(*shape), "value": column(*shape), "headers": headers}
         records.append(record | {"timestamp": _timestamp(rng)})
+    return records
+
+
+def lone_fields(rng):
+    """Each scalar alone in an object, so that no other field's fault hides it, in every lane."""
+    records = []
+    for name, (schema, make) in SCALARS.items():
+        lone = {"type": "struct", "fields": [schema | {"field": name}]}
+        listed = {"word": _WORDS, "numeral": _NUMERALS}.get(name)
+        for value in listed or [make(rng) for _ in range(4)]:
+            text = envelope(rng.choice([lone, lone, None]), {name: value})
+            for lane in range(LANES):
+                headers = [(f"lane-{lane}", b"")]
+                records.append({"value": text, "headers": headers, "timestamp": _timestamp(rng)})
     return records
 
 

@@ -33,6 +33,7 @@ _REGEXES = [
     *(r"(.*)\.(.*)", r"differential-(?<kind>\w++)\.(eu)", r"(?i)(DIFF).*?(\p{Lower}{2})"),
     *(r"(\Qdifferential-\E)([a-z&&[^u]]+\.[^u]u)", r"(.*?)(s?)", r"(orders)(.)"),
 ]
+_REPLACEMENTS = ["x", "7", "300", "-1.25", "1e3", "+5", "true"]
 _LITERALS = ["1", "-300", "1.5", "x", "true", "null", "", "[1,2]", '{"a":1}', "2020-01-02", "007"]
 
 
@@ -82,7 +83,7 @@ def _insert_field(rng):
 
 def _mask_field(rng):
     fields = _some(rng, [name for name in _FIELDS if name != "price"])
-    replacement = rng.choice([{}, {"replacement": rng.choice(["x", "7", "300", "1.25"])}])
+    replacement = rng.choice([{}, {"replacement": rng.choice(_REPLACEMENTS)}])
     return {"fields": ",".join(fields), **replacement}
 
 
@@ -178,10 +179,32 @@ def _converter_cases(rng, count):
     yield case("json-schema-content", converter(JSON, {"schema.content": schema}), make)
 
 
-def _alone(rng, name):
+def _in_lanes(name, configs):
     """Each record meets at most one of several configs of the transform."""
-    lanes = rng.sample(range(LANES), 2 if name == "Filter" else LANES)
-    return [(name, _TRANSFORMS[name](rng), "HasHeaderKey", {"name": f"lane-{n}"}) for n in lanes]
+    lanes = enumerate(configs)
+    return chain(*((name, each, "HasHeaderKey", {"name": f"lane-{n}"}) for n, each in lanes))
+
+
+def _cases_of_every_type(rng):
+    topics = {"differential-lone": records.lone_fields(rng)}
+    casts = [{"spec": ",".join(f"{name}:{kind}" for name in SCALARS)} for kind in _TYPES]
+    yield Case("every-cast", json_with(STRING) | _in_lanes("Cast$Value", casts), topics)
+    plain = {"fields": ",".join(name for name in SCALARS if name != "price")}
+    masks = [plain, *(plain | {"replacement": text} for text in _REPLACEMENTS)]
+    yield Case("every-mask", json_with(STRING) | _in_lanes("MaskField$Value", masks), topics)
+
+
+def _meets_a_listed_difference(steps):
+    """Whether a time without a schema, or a whole logical value, may meet what differs on it."""
+    has_times = is_extracted = False
+    for name, settings, *_ in steps:
+        if has_times and name.startswith(("Flatten", "HeaderFrom", "Cast")):
+            return True
+        if is_extracted and settings.get("spec") in _TYPES:
+            return True
+        has_times |= settings.get("target.type") in ("Date", "Time", "Timestamp")
+        is_extracted |= name.startswith("ExtractField")
+    return False
 
 
 def _chained(rng, first_predicate):
@@ -195,22 +218,24 @@ def _chained(rng, first_predicate):
             step[1]["negate"] = json.dumps(rng.random() < 0.5)
             step += predicate, _PREDICATES[predicate](rng)
         steps.append(step)
-    return steps
+    return _chained(rng, first_predicate) if _meets_a_listed_difference(steps) else steps
 
 
 def cases(seed, scale):
     rng = random.Random(seed)
     yield from _converter_cases(rng, 80 * scale)
+    yield from _cases_of_every_type(rng)
     enveloped = {
-        "differential-orders.eu": records.for_transforms(rng, 160, enveloped=True),
+        "differential-orders.eu": records.for_transforms(rng, 220, enveloped=True),
         "differential-users.us": records.for_transforms(rng, 20, enveloped=True),
     }
     plain = {"differential-plain.eu": records.for_transforms(rng, 100, enveloped=False)}
     for turn in range(scale):
         for name in _TRANSFORMS:
-            config = json_with(rng.choice([STRING, SIMPLE]), KEEP_NULLS) | chain(*_alone(rng, name))
+            configs = [_TRANSFORMS[name](rng) for _ in range(2 if name == "Filter" else LANES)]
+            config = json_with(rng.choice([STRING, SIMPLE]), KEEP_NULLS) | _in_lanes(name, configs)
             yield Case(f"{name.replace('$', '-')}-{turn}", config, enveloped)
-    for number in range(18 * scale):
+    for number in range(30 * scale):
         settings, topics = rng.choice(
             [({}, enveloped), (KEEP_NULLS, enveloped), (NO_SCHEMAS, plain)]
         )
