@@ -92,4 +92,4 @@ class SinkLink(Link):
         """No pattern reaches Tailrace's topics or the sink's own, however it spells them."""
         side_topics = self._settings.side_topics(self._settings.name).values()
         is_written = any(prefix.full(topic.name) == prefix.full(name) for topic in side_topics)
-        return not (is_written or prefix.short(name).startswith(INTERNAL_PREFIX))
+        return not (is_written or INTERNAL_PREFIX in name)

@@ -1,26 +1,18 @@
 """Who may call the API, and the address that a worker goes by."""
 
 import hmac
-import ipaddress
 import socket
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, web
 
-from tailrace.config.listeners import LOOPBACK
+from tailrace.config.listeners import LOOPBACK, is_loopback
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal
 
 #: Addresses that are the same on every machine, and so name no worker.
 ANONYMOUS = (LOOPBACK, "localhost", "::1", "0.0.0.0", "::")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def require_token_off_loopback(host: str, token: str | None) -> None:

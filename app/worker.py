@@ -26,6 +26,7 @@ from tailrace.app.credentials import broker_credentials
 from tailrace.config.clients import store_files, worker_client
 from tailrace.config.environment import load_worker_settings
 from tailrace.config.files import blaming, read_definitions
+from tailrace.config.providers import resolve, unlimited_providers
 from tailrace.config.secrets import unmasked
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
@@ -37,6 +38,10 @@ from tailrace.tables.shared import LosslessTableManager
 
 RETRY_SECONDS = 1.0
 NEVER = 86_400.0
+UNLIMITED_PROVIDER = (
+    "Config provider %s has no allowed.paths or allowlist.pattern, so whoever can create a"
+    " connector can read nearly all that it can; see docs/providers.md"
+)
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +90,11 @@ class WorkerApp(faust.App):
         self._standalone = standalone
         self._files = read_definitions(map(Path, settings.connector_paths))
         # The files given to a worker are as much its own config as its properties are.
-        stores = [
-            path for file in self._files.values() for path in store_files(file.config).values()
-        ]
-        settings = settings.model_copy(update={"store_paths": (*settings.store_paths, *stores)})
+        stores = [*settings.store_paths]
+        for path, file in self._files.items():
+            with blaming(path):
+                stores += resolve(store_files(file.config), settings).values()
+        settings = settings.model_copy(update={"store_paths": tuple(stores)})
         self.cluster = Cluster(self, settings)
         self._connectors = Connectors(self.cluster)
         self._supervisor = Supervisor(self.cluster)
@@ -106,6 +112,8 @@ class WorkerApp(faust.App):
             self.conf.canonical_url = URL(f"http://{address}/{uuid4().hex[:12]}")
         for key, why in self._notes.items():
             log.warning("Worker setting %s has no effect: %s", key, why)
+        for alias in unlimited_providers(settings):
+            log.warning(UNLIMITED_PROVIDER, alias)
         for path, file in self._files.items():
             with blaming(path):
                 await check(unmasked(file.config, stored={}, secret=()), settings)

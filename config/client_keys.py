@@ -14,6 +14,12 @@ KINDS = ("consumer", "producer", "admin")
 
 OffsetReset = Annotated[Literal["earliest", "latest"], AnyCase]
 
+#: Interceptors that change no record. Confluent's and Strimzi's deployments add them.
+_WATCHING_INTERCEPTORS = (
+    "io.confluent.monitoring.clients.interceptor.monitoring{}interceptor",
+    "io.opentelemetry.instrumentation.kafkaclients.v2_6.tracing{}interceptor",
+    "io.opentracing.contrib.kafka.tracing{}interceptor",
+)
 _POLICY_CLASS = re.compile(
     r"^org\.apache\.kafka\.connect\.connector\.policy\.|ConnectorClientConfigOverridePolicy$"
 )
@@ -32,6 +38,11 @@ class ClientSections(Settings):
     inert: ClassVar[Mapping[str, str]] = {
         "*.isolation.level": "only committed records are ever read",
         "*.interceptor.classes=": "none are named",
+        **{
+            f"*.interceptor.classes={name.format(kind)}": "Java's monitoring cannot run here"
+            for name in _WATCHING_INTERCEPTORS
+            for kind in ("consumer", "producer")
+        },
     }
     unsupported: ClassVar[Mapping[str, str]] = {
         "*.interceptor.classes": "Java interceptors cannot run here",
@@ -124,7 +135,7 @@ class WorkerClients(ClientSections):
     store_paths: Names = key(
         "tailrace.store.paths",
         (),
-        "The files and folders from which connectors may take stores and tokens.",
+        "The files and folders from which connectors may take key stores and tokens.",
     )
 
     @classmethod

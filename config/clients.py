@@ -1,14 +1,12 @@
 """Layering the worker's and a connector's keys into clients, and what a connector may not do.
 
 Whoever can call the API can write a connector's config. So that config gets the worker's
-credentials only for the worker's own brokers, and only the files that the worker's config names.
+credentials only for the worker's own brokers, and only the keys that the worker's config lists.
 """
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from os.path import realpath
-from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.config import sasl, tls
@@ -21,6 +19,7 @@ from tailrace.config.connections import (
     make_client,
 )
 from tailrace.config.creation import TopicCreation
+from tailrace.config.private import is_private_file, is_within
 from tailrace.core.errors import InvalidConfig
 
 __all__ = [
@@ -35,7 +34,7 @@ __all__ = [
 ]
 
 CREDENTIALS = (*tls.IDENTITY_KEYS, *sasl.LOGIN_KEYS)
-NOT_READABLE = "names a file outside the worker's tailrace.store.paths"
+NOT_READABLE = "names a file outside the worker's tailrace.store.paths; list its folder there"
 
 #: With another value for one of these, credentials could reach someone else, or go unprotected.
 _SAFEGUARDS = {
@@ -109,13 +108,14 @@ def store_files(config: Mapping[str, str]) -> dict[str, str]:
 
 
 def _may_read(worker: WorkerClients, name: str, path: str) -> bool:
-    """Whether a connector's key may name this file. The worker's trust stores are no secret."""
-    own = store_files(worker.keys_under(""))
+    """Whether a connector's key may name this file. Nothing in a trust store is ever sent."""
+    if "\0" in path:
+        return False
+    own = worker.keys_under("")
     trusted = [own[other] for other in own if other.endswith(tls.TRUST_FILE)]
-    if name.endswith(tls.TRUST_FILE) and path in trusted:
+    if name.endswith(tls.TRUST_FILE) and (path in trusted or not is_private_file(path, own)):
         return True
-    roots = map(realpath, worker.store_paths)
-    return "\0" not in path and any(Path(realpath(path)).is_relative_to(root) for root in roots)
+    return is_within(path, worker.store_paths)
 
 
 def _check_converter_stores(config: Mapping[str, str], worker: WorkerClients) -> None:
@@ -179,9 +179,9 @@ def _layered(
         )
         texts = {k: value.text for k, value in keys.items()}
         client = make_client(texts, worker.prefix if is_own_cluster else "")
-        for key, path in client.files():
+        for key, option, path in client.files():
             is_inherited = key in inherited and inherited[key].text == texts[key]
-            if not (is_inherited or _may_read(worker, key, path)):
+            if not (is_inherited or _may_read(worker, option, path)):
                 raise InvalidConfig({key: NOT_READABLE})
         yield client
     except InvalidConfig as error:
@@ -197,10 +197,14 @@ def _layered(
 
 
 def _workers_keys(kind: str, worker: WorkerClients) -> _Keys:
-    """The worker's own security applies, unless this kind of client is given its own way in."""
+    """The worker's own security applies, unless this kind of client is given its own way in.
+
+    As in Connect, an admin starts from it even then.
+    """
     bare, own = _own_keys(worker), _values(worker.keys_under(f"{kind}."), f"{kind}.", True)
     elsewhere = BOOTSTRAP in own and not _is_among(own[BOOTSTRAP].text, bare[BOOTSTRAP])
-    shared = (BOOTSTRAP,) if elsewhere or PROTOCOL in own else (BOOTSTRAP, *SECURITY_KEYS)
+    is_apart = elsewhere or (PROTOCOL in own and kind != "admin")
+    shared = (BOOTSTRAP,) if is_apart else (BOOTSTRAP, *SECURITY_KEYS)
     return _overlay(_values({k: bare[k] for k in shared if k in bare}, "", True), own)
 
 

@@ -55,15 +55,15 @@ class Client:
     request_timeout: float = 30.0
     connect_timeout: float = 5.0
 
-    def files(self) -> list[tuple[str, str]]:
-        """The keys that name files, each with the path."""
+    def files(self) -> list[tuple[str, str, str]]:
+        """Each file: the key that names it, that key or the option in it, and the path."""
         stores = (tls.TRUST_FILE, tls.KEY_FILE)
-        found = [(name, path) for name, path in (self.tls or {}).items() if name in stores]
+        found = [(name, name, path) for name, path in (self.tls or {}).items() if name in stores]
         match self.login:
             case sasl.Bearer(sasl.TokenFile(path)):
-                found.append((sasl.TOKEN_URL, path))
+                found.append((sasl.TOKEN_URL, sasl.TOKEN_URL, path))
             case sasl.Bearer(sasl.TokenEndpoint(tls=options)):
-                found += [(sasl.JAAS, path) for name, path in options if name in stores]
+                found += [(sasl.JAAS, name, path) for name, path in options if name in stores]
         return found
 
 
@@ -109,7 +109,7 @@ def review(keys: Mapping[str, str], prefix: str, declared: Iterable[str] = ()) -
         elif slip := difflib.get_close_matches(name.lower(), known, 1, SLIP_SIMILARITY):
             problems[prefix + name] = f"unknown key; did you mean {prefix}{slip[0]}?"
         else:
-            is_security = name.startswith(("ssl.", "sasl."))
+            is_security = {"ssl", "sasl", "security"} & set(name.split("."))
             notes[prefix + name] = "unknown key" if is_security else CLIENT_TUNING
     if problems:
         raise InvalidConfig(problems)

@@ -16,7 +16,7 @@ from tailrace.core.errors import InvalidConfig
 PREFIX = "TAILRACE_"
 BROKER = "TAILRACE_BROKER"
 WORKER_CONFIG = "TAILRACE_WORKER_CONFIG"
-NOT_SETTINGS = (WORKER_CONFIG, "TAILRACE_URL")
+CLIENT_URL = "TAILRACE_URL"
 KAFKA_URL = "KAFKA_URL"
 ADD_ON = {
     KAFKA_URL: BOOTSTRAP,
@@ -68,7 +68,7 @@ def _from_variables(environ: Mapping[str, str]) -> dict[str, str]:
     declared = {variable_for(alias): alias for alias in aliases} | {BROKER: BOOTSTRAP}
     config = {}
     for variable, value in sorted(environ.items()):
-        if not variable.startswith(PREFIX) or variable in NOT_SETTINGS:
+        if not variable.startswith(PREFIX) or variable == CLIENT_URL:
             continue
         key = declared.get(variable) or variable.removeprefix(PREFIX).lower().replace("_", ".")
         if not value.strip() and not key.endswith(tls.HOSTNAME_CHECK):

@@ -121,7 +121,7 @@ def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:
     """The connectors in some files and folders."""
     found: dict[Path, Definition] = {}
     files_by_name: dict[str, Path] = {}
-    for file in (file for path in paths for file in _files_at(path)):
+    for file in (file for path in paths for file in files_at(path)):
         document = read_document(file)
         with blaming(file):
             found[file] = definition(document)
@@ -130,7 +130,7 @@ def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:
     return found
 
 
-def _files_at(path: Path) -> list[Path]:
+def files_at(path: Path) -> list[Path]:
     with blaming(path):
         if not path.is_dir():
             return [path]

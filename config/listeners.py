@@ -1,5 +1,6 @@
 """Where the API listens."""
 
+import ipaddress
 import ssl
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
@@ -19,6 +20,13 @@ class Listener(NamedTuple):
     is_https: bool
     host: str
     port: int
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _check_listener(text: str) -> str:
@@ -53,10 +61,12 @@ class WorkerListeners(WorkerClients):
     def listeners(self) -> list[Listener]:
         """Connect's empty host means every interface, which only a token makes safe."""
         anywhere = "0.0.0.0" if self.api_token else LOOPBACK
+        # Images still write the machine's address here, which Connect has ignored since 3.0.
+        host = self.rest_host if self.api_token or is_loopback(self.rest_host) else LOOPBACK
         return [
             Listener(url.scheme == "https", url.hostname or anywhere, url.port or DEFAULT_PORT)
             for url in map(urlsplit, self.listener_urls)
-        ] or [Listener(False, self.rest_host, self.rest_port)]
+        ] or [Listener(False, host, self.rest_port)]
 
     @property
     def api_host(self) -> str:

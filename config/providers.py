@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from typing import Self
+from typing import Self, TypeGuard
 
 from tailrace.config.extensions import PROVIDERS, WorkerExtensions
+from tailrace.config.keys import Settings
 from tailrace.config.plugin_path import survey
 from tailrace.config.secrets import (
     MASK,
@@ -19,6 +20,7 @@ from tailrace.config.secrets import (
     connector_secret_keys,
     secret_keys,
 )
+from tailrace.config.sources import Limits
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig, TailraceError
@@ -70,6 +72,18 @@ def _parts(value: str, *, finely: bool) -> list[str]:
     return [*items, *(repr(item)[1:-1] for item in items), *re.findall(r"[\w.-]{2,}", value)]
 
 
+def unlimited_providers(worker: WorkerExtensions) -> Iterator[str]:
+    """The aliases of Kafka's own providers that have no allowed.paths or allowlist.pattern."""
+    for alias in worker.providers:
+        with suppress(InvalidConfig):
+            if _is_unlimited(worker.provider_settings(alias)[0]):
+                yield alias
+
+
+def _is_unlimited(settings: Settings) -> TypeGuard[Limits]:
+    return isinstance(settings, Limits) and settings.is_unlimited
+
+
 def resolve(config: Mapping[str, str], worker: WorkerSettings) -> dict[str, str]:
     """A connector's config, resolved. It blocks. Raises `InvalidConfig`."""
     return Resolution.of_connector(config, worker).config
@@ -83,7 +97,10 @@ class Resolution:
         written: Mapping[str, str],
         worker: WorkerExtensions,
         find_secrets: Callable[[Mapping[str, str]], list[str]],
+        shielded: Mapping[str, str] | None = None,
     ) -> None:
+        """`shielded` holds the worker's keys, if the config is not the worker's own."""
+        self._shielded = shielded
         self._written = written
         self._worker = worker
         self._find_secrets = find_secrets
@@ -106,7 +123,7 @@ class Resolution:
     def of_connector(cls, config: Mapping[str, str], worker: WorkerSettings) -> Self:
         if REFERENCE.search(config.get("name", "")):
             raise InvalidConfig({"name": "cannot hold a reference"})
-        resolution = cls(config, worker, connector_secret_keys)
+        resolution = cls(config, worker, connector_secret_keys, worker.keys_under(""))
         # By value, since the token may lie in any file or variable, escaped or among other text.
         if token := (worker.api_token or "").replace("\\", ""):
             for name, match in resolution._references:
@@ -175,6 +192,9 @@ class Resolution:
         provider = self._worker.provider(alias)
         settings, _ = self._worker.provider_settings(alias)
         try:
+            if self._shielded is not None and _is_unlimited(settings):
+                for name in keys:
+                    settings.shield(self._shielded, path, name)
             return dict(provider.get(settings, path, keys))
         except TailraceError:
             raise

@@ -15,7 +15,8 @@ SHORTEST_SCRUBBED = 4
 
 SECRET_NAME = re.compile(
     r"passw(or)?d|passphrase|secret|token|credential|authorization|cookie|jaas|user.?info"
-    r"|(api|access|account|private|shared|signing|encryption|sse|ssl).?key|connection.?string"
+    r"|(api|access|account|private|shared|signing|encryption|sse).?key|connection.?string"
+    r"|ssl.?key(?!store\.(type|location|certificate\.chain)$)"
     r"|(^|[._-])(pwd|pass|sas)($|[._-])",
     re.IGNORECASE,
 )

@@ -13,10 +13,8 @@ from pydantic import AfterValidator
 from tailrace.config.extensions import Provider
 from tailrace.config.files import blaming, parse_properties, read_text
 from tailrace.config.keys import CommaSeparated, Regex, Settings, key
+from tailrace.config.private import is_private_file, is_private_key, is_within
 from tailrace.core.errors import Fatal, InvalidConfig
-
-#: Its files show a process's environment, which `allowlist.pattern` guards.
-PROCESSES = Path("/proc")
 
 
 def _check_allowed(path: str) -> str:
@@ -35,20 +33,32 @@ class Limits(Settings):
         "allow*": "unknown key; files have allowed.paths, and variables allowlist.pattern",
     }
 
+    @property
+    def is_unlimited(self) -> bool:
+        raise NotImplementedError
+
+    def shield(self, worker_keys: Mapping[str, str], path: str, name: str) -> None:
+        """Raise `Fatal` if a connector's reference to an unlimited provider is to the worker's."""
+        raise NotImplementedError
+
 
 class PathSettings(Limits):
     allowed: Annotated[tuple[AllowedPath, ...], CommaSeparated] = key(
-        "allowed.paths", (), "The files and folders to read. Default: all but /proc."
+        "allowed.paths", (), "The files and folders to read. Default: all but the worker's own."
     )
 
+    @property
+    def is_unlimited(self) -> bool:
+        return not self.allowed
+
+    def shield(self, worker_keys: Mapping[str, str], path: str, name: str) -> None:
+        if path and any(is_private_file(each, worker_keys) for each in (path, Path(path, name))):
+            raise Fatal("the file is the worker's own, and is read only if allowed.paths lists it")
+
     def read(self, path: Path) -> str:
-        # Links are followed anew each time, as Kubernetes moves them to rotate a secret.
         real = Path(os.path.realpath(path))
-        if self.allowed:
-            if not any(real.is_relative_to(os.path.realpath(root)) for root in self.allowed):
-                raise Fatal(f"{path} is outside the provider's allowed.paths, or links out of them")
-        elif real.is_relative_to(PROCESSES):
-            raise Fatal(f"{PROCESSES} is read only if allowed.paths lists it")
+        if self.allowed and not is_within(real, self.allowed):
+            raise Fatal(f"{path} is outside the provider's allowed.paths, or links out of them")
         with _as_fatal(path):
             if real.exists() and not real.is_file():
                 raise Fatal(f"{path} is not a regular file")
@@ -61,6 +71,14 @@ class EnvironmentSettings(Limits):
         re.compile("(?!TAILRACE_).*"),
         "Matches the whole name of each variable that may be read.",
     )
+
+    @property
+    def is_unlimited(self) -> bool:
+        return "allowlist" not in self.model_fields_set
+
+    def shield(self, worker_keys: Mapping[str, str], path: str, name: str) -> None:
+        if is_private_key(os.environ.get(name, ""), worker_keys):
+            raise Fatal("it is the worker's own key, and is read only if allowlist.pattern is set")
 
 
 @contextmanager

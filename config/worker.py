@@ -15,6 +15,7 @@ from tailrace.config.creation import Count, NewTopic
 from tailrace.config.extensions import WorkerExtensions
 from tailrace.config.keys import Names, key
 from tailrace.config.listeners import WorkerListeners
+from tailrace.config.private import CONFIG_FILE, CONNECTOR_FILES
 
 MAX_GROUP_LENGTH = 100
 NOT_IN_A_TOPIC_NAME = re.compile(r"[^a-zA-Z0-9._-]")
@@ -68,8 +69,11 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
     memory_bytes: Annotated[int, BeforeValidator(_parse_size)] = key(
         "tailrace.memory", 128 << 20, "The budget for records in memory: 256MB, 1GiB..."
     )
+    config_file: str | None = key(
+        CONFIG_FILE, None, "The worker's properties file. It counts only as a variable."
+    )
     connector_paths: Names = key(
-        "tailrace.connectors", (), "Connector files, or folders of them, to apply at start."
+        CONNECTOR_FILES, (), "Connector files, or folders of them, to apply at start."
     )
     key_converter: str | None = key("key.converter", None, "How sinks read keys by default.")
     key_converter_config: dict[str, str] = key("key.converter.*", {}, "That converter's settings.")
@@ -129,6 +133,9 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
 
     inert: ClassVar[Mapping[str, str]] = {
         "rest.extension.classes=": "no extensions are named",
+        "rest.extension.classes=io.debezium.kcrestextension.debeziumconnectrestextension": (
+            "Debezium's routes are not served"
+        ),
         **{
             f"{store}.storage.{name}": reason
             for store in ("config", "status")
@@ -156,6 +163,8 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
         ),
         "exactly.once.source.support": "exactly-once delivery needs no switch",
         "rest.advertised.listener": "workers never call each other",
+        "connect.protocol": "workers share out tasks by a hash",
+        "worker.*sync.*": "workers share out tasks by a hash",
         "inter.worker.*": "workers never call each other",
         "admin.listeners*": "there are no separate routes for administrators",
         "topic.tracking.*": "the topics in use are not tracked",
@@ -179,6 +188,8 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
         if settings.listener_urls:
             replaced = config.keys() & {"rest.host.name", "rest.port"}
             notes |= dict.fromkeys(replaced, "listeners is set")
+        elif settings.api_host != settings.rest_host:
+            notes["rest.host.name"] = "without TAILRACE_API_TOKEN, the API listens on loopback"
         open_stores(worker_client(settings))
         return settings, notes
 

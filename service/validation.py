@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import orjson
 
 from tailrace.agents.plan import make_plan
+from tailrace.config.connector import INTERNAL_PREFIX, ConnectorSettings
 from tailrace.config.files import MAX_CONFIG_BYTES
 from tailrace.config.providers import Resolution, Unresolved
 from tailrace.config.worker import WorkerSettings
@@ -39,9 +40,16 @@ async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
         raise InvalidConfig(error.problems) from None
 
 
+def _check_group(settings: ConnectorSettings, worker: WorkerSettings) -> None:
+    key = "consumer.override.group.id" if getattr(settings, "group_id", None) else "name"
+    if settings.group == worker.connect_group or INTERNAL_PREFIX in settings.group:
+        raise InvalidConfig({key: f"the group {settings.group} belongs to a cluster of workers"})
+
+
 def _check_with_plugin(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
     resolution = Resolution.of_connector(config, worker)
     with resolution.hiding_values():
         plan = make_plan(config, worker)
+        _check_group(plan.settings, worker)
     notes = {name: resolution.hide(name, note) for name, note in plan.notes.items()}
     return Checked(plan.connector.kind, plan.settings.tasks_max, resolution.secret_keys, notes)

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator
 
 from tailrace.config.client_keys import OffsetReset, section
-from tailrace.config.connector import ConnectorSettings
+from tailrace.config.connector import INTERNAL_PREFIX, ConnectorSettings
 from tailrace.config.creation import Patterns, TopicCreation, matches
 from tailrace.config.keys import REQUIRED, Addresses, AnyCase, key
 
@@ -193,6 +193,8 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
         suffixes = (".internal", "-internal", f"{self.separator}internal")
         if topic.startswith(("__", ".")) or topic.endswith(suffixes):
             return "its name marks it as internal"
+        if INTERNAL_PREFIX in self.target_topic(topic):
+            return "it or its copy is named as one of Tailrace's own topics"
         if matches(self.topics_exclude, topic):
             return "topics.exclude matches it"
         if not self.keeps_names and self.target_alias in topic.split(self.separator)[:-1]:

@@ -4,14 +4,18 @@ import re
 
 import pytest
 
+from tailrace.agents.link import SinkLink
 from tailrace.config.clients import check_clients, connector_client, worker_client
 from tailrace.config.connector import SinkSettings
 from tailrace.config.creation import NewTopic
 from tailrace.config.environment import load_worker_settings
 from tailrace.config.sasl import TOKEN_URL, jaas_options, read_login
+from tailrace.config.tls import TRUST_FILE
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
+from tailrace.service.validation import check as validate
 from tailrace.targets.kafka.settings import MirrorSettings
+from tailrace.wire.cluster import Topic
 from tailrace.wire.prefix import Prefix
 from tests.support.certificates import issue
 
@@ -66,6 +70,12 @@ def test_a_kind_with_its_own_protocol_or_brokers_takes_nothing_from_the_bare_key
     assert consumer({}, SECURED | {"consumer.security.protocol": "SSL"}).tls == {}
     other = consumer({}, SECURED | {"consumer.bootstrap.servers": "c:1"})
     assert (other.bootstrap, other.tls, other.login) == (("c:1",), None, None)
+
+
+def test_an_admin_starts_from_the_bare_keys_as_in_connect():
+    own = worker(SECURED | {"admin.security.protocol": "SASL_SSL", **login("admin", "admin.")})
+    admin = connector_client("admin", sink(), own)
+    assert (admin.login.username, admin.tls) == ("admin", worker_client(own).tls)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +158,50 @@ def test_files_are_read_only_where_the_worker_allows(tmp_path):
         )
 
 
+def test_a_trust_store_needs_no_permission_unless_it_is_the_workers_key_store(tmp_path):
+    (tmp_path / "ca.pem").write_text(AUTHORITY.certificate_pem)
+    trust = {"ssl.truststore.location": str(tmp_path / "ca.pem")}
+    keys = {
+        "security.protocol": "SASL_SSL",
+        "sasl.mechanism": "OAUTHBEARER",
+        TOKEN_URL: "https://127.0.0.1:9/token",
+        "sasl.jaas.config": f'M required clientId=a clientSecret=b {TRUST_FILE}="{tmp_path}/a";',
+    }
+    settings = sink(
+        under("consumer.override.", keys | trust) | under("key.converter.schema.registry.", trust)
+    )
+    assert check_clients(settings, worker({})) == {}
+    with pytest.raises(InvalidConfig, match="outside"):
+        check_clients(settings, worker({"ssl.keystore.location": str(tmp_path / "ca.pem")}))
+
+
+async def test_no_pattern_reaches_tailraces_topics_under_a_prefix_that_is_not_known():
+    class Brokers:
+        prefix = Prefix()
+
+        async def find(self, _patterns, is_allowed):
+            names = filter(is_allowed, ["p.orders", "p.__tailrace-a-specs-changelog"])
+            return dict.fromkeys(names, Topic("", False, {}))
+
+    link = SinkLink(sink({"topics": "", "topics.regex": ".*"}), worker({}))
+    assert list((await link.discover(Brokers(), Brokers())).topics) == ["p.orders"]
+
+
+def test_a_mirror_neither_reads_nor_writes_tailraces_topics():
+    assert mirror({}).why_skipped("p.__tailrace-a-specs-changelog")
+    joined = {"source.cluster.alias": "__tailrace", "replication.policy.separator": "-"}
+    assert mirror(joined).why_skipped("a-commands")
+
+
+@pytest.mark.parametrize(
+    "keys", [{"name": "cluster"}, {"name": "n", "consumer.override.group.id": "p.__tailrace-a"}]
+)
+async def test_no_connector_joins_a_group_of_workers(keys):
+    config = {"connector.class": "s3", "topics": "t", "aws.s3.bucket.name": "bucket", **keys}
+    with pytest.raises(InvalidConfig, match=f"{list(keys)[-1]}: .* cluster of workers"):
+        await validate(config, worker({"group.id": "connect-cluster"}))
+
+
 @pytest.mark.parametrize(
     ("policy", "refused"),
     [
@@ -176,6 +230,8 @@ def test_java_keys_take_effect_or_are_reported():
     assert (consumer(keys).id, consumer(keys).request_timeout) == ("me", 9)
     notes = WorkerSettings.parse(under("consumer.", keys))[1]
     assert list(notes) == ["consumer.max.poll.records"]
+    misplaced = "consumer.cluster.security.protocol"
+    assert WorkerSettings.parse({misplaced: "SSL"})[1] == {misplaced: "unknown key"}
     with pytest.raises(InvalidConfig, match=r"consumer\.request\.timeout\.ms: .*worker's settings"):
         consumer({}, {"consumer.request.timeout.ms": "soon"})
 

@@ -5,11 +5,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.config.environment import load_worker_settings
-from tailrace.config.providers import Resolution, Unresolved, resolve, resolve_worker
+from tailrace.config.providers import (
+    Resolution,
+    Unresolved,
+    resolve,
+    resolve_worker,
+    unlimited_providers,
+)
 from tailrace.config.secrets import MASK, Scrubber, masked, secret_keys, unmasked
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
 from tailrace.service.validation import check
+from tests.support.certificates import issue
 from tests.support.plugins import forgetting_plugins_and_secrets, write_package
 
 KAFKA = "org.apache.kafka.common.config.provider"
@@ -111,7 +118,7 @@ def test_templates_stay(name, text):
         ("${env:ABSENT_FROM_HERE}", "env finds no"),
         ("${env:PIN:-1234}", "no path, and no default"),
         ("${env:TAILRACE_BROKER}", "allowlist.pattern"),
-        ("${dir:/proc/self:environ}", "/proc is read only if"),
+        ("${dir:/proc/self:environ}", "read only if allowed.paths"),
         pytest.param("${dir:HERE:fair}" * 6, "over 1 MiB", id="expansion"),
     ],
 )
@@ -187,6 +194,49 @@ def test_no_connector_gets_the_api_token(tmp_path, monkeypatch):
         f"${{dir:{tmp_path}:worker.properties}}",
     ):
         assert refusal_of(text, settings) == f"{text} holds the worker's API token"
+
+
+def test_unlimited_providers_keep_the_workers_own_from_connectors(tmp_path, monkeypatch):
+    for folder in (".aws", "connectors"):
+        (tmp_path / folder).mkdir()
+    private = ["worker.properties", "key.pem", "token", ".aws/keys", "connectors/a.properties"]
+    for name in (*private, "other"):
+        (tmp_path / name).write_text("pw=hunter2")
+    (tmp_path / "link").symlink_to("key.pem")
+    keys = PROVIDERS | {
+        "consumer.ssl.keystore.location": tmp_path / "key.pem",
+        "sasl.oauthbearer.token.endpoint.url": (tmp_path / "token").as_uri(),
+        "client.id": f"${{file:{tmp_path}/.aws/keys:pw}}",
+        "tailrace.connectors": tmp_path / "connectors",
+    }
+    (tmp_path / "worker.properties").write_text("".join(f"\n{k}={v}" for k, v in keys.items()))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    variables = {"TAILRACE_WORKER_CONFIG": str(tmp_path / "worker.properties")}
+    settings = load_worker_settings(variables)[0]
+    assert settings.client_id == value_of(f"${{file:{tmp_path}/other:pw}}", settings) == "hunter2"
+    for path in (tmp_path / name for name in (*private, "link")):
+        for text in (f"${{file:{path}:pw}}", f"${{dir:{path.parent}:{path.name}}}"):
+            assert "read only if allowed.paths lists it" in refusal_of(text, settings)
+    variables["TAILRACE_CONFIG_PROVIDERS_FILE_PARAM_ALLOWED_PATHS"] = str(tmp_path)
+    settings = load_worker_settings(variables)[0]
+    assert value_of(f"${{file:{tmp_path}/key.pem:pw}}", settings) == "hunter2"
+    assert list(unlimited_providers(settings)) == ["env", "dir"]
+
+
+def test_the_add_ons_private_key_is_not_for_connectors(monkeypatch):
+    identity = issue("dyno")
+    variables = {
+        "KAFKA_URL": "kafka+ssl://127.0.0.1:9",
+        "KAFKA_CLIENT_CERT": identity.certificate_pem,
+        "KAFKA_CLIENT_CERT_KEY": identity.key_pem(),
+        "TAILRACE_CONFIG_PROVIDERS": "env",
+        "TAILRACE_CONFIG_PROVIDERS_ENV_CLASS": "env",
+    }
+    monkeypatch.setenv("KAFKA_CLIENT_CERT_KEY", identity.key_pem())
+    text = "${env:KAFKA_CLIENT_CERT_KEY}"
+    assert "the worker's own key" in refusal_of(text, load_worker_settings(variables)[0])
+    variables["TAILRACE_CONFIG_PROVIDERS_ENV_PARAM_ALLOWLIST_PATTERN"] = "KAFKA_.*"
+    assert value_of(text, load_worker_settings(variables)[0]) == identity.key_pem()
 
 
 def test_worker_settings_and_later_providers_are_resolved(tmp_path, monkeypatch):
@@ -324,6 +374,11 @@ def test_secrets_of_nested_plugins(tmp_path):
     config = {"connector.class": "s3", "value.converter": "avro"} | dict.fromkeys(secret, "x")
     assert Resolution.of_connector(config | plain, settings).secret_keys == secret
     assert secret_keys(WorkerSettings, PROVIDERS) == []
+
+
+def test_a_key_stores_type_and_place_are_no_secrets():
+    names = [f"ssl.keystore.{name}" for name in ("type", "location", "key", "password")]
+    assert secret_keys(WorkerSettings, dict.fromkeys(names, "PKCS12")) == names[2:]
 
 
 def test_the_password_inside_a_secret_is_scrubbed():

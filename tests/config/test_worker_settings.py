@@ -60,6 +60,20 @@ def test_a_sink_takes_the_converters_of_the_file(file):
     assert plan.config["value.converter.schemas.enable"] == "true"
 
 
+def test_what_images_add_is_reported_and_stops_no_worker():
+    monitor = "io.confluent.monitoring.clients.interceptor.MonitoringProducerInterceptor"
+    keys = {
+        "producer.interceptor.classes": monitor,
+        "rest.extension.classes": "io.debezium.kcrestextension.DebeziumConnectRestExtension",
+        "rest.host.name": "172.17.0.5",
+    }
+    settings, notes = WorkerSettings.parse(keys)
+    assert (notes.keys(), settings.api_host) == (keys.keys(), "127.0.0.1")
+    assert WorkerSettings.parse(keys | {"tailrace.api.token": "t"})[0].api_host == "172.17.0.5"
+    with pytest.raises(InvalidConfig, match="interceptors cannot run"):
+        WorkerSettings.parse({"producer.interceptor.classes": f"{monitor},com.acme.Encrypt"})
+
+
 def test_security_keys_that_the_protocol_does_not_use_are_reported():
     keys = {"ssl.truststore.location": "absent", "sasl.mechanism": "PLAIN"}
     assert WorkerSettings.parse(keys)[1] == dict.fromkeys(keys, "security.protocol is PLAINTEXT")

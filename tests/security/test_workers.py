@@ -259,8 +259,12 @@ def test_a_workers_own_connector_files_may_name_stores(broker, unique, tmp_path)
         "source.cluster.ssl.keystore.location": str(tmp_path / "given.p12"),
         "source.cluster.ssl.keystore.password": PASSWORD,
     }
-    (tmp_path / "mirror.json").write_text(json.dumps({"name": name, **config}))
-    with Worker(broker.bootstrap, name, {"tailrace.connectors": tmp_path}) as worker:
+    provided = {"source.cluster.ssl.keystore.location": "${env:STORES}/given.p12"}
+    (tmp_path / "mirror.json").write_text(json.dumps({"name": name, **config, **provided}))
+    keys = {"config.providers": "env", "config.providers.env.class": "env"}
+    keys["tailrace.connectors"] = tmp_path
+    with Worker(broker.bootstrap, name, keys, {"STORES": str(tmp_path)}) as worker:
+        assert "provider env has no allowed.paths" in worker.log_path.read_text()
         eventually(lambda: f"east.{name}" in topics_of(broker))
         other = {"source.cluster.ssl.keystore.location": str(tmp_path / "other.p12")}
         status, answer = worker.request("PUT", "/connectors/other/config", config | other)
