@@ -3,13 +3,13 @@
 from faust.auth import Credentials, OAuthCredentials, SASLCredentials, SSLCredentials
 
 from tailrace.config.clients import Client
+from tailrace.config.renewal import RenewingContext
 from tailrace.config.sasl import Bearer, Password
-from tailrace.config.tls import ssl_context
 from tailrace.wire.tokens import tokens_for
 
 
 def broker_credentials(client: Client) -> Credentials | None:
-    context = None if client.tls is None else ssl_context(client.tls)
+    context = None if client.tls is None else RenewingContext(client.tls)
     match client.login:
         case Password(mechanism, username, password):
             return SASLCredentials(

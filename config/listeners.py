@@ -9,6 +9,7 @@ from pydantic import AfterValidator
 
 from tailrace.config.client_keys import WorkerClients
 from tailrace.config.keys import CommaSeparated, key
+from tailrace.config.renewal import RenewingContext
 from tailrace.config.tls import server_context
 from tailrace.core.errors import InvalidConfig
 
@@ -80,6 +81,6 @@ class WorkerListeners(WorkerClients):
         """It blocks. Raises `InvalidConfig`."""
         prefix = "listeners.https." if self.https_keys else ""
         try:
-            return server_context(self.keys_under(prefix))
+            return RenewingContext(self.keys_under(prefix), server_context)
         except InvalidConfig as error:
             raise InvalidConfig({prefix + k: text for k, text in error.problems.items()}) from None

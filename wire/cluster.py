@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tailrace.config.clients import Client
-from tailrace.config.tls import ssl_context
+from tailrace.config.renewal import RenewingContext
 from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.core.positions import TopicPartition
@@ -67,14 +67,13 @@ class Cluster:
         return self._connections[key]
 
     async def _open(self, address: str) -> Connection:
+        if self._client.tls is not None and not self._tls:
+            try:
+                self._tls = await asyncio.to_thread(RenewingContext, self._client.tls)
+            except InvalidConfig as error:
+                raise Refused(str(error)) from None
         connection = Connection(address, self._client, self._client_id, self.prefix)
-        try:
-            if self._client.tls is not None and not self._tls:
-                self._tls = await asyncio.to_thread(ssl_context, self._client.tls)
-            await connection.open(self._tls)
-        except (Refused, InvalidConfig) as error:
-            self._tls = None  # The stores may have been renewed by the next try.
-            raise Refused(str(error)) from None
+        await connection.open(self._tls)
         return connection
 
     def close_lane(self, lane: object) -> None:

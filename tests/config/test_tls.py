@@ -7,7 +7,9 @@ from contextlib import suppress
 import pytest
 from cryptography.hazmat.primitives.serialization import PrivateFormat
 
+from tailrace.app.credentials import broker_credentials
 from tailrace.config import stores
+from tailrace.config.connections import Client
 from tailrace.config.tls import server_context, ssl_context
 from tailrace.core.errors import InvalidConfig
 from tests.support.certificates import issue, keytool
@@ -37,10 +39,10 @@ def folder(tmp_path_factory):
     return folder
 
 
-def name_seen_by_server(keys, server=SERVER):
+def name_seen_by_server(keys, context=None):
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client = ssl_context(keys).wrap_bio(back, there, server_hostname="127.0.0.1")
-    accepted = server_context(server).wrap_bio(there, back, server_side=True)
+    client = (context or ssl_context(keys)).wrap_bio(back, there, server_hostname="127.0.0.1")
+    accepted = server_context(SERVER).wrap_bio(there, back, server_side=True)
     for side in (client, accepted) * 2:
         with suppress(ssl.SSLWantReadError):
             side.do_handshake()
@@ -72,6 +74,18 @@ def test_key_stores(folder, name):
 def test_pem_text(form, line_end):
     keys = TRUST | ME.as_keys() | {"ssl.keystore.key": ME.key_pem(form=form)}
     assert name_seen_by_server({k: v.replace("\n", line_end) for k, v in keys.items()}) == "me"
+
+
+def test_the_workers_own_connections_follow_a_renewed_store(tmp_path, caplog):
+    file = tmp_path / "me.p12"
+    file.write_bytes(ME.pkcs12("store-secret"))
+    keys = TRUST | store(tmp_path, "keystore", file.name, "store-secret")
+    context = broker_credentials(Client(("a:1",), tls=keys)).context
+    file.write_bytes(b"half written")
+    assert name_seen_by_server(keys, context) == "me"
+    assert "the old one stays in use" in caplog.text
+    file.write_bytes(issue("renewed", AUTHORITY).pkcs12("store-secret"))
+    assert name_seen_by_server(keys, context) == "renewed"
 
 
 def test_a_chain_is_sent_in_any_order_and_a_leaf_may_be_trusted():
