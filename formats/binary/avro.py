@@ -1,15 +1,12 @@
 """Avro schemas as Confluent's AvroData maps them, compiled for reading."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
-import fastavro
 import numpy as np
 import pyarrow as pa
-from fastavro.schema import SchemaParseException, UnknownType
 
 from tailrace.config.keys import Settings, key
 from tailrace.core.columns import Data
@@ -18,14 +15,14 @@ from tailrace.core.schemas import DECIMAL, SCHEMALESS, TIME, Schema
 from tailrace.formats.binary import avro_scan as kinds
 from tailrace.formats.binary.avro_metadata import (
     NAMESPACE,
-    Definition,
     annotate,
     enum_parameters,
     record_parameters,
     scalar_schema,
     text_parameters,
 )
-from tailrace.formats.binary.columns import Column, Leaf, List, Path, Refuse, Struct
+from tailrace.formats.binary.avro_names import RECORDS, Definition, parse
+from tailrace.formats.binary.columns import Column, Leaf, List, Path, Refuse, Struct, explain
 from tailrace.formats.binary.dynamic import dynamic_json
 from tailrace.formats.binary.plan import (
     GENERAL_UNION,
@@ -48,7 +45,6 @@ _SCALARS = {
     "bytes": (kinds.TEXT, 0),
     "string": (kinds.TEXT, 0),
 }
-_RECORDS = ("record", "error")
 #: What Confluent's converter writes for a value with no schema.
 _ANYTHING = f"{NAMESPACE}.Anything"
 _MS_PER_DAY = 86_400_000
@@ -83,9 +79,9 @@ def avro_decoder(
     named: dict[str, Definition] = {}
     try:
         for reference in references:
-            _parse(reference, named)
+            parse(reference, named)
         compiler = _Compiler(mapping, named)
-        root = compiler.compile(_parse(text, named))
+        root = compiler.compile(parse(text, named))
     except RecursionError:
         raise ValueError("the schema is nested too deeply") from None
     if root.column.schema.type == "json":
@@ -94,27 +90,6 @@ def avro_decoder(
         root.column.schema = replace(root.column.schema, version=version)
     tolerated = FINE if mapping.refuse_trailing else TRAILING
     return Decoder(kinds.scan, compiler.plan, root, tolerated=tolerated)
-
-
-def _parse(text: str, named: dict[str, Definition]) -> Any:
-    try:
-        schema = json.loads(text.removeprefix("\ufeff"), object_hook=_hide_decimal)
-        json.dumps(schema, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
-        # Java ignores a default that does not fit its type.
-        return fastavro.parse_schema(schema, named, _write_hint=False, _ignore_default_error=True)
-    except UnknownType as error:
-        raise ValueError(f"not an Avro schema: unknown type {error}") from None
-    except KeyError as error:
-        raise ValueError(f"not an Avro schema: a definition lacks {error}") from None
-    except (SchemaParseException, ValueError, TypeError, AttributeError, OverflowError) as error:
-        raise ValueError(f"not an Avro schema: {error}") from None
-
-
-def _hide_decimal(definition: Definition) -> Definition:
-    """fastavro refuses decimals that Connect writes, such as one with a negative scale."""
-    if definition.get("logicalType") == "decimal" and definition.get("type") in ("bytes", "fixed"):
-        return definition | {"logicalType": "DECIMAL"}
-    return definition
 
 
 class _Compiler:
@@ -153,10 +128,10 @@ class _Compiler:
             return self._union(definition["branches"], path, default)
         if kind == "null":
             return Step(kinds.NULL, self.plan.add(Leaf(SCHEMALESS, path)))
-        if kind in _RECORDS and (self._in_json or definition["name"] in (*self._open, _ANYTHING)):
+        if kind in RECORDS and (self._in_json or definition["name"] in (*self._open, _ANYTHING)):
             return self.plan.link(kinds.RECORD, definition["name"], path)
         compilers = {"enum": self._enum, "array": self._array, "map": self._map}
-        step = (self._record if kind in _RECORDS else compilers.get(kind, self._scalar))(
+        step = (self._record if kind in RECORDS else compilers.get(kind, self._scalar))(
             definition, path
         )
         self._annotate(step.column, definition, default)
@@ -200,8 +175,6 @@ class _Compiler:
         return self._struct(steps, path, tuple(parameters.items()))
 
     def _field(self, field: Definition, path: Path) -> Step:
-        if not isinstance(field["name"], str):
-            raise ValueError("not an Avro schema: a field's name is not a string")
         step = self._step(field["type"], (*path, field["name"]), field.get("default"))
         if self._mapping.metadata and (parameters := text_parameters(field)):
             self.plan.describe(step.column, with_parameters(step.column.schema, parameters))
@@ -214,11 +187,11 @@ class _Compiler:
 
     def _array(self, definition: Definition, path: Path) -> Step:
         item = self._definition(definition["items"])
-        if item["type"] in _RECORDS and (
+        if item["type"] in RECORDS and (
             item["name"] == f"{NAMESPACE}.MapEntry"
             or item.get("connect.internal.type") == "MapEntry"
         ):
-            if sorted(str(field["name"]) for field in item["fields"]) != ["key", "value"]:
+            if sorted(field["name"] for field in item["fields"]) != ["key", "value"]:
                 raise ValueError(f"{item['name']} is a map's entry, so it needs a key and a value")
             return self._entries(item["fields"], path)
         step = self._step(definition["items"], (*path, ""))
@@ -258,10 +231,11 @@ class _Compiler:
             steps, column = {}, self.plan.add(Leaf(SCHEMALESS, path))
         else:
             schema = self._union_schema(nullable)
-            steps = {
-                index: self._step(branches[index], (*path, self._branch(definitions[index], index)))
-                for index in real
-            }
+            names = {index: self._branch(definitions[index], index) for index in real}
+            if len(set(names.values())) < len(names) and not self._mapping.enhanced:
+                hint = "two branches share a name: set enhanced.avro.schema.support=true"
+                raise ValueError(explain(path, hint))
+            steps = {index: self._step(branches[index], (*path, names[index])) for index in real}
             members = [step.column for step in steps.values()]
             for member in members:
                 member.schema = replace(member.schema, optional=True)

@@ -18,10 +18,8 @@ from tailrace.core.schemas import (
     Schema,
     Type,
 )
+from tailrace.formats.binary.avro_names import Definition
 from tailrace.formats.binary.plan import GENERAL_ENUM, GENERAL_UNION, with_parameters
-
-#: A type or a field, as fastavro has parsed it.
-Definition = dict[str, Any]
 
 NAMESPACE = "io.confluent.connect.avro"
 

@@ -9,9 +9,13 @@ from tailrace.formats.binary.scanning import (
     BAD_BRANCH,
     BAD_SYMBOL,
     FINE,
+    HOLLOW_CELLS,
+    HOLLOW_CELLS_PER_BYTE,
+    MAX_CELLS,
     MAX_NESTING,
     TAPE_FULL,
     TOO_DEEP,
+    TOO_HOLLOW,
     TOO_MANY,
     TRAILING,
     Table,
@@ -65,7 +69,8 @@ def _record(
     data: Bytes, rows: Table, steps: Table, events: Table, frames: Table, row: int, used: int
 ) -> tuple[int, int, int]:
     """Returns a fault, the step at which it was found, and the events used."""
-    at, end, budget = wide(rows[row].start), wide(rows[row].end), rows[row].budget
+    at, end = wide(rows[row].start), wide(rows[row].end)
+    hollow_room, charged_at = HOLLOW_CELLS + HOLLOW_CELLS_PER_BYTE * (end - at), -1
     following, stop, left, block_end, parent, base = 0, 1, _NOT_AN_ARRAY, _UNSIZED, row, 0
     depth = cells = 0
     while True:
@@ -74,8 +79,8 @@ def _record(
                 if block_end != _UNSIZED and at != block_end:
                     return BAD_BLOCK, stop - 1, used
                 left, at, block_end, fault = _block(data, at, end)
-                if fault or left > budget - cells:
-                    return fault if fault else TOO_MANY, stop - 1, used
+                if fault:
+                    return fault, stop - 1, used
             if left > 0:
                 left, following = left - 1, stop - 1
             elif depth:
@@ -93,9 +98,12 @@ def _record(
         while True:
             step = steps[np.uint64(index)]
             kind, value, fault = step.kind, 0, FINE
-            cells += step.cells
-            if cells > budget:
-                return TOO_MANY, index, used
+            if step.cells:
+                cells += step.cells
+                hollow_room -= step.cells if at == charged_at else 0
+                charged_at = at
+                if cells > MAX_CELLS or hollow_room < 0:
+                    return TOO_HOLLOW if hollow_room < 0 else TOO_MANY, index, used
             if used + 2 > len(events):
                 return TAPE_FULL, index, used
             if step.within >= 0:

@@ -239,7 +239,7 @@ def build(root: Column, tape: Tape, rows: int) -> pa.Array:
         gathering, make_text = unbuilt.pop()
         gathering.text = make_text()
     array = pending()
-    tape.raise_refused()
+    tape.faults.check()
     return array
 
 

@@ -34,11 +34,9 @@ from tailrace.formats.binary.columns import (
     explain,
 )
 from tailrace.formats.binary.scanning import (
-    CELLS_PER_BYTE,
     EVENT,
     FAULTS,
     FINE,
-    FREE_CELLS,
     MAX_CELLS,
     ROW,
     STEP,
@@ -210,8 +208,6 @@ class Decoder:
         data, offsets, _ = spans(payloads)
         rows = np.zeros(len(payloads), ROW)
         rows["start"], rows["end"] = offsets[:-1] + skip, offsets[1:]
-        budgets = FREE_CELLS + CELLS_PER_BYTE * np.diff(offsets).astype(np.int64)
-        rows["budget"] = np.minimum(budgets, MAX_CELLS)
         events = self._read(data, rows)
         faults = rows["fault"]
         if len(bad := np.flatnonzero((faults != FINE) & (faults != self._tolerated))):

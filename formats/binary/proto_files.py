@@ -43,6 +43,9 @@ _CONFLUENT = {
     ),
     "confluent/type/decimal.proto": """syntax = "proto3"; package confluent.type;
         message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }""",
+    # Where confluent-kafka for Python has also kept it.
+    "confluent/types/decimal.proto": """syntax = "proto3";
+        import public "confluent/type/decimal.proto";""",
     "confluent/type/variant.proto": """syntax = "proto3"; package confluent.type;
         message Variant { bytes metadata = 1; bytes value = 2; }""",
 }

@@ -8,6 +8,7 @@ from tailrace.formats.binary.scanning import (
     BAD_TAG,
     BAD_WIRE_TYPE,
     FINE,
+    MAX_CELLS,
     MAX_NESTING,
     TAPE_FULL,
     TOO_DEEP,
@@ -88,13 +89,11 @@ def _record(
     data: Bytes, rows: Table, steps: Table, events: Table, frames: Table, row: int, used: int
 ) -> tuple[int, int, int]:
     """Returns a fault, the step at which it was found, and the events used."""
-    at, end, budget = wide(rows[row].start), wide(rows[row].end), rows[row].budget
+    at, end = wide(rows[row].start), wide(rows[row].end)
     root = steps[0]
     used = note(events, used, root.column, row, 0)
     message, group, parent, base = 0, 0, used - 1, wide(root.shift)
     first, count, cells = wide(root.first), wide(root.count), wide(root.cells)
-    if cells > budget:
-        return TOO_MANY, 0, used
     depth = 0
     # While a packed field is being read: its step, and where it ends.
     index, packed_end = _UNKNOWN, 0
@@ -138,7 +137,7 @@ def _record(
                 at, packed_end = value >> 32, at
                 continue
             cells += step.cells
-            if cells > budget:
+            if cells > MAX_CELLS:
                 return TOO_MANY, index, used
             if used + 2 > len(events):
                 return TAPE_FULL, index, used

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
-from tailrace.core.columns import Data
-from tailrace.core.kernels import Int64s, spans
+from tailrace.core.columns import Data, interleave, rows_by
+from tailrace.core.kernels import Int64s
 from tailrace.core.schemas import (
     DATE,
     DECIMAL,
@@ -18,6 +18,7 @@ from tailrace.core.schemas import (
     Schema,
 )
 from tailrace.formats.binary.columns import Convert, Refuse
+from tailrace.formats.typed.decimals import MAX_BYTES, MAX_DIGITS, to_text
 
 #: The messages that stand for JSON.
 DYNAMIC = {f"google.protobuf.{name}" for name in ("Struct", "Value", "ListValue")}
@@ -122,20 +123,35 @@ def _times(message: Data, refuse: Refuse) -> pa.Array:
     return pa.array(total // 1000, mask=_nulls(message))
 
 
+def _unscaled(message: Data) -> pa.Array:
+    """Protobuf leaves out a zero's bytes."""
+    unscaled = message.array.flatten()[0]
+    return pc.if_else(pc.equal(pc.binary_length(unscaled), 0), b"\0", unscaled)
+
+
+def _decimal_texts(message: Data, refuse: Refuse) -> pa.Array:
+    unscaled, scales = _unscaled(message), message.array.flatten()[2].fill_null(0).to_numpy()
+    sizes = pc.binary_length(unscaled).fill_null(0).to_numpy()
+    beyond = (sizes > MAX_BYTES) | (scales > MAX_DIGITS) | (scales < -MAX_DIGITS)
+    refuse(beyond, f"the Decimal's digits or scale are beyond {MAX_DIGITS}")
+    unscaled, scales = pc.if_else(beyond, None, unscaled), np.where(beyond, 0, scales)
+    groups = rows_by(scales)
+    texts = [to_text(unscaled.take(rows), int(scales[rows[0]])) for rows in groups]
+    return interleave(pa.string(), groups, texts)
+
+
 def _decimals(scale: int, message: Data, refuse: Refuse) -> pa.Array:
-    unscaled, _, scales = message.array.flatten()
-    _, offsets, valid = spans(unscaled)
-    unscaled = pc.if_else(np.diff(offsets) == 0, b"\0", unscaled)
+    unscaled, scales = _unscaled(message), message.array.flatten()[2]
     shifts = scale - scales.fill_null(scale).to_numpy().astype(np.int64)
     if shifts.any():
         others = pa.array(shifts != 0)
         values = map(_rescale, unscaled.filter(others).to_pylist(), shifts[shifts != 0].tolist())
         unscaled = pc.replace_with_mask(unscaled, others, pa.array(values, pa.binary()))
         refuse(
-            unscaled.is_null().to_numpy(zero_copy_only=False),
-            f"the Decimal does not fit the scale {scale} that its field_meta gives or implies",
+            unscaled.is_null().to_numpy(zero_copy_only=False) & (shifts != 0),
+            f"the Decimal does not fit the scale {scale} that its field_meta gives",
         )
-    return pc.if_else(valid, unscaled, None)
+    return unscaled
 
 
 def _rescale(unscaled: bytes, shift: int) -> bytes | None:
@@ -150,7 +166,8 @@ def _rescale(unscaled: bytes, shift: int) -> bytes | None:
 def _decimal(meta: Mapping[str, str]) -> tuple[Schema, Convert]:
     scale, precision = (meta.get(name, "") for name in ("scale", "precision"))
     if not (scale.removeprefix("-").isdecimal() and len(scale) < 10):
-        scale = "0"
+        # Each value has a scale of its own, which Connect's Decimal cannot hold.
+        return Schema("string"), _decimal_texts
     parameters = {"scale": scale} | (
         {PRECISION_PARAMETER: precision} if precision.isdecimal() else {}
     )

@@ -24,12 +24,15 @@ STEP = np.dtype(
 #: One value on the tape. `parent` is the event that holds it. Row n counts as event n, so the
 #: tape's own events start at the number of rows. The value of text is `start << 32 | size`.
 EVENT = np.dtype([("column", np.int32), ("parent", np.int32), ("value", np.int64)], align=True)
-#: One record: where its bytes are, the cells that it may fill and did fill, and its fault if any.
-ROW = np.dtype([(name, np.int32) for name in ("start", "end", "budget", "cells", "fault", "step")])
+#: One record: where its bytes are, the cells that it filled, and its fault if any.
+ROW = np.dtype([(name, np.int32) for name in ("start", "end", "cells", "fault", "step")])
 
 MAX_NESTING = 200
 #: A cell is a place in a column, null or not, or 8 bytes of text that come from the schema.
-FREE_CELLS, CELLS_PER_BYTE, MAX_CELLS = 4096, 128, 1 << 24
+MAX_CELLS = 1 << 24
+#: The cells of items that take no bytes, such as Avro's nulls, of which a tiny record can claim
+#: any number: so many for each record, and so many more for each of its bytes.
+HOLLOW_CELLS, HOLLOW_CELLS_PER_BYTE = 4096, 128
 
 (
     FINE,
@@ -47,11 +50,12 @@ FREE_CELLS, CELLS_PER_BYTE, MAX_CELLS = 4096, 128, 1 << 24
     BAD_GROUP,
     TOO_DEEP,
     TOO_MANY,
-) = range(15)
+    TOO_HOLLOW,
+) = range(16)
 
 FAULTS = {
     TRUNCATED: "the data ends too soon",
-    TRAILING: "bytes are left over after the value",
+    TRAILING: "bytes are left over after the value; avro.fail.on.trailing.data=false ignores them",
     BAD_VARINT: "a varint has more than 64 bits",
     BAD_LENGTH: "a length is negative",
     BAD_BOOLEAN: "a boolean is neither 0 nor 1",
@@ -62,9 +66,10 @@ FAULTS = {
     BAD_WIRE_TYPE: "the wire type does not fit the field's type",
     BAD_GROUP: "a group ends that did not start",
     TOO_DEEP: f"nested more than {MAX_NESTING} levels deep",
-    TOO_MANY: (
-        f"the record would expand beyond the limit of {FREE_CELLS} values "
-        f"plus {CELLS_PER_BYTE} for each of its bytes, or {MAX_CELLS} in all"
+    TOO_MANY: f"the record would expand beyond the limit of {MAX_CELLS} values",
+    TOO_HOLLOW: (
+        f"items that take no bytes would expand beyond the limit of {HOLLOW_CELLS} values "
+        f"plus {HOLLOW_CELLS_PER_BYTE} for each byte of the record"
     ),
 }
 

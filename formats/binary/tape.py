@@ -8,6 +8,7 @@ import pyarrow as pa
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, copy_bytes, kernel
 from tailrace.formats.binary.scanning import Table
+from tailrace.formats.json.faults import Faults
 
 _DROPPED = -1
 
@@ -43,7 +44,7 @@ class Tape:
         self._slots = np.full(len(events), _DROPPED, np.int32)
         self._slots[:rows] = np.arange(rows)
         self._zeros = pa.py_buffer(b"")
-        self._reasons: dict[int, str] = {}
+        self.faults = Faults()
 
     def events(self, column: int, slots: Slots) -> tuple[Int32s, Int32s, Int64s]:
         """A column's events in the order of the bytes: their ids, slots and values."""
@@ -81,12 +82,8 @@ class Tape:
 
     def refuse(self, rows: Int32s, reason: str) -> None:
         """Building goes on, so that one pass finds every bad record."""
-        for row in np.unique(rows).tolist():
-            self._reasons.setdefault(row, reason)
-
-    def raise_refused(self) -> None:
-        if rows := sorted(self._reasons):
-            raise Rejected(rows, [self._reasons[row] for row in rows])
+        with self.faults:
+            raise Rejected(np.unique(rows).tolist(), reason)
 
     def _span(self, column: int, slots: Slots) -> slice:
         column += slots.generation * self._columns

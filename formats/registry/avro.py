@@ -8,7 +8,7 @@ from tailrace.core.columns import Data
 from tailrace.formats.binary.avro import AvroMapping, avro_decoder
 from tailrace.formats.registry.client import Registered
 from tailrace.formats.registry.converter import Reader, registry_converter
-from tailrace.formats.registry.settings import RegistrySettings
+from tailrace.formats.registry.settings import WRITING_ONLY, RegistrySettings
 
 
 class AvroSettings(RegistrySettings, AvroMapping):
@@ -20,7 +20,7 @@ class AvroSettings(RegistrySettings, AvroMapping):
                 "ignore.default.for.nullables",
                 "avro.remove.java.properties",
             ),
-            "it only matters when writing",
+            WRITING_ONLY,
         ),
         **dict.fromkeys(
             ("specific.avro.*", "avro.reflection.allow.null", "avro.use.logical.type.converters"),

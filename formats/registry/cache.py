@@ -6,22 +6,21 @@ import time
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from tailrace.core.errors import Unready
 from tailrace.formats.registry.client import Answer, Client, Registered, Unknown
 from tailrace.formats.registry.connection import Access, Registry
 from tailrace.formats.registry.frames import SchemaId
 
 MAX_SCHEMAS, MAX_CHARACTERS = 1000, 32 << 20
 #: An answer is held for the batch that asked for it until that has read it, and a little longer.
-#: After that a schema may be evicted, and an unknown id is asked for again.
+#: After that a schema may be evicted, and an id that gave none is asked for again.
 UNREAD_SECONDS, READ_SECONDS = 60, 3
 PARALLEL_LOOKUPS = 4
-#: Lookups of unknown ids: how many may come at once, and how many a second after those.
-UNKNOWN_BURST, UNKNOWN_PER_SECOND = 500, 50
+#: After a burst, lookups of unknown ids take as long as if one client made them in turn, and so
+#: garbage loads a registry no more than one of Confluent's converters would.
+UNKNOWN_BURST_SECONDS, UNKNOWN_PER_SECOND = 5, 1000
 
 
 @dataclass(slots=True)
@@ -31,7 +30,7 @@ class Entry:
     #: Added to each hold, so that slow lookups for a batch's keys and for its values do not
     #: take turns at outlasting each other's answers.
     slack: float = 0
-    #: What converters have made of the schema.
+    #: What converters have made of the answer.
     readers: dict[Hashable, Any] = field(default_factory=dict)
 
 
@@ -44,12 +43,12 @@ class SchemaCache:
         self._entries: OrderedDict[SchemaId, Entry] = OrderedDict()
         self._paced_until = 0.0
 
-    def lookup(self, ids: Collection[SchemaId]) -> dict[SchemaId, Entry]:
-        """Raises `Unready` unless it has an answer for each."""
+    def lookup(self, ids: Collection[SchemaId]) -> dict[SchemaId, Entry] | None:
+        """None unless it has an answer for each."""
         with self._lock:
             found = self._current(ids)
             if len(found) < len(ids):
-                raise Unready(partial(self._fetch, list(ids)))
+                return None
             soon = time.monotonic() + READ_SECONDS
             for name, entry in found.items():
                 entry.held_until = min(entry.held_until, soon + entry.slack)
@@ -61,7 +60,8 @@ class SchemaCache:
         entries = ((name, self._entries.get(name)) for name in ids)
         return {name: entry for name, entry in entries if entry and not _expired(entry, now)}
 
-    async def _fetch(self, ids: list[SchemaId]) -> None:
+    async def fetch(self, ids: Collection[SchemaId]) -> dict[SchemaId, Entry]:
+        """Raises `Transient`."""
         with self._lock:
             found = self._current(ids)
         started = time.monotonic()
@@ -76,16 +76,18 @@ class SchemaCache:
         finally:
             # Also after a fault, or a long list might never be got through.
             self._keep(found, slack=2 * (time.monotonic() - started))
+        return found
 
     async def _ask(
         self, client: Client, ids: Iterator[SchemaId], found: dict[SchemaId, Entry]
     ) -> None:
         for name in ids:
+            asked = time.monotonic()
             found[name] = entry = Entry(await client.schema(name))
             if isinstance(entry.answer, Unknown):
                 now = time.monotonic()
-                earliest = now - UNKNOWN_BURST / UNKNOWN_PER_SECOND
-                self._paced_until = max(self._paced_until, earliest) + 1 / UNKNOWN_PER_SECOND
+                took = max(now - asked, 1 / UNKNOWN_PER_SECOND)
+                self._paced_until = max(self._paced_until, now - UNKNOWN_BURST_SECONDS) + took
                 await asyncio.sleep(self._paced_until - now)
 
     def _keep(self, found: dict[SchemaId, Entry], slack: float) -> None:
@@ -97,7 +99,7 @@ class SchemaCache:
                 self._entries.move_to_end(name)
             schemas = characters = 0
             for name, entry in reversed(list(self._entries.items())):
-                schemas += not isinstance(entry.answer, Unknown)
+                schemas += isinstance(entry.answer, Registered)
                 characters += entry.answer.size if isinstance(entry.answer, Registered) else 0
                 full = schemas > MAX_SCHEMAS or characters > MAX_CHARACTERS
                 if _expired(entry, now) or (full and entry.held_until <= now):
@@ -105,7 +107,7 @@ class SchemaCache:
 
 
 def _expired(entry: Entry, now: float) -> bool:
-    return isinstance(entry.answer, Unknown) and entry.held_until <= now
+    return not isinstance(entry.answer, Registered) and entry.held_until <= now
 
 
 _caches: WeakValueDictionary[Access, SchemaCache] = WeakValueDictionary()

@@ -7,13 +7,17 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from tailrace.formats.registry.connection import Connection
+from tailrace.formats.registry.connection import (
+    NO_SCHEMA,
+    NO_SUBJECT,
+    NO_VERSION,
+    Connection,
+    SchemaText,
+)
 from tailrace.formats.registry.frames import SchemaId
 
 #: Of one schema, at all depths.
 MAX_REFERENCES, MAX_REFERENCED_CHARACTERS = 1000, 16 << 20
-
-_NO_SUBJECT, _NO_VERSION, _NO_SCHEMA = 40401, 40402, 40403
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +37,15 @@ class Registered:
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """The registry says that it lacks the schema or a part of it, which may change."""
+    """The registry says that it lacks the schema, which may change."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Unusable:
+    """The registry has the schema, but its references cannot be had."""
+
     reason: str
 
 
@@ -66,8 +72,7 @@ class _RuleSet(BaseModel):
         return any(rule.mode != "WRITE" and not rule.disabled for rule in rules)
 
 
-class _Schema(BaseModel):
-    text: str = Field(alias="schema")
+class _Schema(SchemaText):
     type: str | None = Field(None, alias="schemaType")
     references: list[_Reference] | None = None
     rules: _RuleSet | None = Field(None, alias="ruleSet")
@@ -91,7 +96,7 @@ class Client:
         root = await (self._by_id(name) if isinstance(name, int) else self._by_guid(name))
         if root is None:
             return Unknown(f"the Schema Registry has no schema {name}")
-        references = await self._references(name, root)
+        references = await self._references(root)
         if not isinstance(references, dict):
             return references
         version = await self._version(name) if isinstance(name, int) else None
@@ -101,14 +106,12 @@ class Client:
     async def _by_id(self, number: int) -> _Schema | None:
         if number < 0:  # No registry gives these out, and not all answer "not found" to one.
             return None
-        return await self._connection.get(f"schemas/ids/{number}", _SCHEMA, codes=[_NO_SCHEMA])
+        return await self._connection.get(f"schemas/ids/{number}", _SCHEMA, codes=[NO_SCHEMA])
 
     async def _by_guid(self, guid: uuid.UUID) -> _Schema | None:
-        schema = await self._connection.get(f"schemas/guids/{guid}", _SCHEMA, statuses=[404])
-        if schema is None:
-            # A registry from before GUIDs lacks the path, but so does what is no registry.
-            await self._by_id(1)
-        return schema
+        # A registry from before GUIDs lacks the path.
+        path = f"schemas/guids/{guid}"
+        return await self._connection.get(path, _SCHEMA, codes=[NO_SCHEMA], statuses=[404])
 
     async def _version(self, number: int) -> int | None:
         # Rights to read a schema need not include its subjects, and not all registries list them.
@@ -117,9 +120,7 @@ class Client:
         versions = {use.version for use in uses or ()}
         return versions.pop() if len(versions) == 1 else None
 
-    async def _references(
-        self, name: SchemaId, root: _Schema
-    ) -> dict[str, str] | Unknown | Unusable:
+    async def _references(self, root: _Schema) -> dict[str, str] | Unusable:
         """Depth first. As in Confluent's client, the first use of a name decides its meaning."""
         texts: dict[str, str] = {}
         seen: set[str] = set()
@@ -137,8 +138,8 @@ class Client:
                 if len(seen) > MAX_REFERENCES:
                     return Unusable(f"it has more than {MAX_REFERENCES} references")
                 if (found := await self._referenced_by(reference)) is None:
-                    return Unknown(
-                        f"schema {name} refers to version {reference.version} of the subject "
+                    return Unusable(
+                        f"it refers to version {reference.version} of the subject "
                         f"{reference.subject!r}, which the Schema Registry lacks"
                     )
                 characters += len(found.text)
@@ -150,7 +151,7 @@ class Client:
         place = subject, version = reference.subject, reference.version
         if place not in self._referenced:
             path = f"subjects/{quote(subject, safe='')}/versions/{version}?deleted=true"
-            codes = [_NO_SUBJECT, _NO_VERSION, _NO_SCHEMA]
+            codes = [NO_SUBJECT, NO_VERSION, NO_SCHEMA]
             if (schema := await self._connection.get(path, _SCHEMA, codes=codes)) is None:
                 return None
             self._referenced[place] = schema

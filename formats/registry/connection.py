@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 import aiohttp
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from yarl import URL
 
 from tailrace.config.sasl import Bearer
@@ -19,6 +19,8 @@ from tailrace.core.errors import InvalidConfig, TailraceError, Transient
 from tailrace.wire.tokens import tokens_for
 
 MAX_ANSWER_BYTES = 8 << 20
+#: The registry's error codes.
+NO_SUBJECT, NO_VERSION, NO_SCHEMA = 40401, 40402, 40403
 _ACCEPT = "application/vnd.schemaregistry.v1+json, application/json"
 
 Model = TypeVar("Model")
@@ -59,6 +61,13 @@ class _Error(BaseModel):
     error_code: int
 
 
+class SchemaText(BaseModel):
+    text: str = Field(alias="schema")
+
+
+_ANY_SCHEMA = TypeAdapter(SchemaText)
+
+
 class Registry:
     """What lasts from one connection to the next."""
 
@@ -94,6 +103,8 @@ class Connection:
     def __init__(self, registry: Registry, session: aiohttp.ClientSession) -> None:
         self._registry = registry
         self._session = session
+        #: The servers that have answered as only a registry does.
+        self._proven: set[Server] = set()
 
     async def get(
         self,
@@ -105,7 +116,8 @@ class Connection:
     ) -> Model | None:
         """None for one of the HTTP `statuses`, or a 404 with one of the registry's error `codes`.
 
-        Raises `Transient` if no server gives that or a `model`.
+        Raises `Transient` if no server gives that or a `model`. Any web server may give one of the
+        `statuses`, so they count only from one that has shown itself to be a registry.
         """
         access, attempt = self._registry.access, 0
         wait = access.first_wait
@@ -115,8 +127,7 @@ class Connection:
             for index in (*range(first, len(access.servers)), *range(first)):
                 server = access.servers[index]
                 try:
-                    status, body = await self._authorized(server, path)
-                    answer = None if status in statuses else _read(status, body, model, codes)
+                    answer = await self._answer(server, path, model, codes, statuses)
                 except _Fault as fault:
                     faults[server.url] = fault
                     continue
@@ -127,6 +138,26 @@ class Connection:
                 raise Transient(f"Cannot get /{path} from the Schema Registry: {causes}")
             await asyncio.sleep(min(wait, access.longest_wait) * random.uniform(0.5, 1))
             attempt, wait = attempt + 1, wait * 2
+
+    async def _answer(
+        self,
+        server: Server,
+        path: str,
+        model: TypeAdapter[Model],
+        codes: Collection[int],
+        statuses: Collection[int],
+    ) -> Model | None:
+        status, body = await self._authorized(server, path)
+        try:
+            answer = _read(status, body, model, codes)
+        except _Fault:
+            if status not in statuses:
+                raise
+            if server not in self._proven:
+                await self._answer(server, "schemas/ids/1", _ANY_SCHEMA, [NO_SCHEMA], ())
+            answer = None
+        self._proven.add(server)
+        return answer
 
     async def _authorized(self, server: Server, path: str) -> tuple[int, bytes]:
         url, headers = URL(f"{server.url}/{path}", encoded=True), dict(server.headers)

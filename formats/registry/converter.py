@@ -1,19 +1,21 @@
 """What the converters of Confluent's three formats share."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Generic, Literal, NoReturn, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
-from tailrace.core.columns import Data, Mixed, Rows
-from tailrace.core.errors import Rejected
+from tailrace.core.columns import Data, Mixed, Rows, among
+from tailrace.core.errors import Fatal, Rejected, Unready
 from tailrace.core.schemas import JSON
 from tailrace.formats.converters import Converter
+from tailrace.formats.json.faults import Faults
 from tailrace.formats.registry.cache import Entry
 from tailrace.formats.registry.client import Registered, Unknown, Unusable
-from tailrace.formats.registry.frames import Frames, with_header_ids
+from tailrace.formats.registry.frames import Frames, SchemaId, with_header_ids
 from tailrace.formats.registry.settings import RegistrySettings
 
 SchemaType = Literal["AVRO", "PROTOBUF", "JSON"]
@@ -27,71 +29,90 @@ def registry_converter(
     schema_type: SchemaType,
     prepare: Callable[[FormatSettings, Registered], Reader],
 ) -> Converter:
-    """`prepare` raises `ValueError` for a schema that it cannot use, whose records are rejected.
+    """`prepare` raises `ValueError` for a schema that it cannot use. It may wait on I/O.
 
     Its result is kept for all tasks with the same settings, so threads share it.
     """
+    assemble = partial(with_header_ids, indexes=schema_type == "PROTOBUF")
+    return Converter(settings_class, "typed", _Format(schema_type, prepare).convert, assemble)
 
-    def reader_or_reason(settings: FormatSettings, schema: Registered | Unusable) -> Reader | str:
-        if isinstance(schema, Unusable):
-            return schema.reason
-        if schema.type != schema_type:
-            return f"its type is {schema.type}, and this converter reads {schema_type}"
-        if schema.has_read_rules and not settings.rules_disabled:
-            return (
-                "it has rules that run on reading, such as decryption, which are not supported; "
-                "rule.executors._default_.disabled=true reads records as they are stored"
-            )
-        try:
-            return prepare(settings, schema)
-        except ValueError as error:
-            return str(error)
 
-    def reader(settings: FormatSettings, entry: Entry) -> Reader | str:
-        assert not isinstance(entry.answer, Unknown)
-        use = schema_type, prepare, settings.reading_options
-        if use not in entry.readers:
-            entry.readers[use] = reader_or_reason(settings, entry.answer)
-        return entry.readers[use]
+@dataclass(frozen=True)
+class _Format(Generic[FormatSettings]):
+    schema_type: SchemaType
+    prepare: Callable[[FormatSettings, Registered], Reader]
 
-    def convert(settings: FormatSettings, column: pa.Array) -> Mixed:
+    def convert(self, settings: FormatSettings, column: pa.Array) -> Mixed:
         frames = Frames.of(column)
-        entries = settings.schemas.lookup(frames.rows)
-        unknown = [
-            (frames.rows[name], [entry.answer.reason] * len(frames.rows[name]))
-            for name, entry in entries.items()
-            if isinstance(entry.answer, Unknown)
-        ]
-        _reject(unknown, retriable=True)
+        entries, use = settings.schemas.lookup(frames.rows), self._use(settings)
+        if entries is None or any(use not in entry.readers for entry in entries.values()):
+            raise Unready(partial(self._get_ready, settings, list(frames.rows)))
+        _reject_unknown(frames, entries)
         groups: list[tuple[Rows, Data]] = []
-        faults: list[tuple[Rows, Sequence[str]]] = []
+        faults = Faults()
         for name, rows in frames.rows.items():
-            read = reader(settings, entries[name])
-            if isinstance(read, str):
-                faults.append((rows, [f"schema {name} cannot be used: {read}"] * len(rows)))
-                continue
-            try:
-                values = read(frames.payloads(rows))
-            except Rejected as rejected:
-                if not len(rejected.rows):
-                    raise
-                faults.append((rows[np.asarray(rejected.rows)], rejected.reasons))
-                continue
-            mixed = values if isinstance(values, Mixed) else Mixed.of(values)
-            groups += [(rows[places], data) for places, data in mixed.groups]
-        _reject(faults, retriable=False)
+            with faults, among(rows):
+                values = entries[name].readers[use](frames.payloads(rows))
+                mixed = values if isinstance(values, Mixed) else Mixed.of(values)
+                groups += [(rows[places], data) for places, data in mixed.groups]
+        faults.check()
         if len(frames.tombstones):
             groups.append((frames.tombstones, Data(pa.nulls(len(frames.tombstones), JSON))))
         return Mixed(groups)
 
-    assemble = partial(with_header_ids, indexes=schema_type == "PROTOBUF")
-    return Converter(settings_class, "typed", convert, assemble)
+    def _use(self, settings: FormatSettings) -> Hashable:
+        return self, settings.reading_options
+
+    async def _get_ready(self, settings: FormatSettings, ids: list[SchemaId]) -> None:
+        use = self._use(settings)
+        for name, entry in (await settings.schemas.fetch(ids)).items():
+            if isinstance(entry.answer, Unknown):
+                entry.readers[use] = None
+            elif use not in entry.readers:
+                reader = await asyncio.to_thread(self._reader, settings, name, entry.answer)
+                entry.readers[use] = reader
+
+    def _reader(
+        self, settings: FormatSettings, name: SchemaId, schema: Registered | Unusable
+    ) -> Reader:
+        if isinstance(schema, Unusable):
+            cause = schema.reason
+        elif schema.type != self.schema_type:
+            found = f"the type of schema {name} is {schema.type}"
+            return partial(reject_all, f"{found}, and this converter reads {self.schema_type}")
+        elif schema.has_read_rules and not settings.rules_disabled:
+            cause = (
+                "it has rules that run on reading, such as decryption, which are not supported; "
+                "rule.executors._default_.disabled=true reads records as they are stored"
+            )
+        else:
+            try:
+                return self.prepare(settings, schema)
+            except ValueError as error:
+                cause = str(error)
+        return unusable(settings, f"schema {name}", cause)
 
 
-def _reject(faults: Sequence[tuple[Rows, Sequence[str]]], *, retriable: bool) -> None:
-    """Raise one rejection for the bad rows of all schemas, if there are any."""
-    if faults:
-        rows = np.concatenate([rows for rows, _ in faults])
-        reasons = [reason for _, texts in faults for reason in texts]
-        order = np.argsort(rows).tolist()
-        raise Rejected(rows[order].tolist(), [reasons[at] for at in order], retriable=retriable)
+def unusable(settings: RegistrySettings, what: str, cause: str) -> Callable[..., NoReturn]:
+    """Stands for the reader of a schema that cannot be used. Its records may well be sound."""
+    reason = f"{what} cannot be used: {cause}"
+
+    def fail(*_: object) -> NoReturn:
+        raise Fatal(f"{reason}. To treat its records as bad, set tailrace.unusable.schemas=reject")
+
+    return partial(reject_all, reason) if settings.unusable == "reject" else fail
+
+
+def reject_all(reason: str, payloads: pa.Array, *_: object) -> NoReturn:
+    raise Rejected(list(range(len(payloads))), reason)
+
+
+def _reject_unknown(frames: Frames, entries: Mapping[SchemaId, Entry]) -> None:
+    reasons = {
+        row: entry.answer.reason
+        for name, entry in entries.items()
+        if isinstance(entry.answer, Unknown)
+        for row in frames.rows[name].tolist()
+    }
+    if rows := sorted(reasons):
+        raise Rejected(rows, [reasons[row] for row in rows], retriable=True)

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from tailrace.config.connector import Column
 from tailrace.core.columns import Rows, rows_by
-from tailrace.core.errors import Rejected
+from tailrace.core.headers import last_header
 from tailrace.core.kernels import Int32s, column_of, spans
+from tailrace.formats.json.faults import refuse
 
 SchemaId = int | uuid.UUID
 
@@ -32,12 +33,11 @@ class Frames:
         """Raises `Rejected`."""
         data, offsets, valid = spans(column)
         sizes = _prefix_sizes(column)
-        if len(bad := np.flatnonzero(valid & (sizes == 0))):
-            reason = (
-                "no schema id is in front of the payload or in a header: "
-                "it was not written by a Schema Registry serializer"
-            )
-            raise Rejected(bad.tolist(), reason)
+        refuse(
+            valid & (sizes == 0),
+            "no schema id is in front of the payload or in a header: "
+            "it was not written by a Schema Registry serializer",
+        )
         bounds = np.repeat(offsets, 2)[:-1]
         bounds[1::2] += sizes
         pieces = column_of(pa.binary(), data, bounds, np.ones(2 * len(column), np.bool_))
@@ -58,17 +58,11 @@ def with_header_ids(
 
     `indexes` says whether message indexes follow the id in that header.
     """
-    entries = headers.flatten()
-    if name == "header" or not len(entries):
+    if name == "header":
         return column
-    named = pc.equal(entries.field("key"), f"__{name}_schema_id".encode())
-    found = np.flatnonzero(named.fill_null(False).to_numpy(zero_copy_only=False))
-    if not len(found):
+    ids = last_header(headers, f"__{name}_schema_id")
+    if ids.null_count == len(ids):
         return column
-    counts = headers.value_lengths().fill_null(0).to_numpy()
-    last = np.full(len(column), -1)
-    np.maximum.at(last, np.searchsorted(np.cumsum(counts), found, side="right"), found)
-    ids = entries.field("value").take(pa.array(last, mask=last < 0))
     _, offsets, present = spans(ids)
     sizes, lengths = _prefix_sizes(ids), np.diff(offsets)
     # A header of the wrong size would lend bytes to the payload, or borrow them.

@@ -44,6 +44,7 @@ class Documents:
         self.draft = specification_with(re.sub("^https?", "https", str(declared)), self.draft)
         if draft7 and self._is_modern:
             self.draft = DRAFT7
+        self._resource = _tolerant(self.draft).create_resource
 
     @property
     def _is_modern(self) -> bool:
@@ -65,16 +66,15 @@ class Documents:
 
     def top(self) -> Node:
         def retrieve(uri: str) -> referencing.Resource[Any]:
-            return self.draft.create_resource(self.referred_to(uri))
+            return self._resource(self.referred_to(uri))
 
-        resource = self.draft.create_resource(_keywords(self.root))
+        resource = self._resource(_keywords(self.root))
         base = resource.id() or ""
         registry: Any = referencing.Registry(retrieve=retrieve)  # type: ignore[call-arg]
         return _node(self.root, registry.with_resource(base, resource).crawl().resolver(base))
 
     def inside(self, parent: Node, schema: Any) -> Node:
-        resource = self.draft.create_resource(_keywords(schema))
-        return _node(schema, parent.resolver.in_subresource(resource))
+        return _node(schema, parent.resolver.in_subresource(self._resource(_keywords(schema))))
 
     def flattened(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes, each followed by those that its `$ref` and `allOf` bring in."""
@@ -101,6 +101,17 @@ class Documents:
         except Unresolvable:
             raise ValueError(f"$ref {ref!r} is neither in it nor among its references") from None
         return _node(resolved.contents, resolved.resolver)
+
+
+def _tolerant(draft: referencing.Specification[Any]) -> referencing.Specification[Any]:
+    """The library takes some lists for schemas, such as those of names in `dependencies`."""
+    return referencing.Specification(  # type: ignore[call-arg]
+        name=draft.name,
+        id_of=draft.id_of,
+        subresources_of=lambda of: (x for x in draft.subresources_of(of) if isinstance(x, dict)),
+        anchors_in=lambda _, schema: draft.anchors_in(schema),
+        maybe_in_subresource=draft.maybe_in_subresource,
+    )
 
 
 def _node(schema: Any, resolver: Any) -> Node:

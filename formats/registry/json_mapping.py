@@ -17,6 +17,7 @@ from tailrace.core.schemas import (
     Schema,
     Type,
 )
+from tailrace.formats.binary.plan import GENERAL_ENUM, GENERAL_UNION
 from tailrace.formats.json.faults import Budget
 from tailrace.formats.json.values import ARRAY, BOOLEAN, NUMBER, OBJECT, STRING
 from tailrace.formats.registry.json_documents import Documents, Node
@@ -24,8 +25,6 @@ from tailrace.formats.registry.json_shapes import ANY_KIND, LOGICAL, Shape
 from tailrace.formats.typed.decimals import MAX_DIGITS, scale_of
 
 ONE_OF, ENUM = "io.confluent.connect.json.OneOf", "io.confluent.connect.json.Enum"
-GENERAL_UNION = "org.apache.kafka.connect.data.Union"
-GENERAL_ENUM = "org.apache.kafka.connect.data.Enum"
 #: Bounds the work on schemas whose references and alternatives multiply.
 MAX_STEPS = 10 * MAX_SCHEMA_SIZE
 
@@ -170,7 +169,9 @@ class Mapper:
         if name == "boolean":
             return Shape(Schema("boolean"), bytes([BOOLEAN]), symbols=symbols)
         if numeric and declared in _NUMERIC:
-            return Shape(Schema(declared), bytes([NUMBER]), symbols=symbols)
+            # Confluent's converter writes NaN and the infinities as strings.
+            kinds = [NUMBER, STRING] if declared.startswith("float") else [NUMBER]
+            return Shape(Schema(declared), bytes(kinds), symbols=symbols)
         if numeric:
             form: Any = "number" if name == "number" else "leaf"
             return Shape(Schema(_PLAIN[name]), bytes([NUMBER]), form, symbols=symbols)

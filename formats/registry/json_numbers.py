@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.core.kernels import Flags
-from tailrace.formats.json.values import Values
+from tailrace.formats.json.values import NUMBER, Values
 
 #: Any number of so many digits comes back from a float64 as it was, if that is a normal one.
 _SAFE_DIGITS = 15
@@ -19,7 +19,7 @@ def rounded(texts: Values, floats: pa.Array) -> Flags:
     tiny = np.abs(floats.to_numpy(zero_copy_only=False)) < _SMALLEST_NORMAL
     doubtful = (lengths > _SAFE_DIGITS) | (tiny & (lengths >= _SHORTEST_UNDERFLOW))
     lost = np.zeros(len(texts), np.bool_)
-    rows = np.flatnonzero(doubtful)
+    rows = np.flatnonzero(doubtful & (texts.kinds == NUMBER))
     if len(rows := rows[floats.take(rows).is_valid().to_numpy(zero_copy_only=False)]):
         written = texts.take(rows).text("a number")
         shortest = floats.take(rows).cast(pa.string())

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tailrace.config.keys import AnyCase, key
 from tailrace.core.columns import Data, Mixed
 from tailrace.core.errors import Rejected
-from tailrace.formats.json.faults import Budget
+from tailrace.formats.json.faults import Budget, refuse
 from tailrace.formats.json.strings import utf8
 from tailrace.formats.json.syntax import checked
 from tailrace.formats.json.values import Values
@@ -18,13 +18,23 @@ from tailrace.formats.registry.client import Registered
 from tailrace.formats.registry.converter import registry_converter
 from tailrace.formats.registry.json_documents import Documents
 from tailrace.formats.registry.json_mapping import Mapper, parse_exactly
-from tailrace.formats.registry.json_shapes import MISFIT, UNLISTED, Finding, Reader, Result, Shape
+from tailrace.formats.registry.json_shapes import (
+    MISFIT,
+    UNLISTED,
+    Finding,
+    Inexact,
+    Reader,
+    Result,
+    Shape,
+)
 from tailrace.formats.registry.settings import WRITING_ONLY, RegistrySettings
+from tailrace.formats.typed.nesting import valid_rows
 
 UNLISTED_FIELD = "_unlisted"
 
 _NULLS = "a default fills an absent member, and an allowed null stays null"
 _UNIONS = "a union of one type is always that type"
+_UNLISTED = f"tailrace.unlisted.members keeps such members in the field {UNLISTED_FIELD}"
 
 
 class JsonSchemaSettings(RegistrySettings):
@@ -48,8 +58,12 @@ class JsonSchemaSettings(RegistrySettings):
         "json.fail.unknown.properties": "it is for Java classes: see tailrace.unlisted.members",
         "scrub.invalid.names": "JSON has no invalid names",
         "flatten.singleton.unions=true": _UNIONS,
+        "preserve.additional.properties=true": _UNLISTED,
     }
-    unsupported: ClassVar[Mapping[str, str]] = {"flatten.singleton.unions": _UNIONS}
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "flatten.singleton.unions": _UNIONS,
+        "preserve.additional.properties": f"{_UNLISTED}: set that to drop instead",
+    }
 
     validates: bool = key(
         "json.fail.invalid.schema",
@@ -70,18 +84,18 @@ class JsonSchemaSettings(RegistrySettings):
         ", drop them as Confluent's converter does, or reject the record.",
         shapes=True,
     )
-    inexact: Annotated[Literal["reject", "round"], AnyCase] = key(
+    inexact: Annotated[Inexact, AnyCase] = key(
         "tailrace.inexact.numbers",
-        "reject",
-        "For a number with more digits than a float64 holds: reject the record, or round as "
-        "Confluent's converter does.",
+        "reject-integers",
+        "For a number with more digits than a float64 holds: reject the record if it is an "
+        "integer, such as an id, reject it always, or round as Confluent's converter does.",
     )
 
 
 class SchemaReader:
     def __init__(self, settings: JsonSchemaSettings, schema: Registered) -> None:
         self._unlisted = settings.unlisted
-        self._rounds = settings.inexact == "round"
+        self._inexact = settings.inexact
         self._validator = None
         with _refusing_malformed():
             documents = Documents(schema, draft7=settings.draft7, parse=parse_exactly)
@@ -100,9 +114,7 @@ class SchemaReader:
 
     def __call__(self, payloads: pa.Array) -> Data | Mixed:
         texts = checked(utf8(payloads))
-        if texts.null_count:
-            blank = np.flatnonzero(texts.is_null().to_numpy(zero_copy_only=False))
-            raise Rejected(blank.tolist(), "no JSON follows the schema's id")
+        refuse(~valid_rows(texts), "no JSON follows the schema's id")
         if self._validator:
             self._validator.check(texts)
         values = Values.of(texts)
@@ -122,7 +134,7 @@ class SchemaReader:
 
     def _read(self, shape: Shape, values: Values) -> Result:
         budget = Budget(int((values.ends - values.starts).sum()))
-        return Reader(self._rounds, budget).read(shape, values)
+        return Reader(self._inexact, budget).read(shape, values)
 
 
 def _reject(findings: list[Finding]) -> None:

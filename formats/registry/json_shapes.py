@@ -41,6 +41,8 @@ LOGICAL: dict[str, Type] = {DATE: "int32", TIME: "int32", TIMESTAMP: "int64", DE
 UNTYPED, UNLISTED, NO_SYMBOL, MISFIT = 0.5, 1.0, 2.0**31, 2.0**62
 
 Indexes = NDArray[np.integer]
+#: What becomes of a "number" that would lose digits.
+Inexact = Literal["reject-integers", "reject", "round"]
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Shape:
     def with_default(self, text: str, budget: Budget) -> "Shape":
         """A default that does not fit is none: to JSON Schema it is only an annotation."""
         if text != "null":
-            reader = Reader(rounds=True, budget=budget)
+            reader = Reader("round", budget)
             value, findings = reader.read(self, Values.of(pa.array([text], JSON)))
             if not any(finding.weight == MISFIT for finding in findings):
                 written = to_json(Data(value, self.schema))[0].as_py()
@@ -110,8 +112,7 @@ Result = tuple[pa.Array, list[Finding]]
 
 @dataclass(frozen=True, slots=True)
 class Reader:
-    #: Whether a "number" may lose digits.
-    rounds: bool
+    inexact: Inexact
     budget: Budget
     in_union: bool = False
 
@@ -164,7 +165,9 @@ class Reader:
 
     def _number(self, shape: Shape, values: Values, path: str) -> Result:
         array, findings = self._leaf(shape, values, path)
-        if not self.rounds:
+        if self.inexact != "round":
+            if self.inexact == "reject-integers":
+                values = _blanked(values, values.fractional())
             reason = (
                 f"{path} has more digits than a float64 holds; "
                 "tailrace.inexact.numbers=round accepts that"

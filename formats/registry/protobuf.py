@@ -1,23 +1,22 @@
 """Confluent's ProtobufConverter, for reading."""
 
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.columns import Mixed, rows_by
-from tailrace.core.errors import Rejected
+from tailrace.core.columns import Data, Mixed, among, rows_by
 from tailrace.core.kernels import Bytes, Int32s, kernel, spans
-from tailrace.formats.binary.plan import Decoder
 from tailrace.formats.binary.proto_files import load
 from tailrace.formats.binary.protobuf import ProtobufMapping, protobuf_decoder
 from tailrace.formats.binary.scanning import read_zigzag
+from tailrace.formats.json.faults import Faults
 from tailrace.formats.json.scan import wide
 from tailrace.formats.registry.client import Registered
-from tailrace.formats.registry.converter import registry_converter
-from tailrace.formats.registry.settings import RegistrySettings
+from tailrace.formats.registry.converter import registry_converter, reject_all, unusable
+from tailrace.formats.registry.settings import WRITING_ONLY, RegistrySettings
 
 _MALFORMED, _NO_SUCH_MESSAGE = -1, -2
 _REASONS = {
@@ -36,7 +35,7 @@ class ProtobufSettings(RegistrySettings, ProtobufMapping):
                 "skip.known.types",
                 "reference.*",
             ),
-            "it only matters when writing",
+            WRITING_ONLY,
         ),
         **dict.fromkeys(
             ("specific.protobuf.*", "derive.type"), "records never become Java objects"
@@ -63,35 +62,25 @@ class _Reader:
         self._settings, self._version = settings, schema.version
         self._decoder = lru_cache(_DECODERS_KEPT)(self._compile)
 
-    def _compile(self, label: int) -> Decoder | str:
+    def _compile(self, label: int) -> Callable[[pa.Array, Int32s], Data]:
         if label < 0:
-            return _REASONS[label]
+            return partial(reject_all, _REASONS[label])
         message = self._messages[label]
         try:
             return protobuf_decoder(message, self._settings, self._version)
         except ValueError as error:
-            return f"the message {message.full_name} cannot be used: {error}"
+            return unusable(self._settings, f"the message {message.full_name}", str(error))
 
     def __call__(self, payloads: pa.Array) -> Mixed:
         data, offsets, _ = spans(payloads)
         labels, sizes = np.empty(len(payloads), np.int32), np.empty(len(payloads), np.int32)
         _read_indexes(data, offsets, self._firsts, labels, sizes)
-        groups = []
-        reasons: dict[int, str] = {}
+        groups, faults = [], Faults()
         for rows in rows_by(labels):
-            decoder = self._decoder(int(labels[rows[0]]))
-            if isinstance(decoder, str):
-                reasons |= dict.fromkeys(rows.tolist(), decoder)
-                continue
-            try:
+            with faults, among(rows):
                 own = payloads if len(rows) == len(payloads) else payloads.take(rows)
-                groups.append((rows, decoder(own, sizes[rows])))
-            except Rejected as rejected:
-                if not rejected.rows:
-                    raise
-                reasons |= zip(rows[rejected.rows].tolist(), rejected.reasons, strict=True)
-        if bad := sorted(reasons):
-            raise Rejected(bad, [reasons[row] for row in bad])
+                groups.append((rows, self._decoder(int(labels[rows[0]]))(own, sizes[rows])))
+        faults.check()
         return Mixed(groups)
 
 

@@ -151,6 +151,12 @@ class RegistrySettings(ConverterSettings):
         False,
         "Read records as they are stored, even if their schema has rules such as decryption.",
     )
+    unusable: Annotated[Literal["fail", "reject"], AnyCase] = key(
+        "tailrace.unusable.schemas",
+        "fail",
+        "For a schema that the registry has but that cannot be used, such as one past a limit: "
+        "fail the task whatever errors.tolerance says, or reject the schema's records.",
+    )
 
     @classmethod
     def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
@@ -164,7 +170,8 @@ class RegistrySettings(ConverterSettings):
     @cached_property
     def reading_options(self) -> str:
         """Equal for settings that read a given schema's records alike."""
-        return self.model_dump_json(exclude={*RegistrySettings.model_fields} - {"rules_disabled"})
+        of_access = {*RegistrySettings.model_fields} - {"rules_disabled", "unusable"}
+        return self.model_dump_json(exclude=of_access)
 
     @field_validator("urls")
     @classmethod

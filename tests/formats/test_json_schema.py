@@ -255,7 +255,7 @@ def test_unlisted_members_are_kept_dropped_or_rejected():
     assert list(rejection(schema, *values, tailrace_unlisted_members="reject")) == [1, 2]
 
 
-def test_a_number_is_not_rounded_unasked():
+def test_an_integer_is_not_rounded_unasked():
     rng = random.Random(1)
     floats = [rng.uniform(-1, 1) * 10.0 ** rng.randint(-300, 300) for _ in range(300)]
     exact = [form.format(x).encode() for x in floats for form in ("{!r}", "{:.17g}", "{:.16E}")]
@@ -263,8 +263,23 @@ def test_a_number_is_not_rounded_unasked():
     lossy = [b"9007199254740993", b"0.1234567890123456789", b"1e-400", b"90071992547409.935"]
 
     assert values_of(NUMBER, *exact) == [float(text) for text in exact]
-    assert list(rejection(NUMBER, *lossy, *exact)) == [0, 1, 2, 3]
+    assert list(rejection(NUMBER, *lossy, *exact)) == [0]
+    assert values_of(NUMBER, *lossy[1:]) == list(map(float, lossy[1:]))
+    strict = {"tailrace_inexact_numbers": "reject"}
+    assert list(rejection(NUMBER, *lossy, *exact, **strict)) == [0, 1, 2, 3]
     assert values_of(NUMBER, *lossy, tailrace_inexact_numbers="round") == list(map(float, lossy))
+
+
+def test_connects_floats_may_be_infinite():
+    schema = NUMBER | {"connect.type": "float64"}
+    assert values_of(schema, "-Infinity", 1.5) == [float("-inf"), 1.5]
+    assert list(rejection(schema, "NaN", "1.5", "text")) == [1, 2]
+
+
+def test_lists_are_not_taken_for_schemas():
+    needs = {"dependencies": {"b": {"required": ["a"]}, "a": ["b"]}}
+    assert values_of(record(a=INTEGER) | needs, {"a": 1}) == [{"a": 1}]
+    assert values_of(MODERN | {"type": "array", "items": [INTEGER]}, [1]) == [["1"]]
 
 
 def test_one_pass_finds_every_misfit_with_its_own_reason_and_no_contents():

@@ -13,7 +13,7 @@ from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from tailrace.core.columns import Data
-from tailrace.core.errors import Rejected, Transient, Unready
+from tailrace.core.errors import Fatal, Rejected, Transient, Unready
 from tailrace.core.headers import headers_type
 from tailrace.core.schemas import Schema
 from tailrace.formats.registry import cache, client
@@ -24,6 +24,7 @@ from tests.support.registry import converted, framed, in_row_order, register
 from tests.support.registry_gateway import answering, gateway_to
 
 UNKNOWN = 1_000_000
+REJECTING = {"tailrace.unusable.schemas": "reject"}
 
 
 class Format:
@@ -108,12 +109,16 @@ async def test_faults_of_all_schemas_come_in_one_rejection(registry, form, new_i
     avro = register(registry.url, unique("avro"), '"string"', "AVRO")
     rows = [(first, b"ok"), (second, b"bad 1"), (avro, b""), (first, b"bad 2"), (unusable, b"")]
 
-    rejected = await form.rejection(settings_for(registry.url), [framed(*row) for row in rows])
+    records = [framed(*row) for row in rows]
+
+    with pytest.raises(Fatal, match=f"schema {unusable} cannot be used: no good"):
+        await form.read(settings_for(registry.url), records)
+    rejected = await form.rejection(settings_for(registry.url, **REJECTING), records)
 
     assert (rejected.rows, rejected.retriable) == ([1, 2, 3, 4], False)
     assert rejected.reasons == [
         "bad 1",
-        f"schema {avro} cannot be used: its type is AVRO, and this converter reads JSON",
+        f"the type of schema {avro} is AVRO, and this converter reads JSON",
         "bad 2",
         f"schema {unusable} cannot be used: no good",
     ]
@@ -181,10 +186,29 @@ async def test_a_registry_from_before_guids_and_version_lists_still_serves(gatew
         await form.read(settings, [b"\1" + b"x" * 16])
 
 
+async def test_a_guid_is_not_unknown_because_the_first_url_leads_elsewhere(registry, gateway, form):
+    async def only_guids(request):
+        schema = {"schema": "{}", "schemaType": "JSON"}
+        return web.json_response(schema) if "guids" in request.path else None
+
+    async with gateway_to(registry.url) as elsewhere:
+        elsewhere.intercept, gateway.intercept = answering(404, "<html>"), only_guids
+        settings = settings_for(f"{elsewhere.url},{gateway.url}")
+        assert in_row_order(await form.read(settings, [b"\1" + bytes(16) + b"x"])) == [b"x"]
+
+
+async def test_schemas_are_compiled_while_waiting_and_never_while_converting(gateway, form, new_id):
+    settings, column = settings_for(gateway.url), pa.array([framed(new_id(), b"")])
+    with pytest.raises(Unready) as unready:
+        form.converter.convert(settings, column)
+    await unready.value.prepare()
+    assert len(form.prepared) == 1
+
+
 async def test_unknown_ids_are_asked_for_once_each_and_at_a_bounded_pace(
     gateway, form, monkeypatch
 ):
-    monkeypatch.setattr(cache, "UNKNOWN_BURST", 10)
+    monkeypatch.setattr(cache, "UNKNOWN_BURST_SECONDS", 0.05)
     monkeypatch.setattr(cache, "UNKNOWN_PER_SECOND", 200)
     gateway.intercept = answering(404, {"error_code": 40403})
     records = [framed(UNKNOWN + n % 110, b"") for n in range(330)]
@@ -275,17 +299,22 @@ async def test_references_in_a_cycle_without_end_or_missing(gateway, form, monke
     assert list(form.prepared[0].references) == ["b", "a"]
 
     gateway.intercept = referring(lambda subject: subject + "x")
-    assert "more than 20 references" in (await form.rejection(settings, [framed(2, b"")])).reason
+    with pytest.raises(Fatal, match="more than 20 references"):
+        await form.read(settings, [framed(2, b"")])
 
     gateway.intercept = referring({"ids": "gone"}.get)
-    rejected = await form.rejection(settings, [framed(3, b"")])
-    assert rejected.retriable and "version 1 of the subject 'gone'" in rejected.reason
+    monkeypatch.setattr(cache, "READ_SECONDS", -60)
+    with pytest.raises(Fatal, match="version 1 of the subject 'gone'"):
+        await form.read(settings, [framed(3, b"")])
+    gateway.intercept = referring(lambda _: "gone")
+    assert len(await form.read(settings, [framed(3, b"")])) == 1
 
 
 async def test_a_schema_whose_rules_would_decrypt_is_not_read_unasked(gateway, form):
     rules = {"domainRules": [{"type": "ENCRYPT", "mode": "WRITEREAD"}]}
     gateway.intercept, records = referring(lambda _: "a", ruleSet=rules), [framed(1, b"x")]
 
-    assert "decryption" in (await form.rejection(settings_for(gateway.url), records)).reason
+    with pytest.raises(Fatal, match="decryption"):
+        await form.read(settings_for(gateway.url), records)
     as_stored = settings_for(gateway.url, **{"rule.executors._default_.disabled": "true"})
     assert in_row_order(await form.read(as_stored, records)) == [b"x"]

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tailrace.config.secrets import masked, secret_keys
 from tailrace.config.tls import server_context
-from tailrace.core.errors import InvalidConfig, Transient, Unready
+from tailrace.core.errors import InvalidConfig, Transient
 from tailrace.formats.registry import connection
 from tailrace.formats.registry.settings import RegistrySettings
 from tests.support.registry import register
@@ -50,10 +50,7 @@ def fetch(registry, unique):
     async def fetch(url, config=None):
         subject, (settings, _) = unique("s"), parse(url, config or {})
         number = register(registry.url, subject, {"title": subject})
-        with pytest.raises(Unready) as unready:
-            settings.schemas.lookup([number])
-        await unready.value.prepare()
-        return subject in settings.schemas.lookup([number])[number].answer.text
+        return subject in (await settings.schemas.fetch([number]))[number].answer.text
 
     return fetch
 

@@ -261,7 +261,7 @@ def test_a_bad_record_is_rejected_alone(kind, good, bad, why):
 
 
 def test_trailing_bytes_are_refused_unless_asked():
-    assert reason(decoder("int"), b"\2\2", b"\2") == "bytes are left over after the value"
+    assert "avro.fail.on.trailing.data=false" in reason(decoder("int"), b"\2\2", b"\2")
     assert values(decoder("int", avro_fail_on_trailing_data="false"), [b"\2\2", b"\4"]) == [1, 2]
 
 
@@ -288,6 +288,27 @@ def doubling(levels):
     return schema
 
 
+def test_records_that_take_no_bytes_cannot_multiply_inside_json():
+    empty = json.loads(json.dumps(doubling(40)).replace('"int"', '"null"'))
+    anything = record(f"{AVRO}.Anything", x="T39")
+    read = avro_decoder(json.dumps(anything), AvroMapping(), [json.dumps(empty)])
+    assert "take no bytes" in outcomes(read, [b""])[0].reason
+
+
+def test_small_events_of_a_union_of_many_types_are_read():
+    events = [record(f"E{n}", **{f"attribute_{m}": "int" for m in range(20)}) for n in range(200)]
+    read = decoder(record(events=array([record("Ping"), *events])))
+    [found] = values(read, [zigzag(20) + bytes(21)])
+    assert [event["Ping"] for event in found["events"]] == [{}] * 20
+
+
+def test_names_are_resolved_as_in_java():
+    size = {"type": "enum", "name": "Size", "namespace": "", "symbols": ["groß", "klein"]}
+    schema = record("shop.R", a=size, b="Size", c=record("In", n="int"), d={"type": "In"})
+    found = values(avro_decoder(json.dumps(schema), AvroMapping()), [b"\0\2\2\4"])
+    assert found == [{"a": "groß", "b": "klein", "c": {"n": 1}, "d": {"n": 2}}]
+
+
 def nested(levels):
     return '{"type":"array","items":' * levels + '"int"' + "}" * levels
 
@@ -302,7 +323,10 @@ def nested(levels):
         ({"type": "array"}, "lacks 'items'"),
         ({"type": "record", "name": "R", "fields": 5}, "not an Avro schema"),
         ([["int"], "null"], "a union holds a union"),
-        ([record("a.X"), record("b.X")], "two members would be named X"),
+        ([record("a.X"), record("b.X")], "set enhanced.avro.schema.support=true"),
+        (record(a=record("X"), b=record("X")), "X is defined twice"),
+        ({"type": "fixed", "name": "F", "size": -1}, "negative"),
+        (COLOUR | {"symbols": [1]}, "a symbol should be"),
         (array(record(f"{AVRO}.MapEntry", key="int")), "needs a key and a value"),
         (logical("bytes", "decimal", scale="2"), "scale is not"),
         ({"type": "fixed", "name": "F", "size": 2**40}, "larger than a record"),

@@ -17,7 +17,7 @@ from tailrace.core.schemas import INSTANT
 from tailrace.formats.binary.proto_files import load
 from tailrace.formats.binary.protobuf import ProtobufMapping, protobuf_decoder
 from tailrace.formats.typed.logical import to_logical
-from tests.support.binary import outcomes, reason, values, varint
+from tests.support.binary import reason, values, varint
 
 PROTOBUF = "io.confluent.connect.protobuf"
 WIDE = "".join(f"int64 f{n} = {n};" for n in range(1, 4001))
@@ -25,7 +25,7 @@ DOUBLING = "".join(f"message D{n} {{ D{n + 1} a = 1; D{n + 1} b = 2; }}" for n i
 CHAIN = "".join(f"message C{n} {{ C{n + 1} a = 1; }}" for n in range(64))
 PROTO3 = f"""\ufeffsyntax = "proto3";\r
 package shop;
-import "confluent/type/decimal.proto";
+import "confluent/types/decimal.proto";
 import "google/protobuf/struct.proto";
 import "google/protobuf/timestamp.proto";
 import "google/protobuf/wrappers.proto";
@@ -54,6 +54,7 @@ message Logical {{
     params: [{{ key: "scale", value: "2" }}, {{ key: "precision", value: "9" }}]
   }}];
 }}
+message Unscaled {{ confluent.type.Decimal price = 1; }}
 message Spelt {{
   repeated PairsEntry pairs = 1;
   message PairsEntry {{ option map_entry = true; int32 key = 1; Spelt value = 2; }}
@@ -210,6 +211,14 @@ def test_a_logical_value_out_of_range_is_rejected(messages, text, why):
     assert reason(decoder(message), encoded(message, text), b"").startswith(why)
 
 
+def test_a_decimal_whose_field_states_no_scale_is_exact_text(messages):
+    message, read = messages["Unscaled"], decoder(messages["Unscaled"])
+    texts = [r"price { value: '\4\322' scale: 2 }", "", r"price { value: '\377' }", "price {}"]
+    found = values(read, [encoded(message, text) for text in texts])
+    assert [each["price"] for each in found] == ["12.34", None, "-1", "0"]
+    assert "beyond 1000" in reason(read, encoded(message, "price { scale: -2147483648 }"), b"")
+
+
 def test_proto2(messages):
     old = messages["Old"]
     good = encoded(old, "id: 1 Line { n: 2 } Line { n: 3 } [extra]: 4")
@@ -291,7 +300,7 @@ def left_chain(levels, payload=b""):
         ("Order", b"\x7b" * 10_000, "nested more than 200 levels deep"),
         ("Tree", left_chain(200), "field Tree.left: nested more than 200 levels deep"),
         ("Tree", left_chain(9, sized(4, b"\xff")), "field Tree.name: not valid UTF-8"),
-        ("Many", sized(1, b"") * 1000, "field items: the record would expand beyond"),
+        ("Many", sized(1, b"") * 20_000, "field items: the record would expand beyond"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -307,11 +316,11 @@ def test_deep_and_bushy_recursion(messages):
     assert (deep["left"].count("marks"), bushy["right"].count("marks")) == (199, 2**14 - 1)
 
 
-def test_a_record_must_be_in_proportion_to_its_message(messages):
-    filled = b"".join(varint(number << 3) + b"\1" for number in range(1, 20))
-    tiny, fair = outcomes(decoder(messages["Wide"]), [b"\x08\1", filled])
-    assert "would expand beyond" in tiny.reason
-    assert (fair["f19"], fair["f4000"]) == (1, 0)
+def test_almost_empty_records_of_wide_messages_are_read(messages):
+    tiny, empty = values(decoder(messages["Wide"]), [b"\x08\1", b""])
+    assert (tiny["f1"], tiny["f4000"], empty["f1"]) == (1, 0, 0)
+    [many] = values(decoder(messages["Many"]), [sized(1, b"\x08\1") * 20])
+    assert [item["f1"] for item in many["items"]] == [1] * 20
 
 
 def test_fields_that_no_record_sets_share_their_memory(messages):

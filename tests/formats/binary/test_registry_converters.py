@@ -1,6 +1,7 @@
 """Records from confluent-kafka's serializers, read with schemas from a registry."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
@@ -9,14 +10,17 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf.message_factory import GetMessageClass
 
-from tailrace.core.errors import InvalidConfig, Rejected
+from tailrace.core.errors import Fatal, InvalidConfig, Rejected
+from tailrace.core.positions import TopicPartition
 from tailrace.core.schemas import JSON
 from tailrace.formats.binary.proto_files import load
 from tailrace.formats.registry.avro import AVRO
 from tailrace.formats.registry.protobuf import PROTOBUF
 from tailrace.formats.typed.render import to_json
+from tailrace.testing import FakeKafka
 from tests.support.binary import zigzag
-from tests.support.registry import converted, registry  # noqa: F401
+from tests.support.memory_sink import MemorySink
+from tests.support.registry import converted, framed, register
 
 COMMON = 'syntax = "proto3"; package common; message Place { string city = 1; }'
 SHOP = """syntax = "proto3"; package shop;
@@ -31,13 +35,13 @@ SHOP = """syntax = "proto3"; package shop;
 
 
 @pytest.fixture
-def client(registry):  # noqa: F811
+def client(registry):
     with SchemaRegistryClient({"url": registry.url}) as client:
         yield client
 
 
 @pytest.fixture
-def read(registry):  # noqa: F811
+def read(registry):
     async def read(converter, records):
         settings, _ = converter.settings.parse({"schema.registry.url": registry.url})
         texts = (await converted(converter, settings, records)).join(JSON, to_json)
@@ -48,10 +52,6 @@ def read(registry):  # noqa: F811
 
 def topic(name):
     return SerializationContext(name, MessageField.VALUE)
-
-
-def frame(schema_id, payload):
-    return b"\0" + schema_id.to_bytes(4) + payload
 
 
 async def test_avro_versions_with_references_share_a_batch(client, read):
@@ -74,7 +74,7 @@ async def test_avro_versions_with_references_share_a_batch(client, read):
         await read(AVRO, [records[0] + b"\0", records[3], records[1][:-1]])
     assert rejected.value.rows == [0, 2]
     assert list(rejected.value.reasons) == [
-        "bytes are left over after the value",
+        "bytes are left over after the value; avro.fail.on.trailing.data=false ignores them",
         "field to.city: the data ends too soon",
     ]
 
@@ -111,16 +111,42 @@ async def test_indexes_into_text_do_not_count_the_entries_of_maps(client, read):
     client.register_schema("text-place", Schema(COMMON, "PROTOBUF"))
     references = [SchemaReference("common/place.proto", "text-place", 1)]
     schema_id = client.register_schema("text-value", Schema(SHOP, "PROTOBUF", references))
-    line = frame(schema_id, b"\4\0\0\x08\7")
-    assert await read(PROTOBUF, [line, frame(schema_id, b"\2\2")]) == [{"n": 7}, {"at": None}]
+    line = framed(schema_id, b"\4\0\0\x08\7")
+    assert await read(PROTOBUF, [line, framed(schema_id, b"\2\2")]) == [{"n": 7}, {"at": None}]
 
     bad = [b"", b"\1", b"\4\0", zigzag(2**60) + bytes(9), b"\2\4", b"\2\1", b"\0\x08"]
     with pytest.raises(Rejected) as rejected:
-        await read(PROTOBUF, [line, *(frame(schema_id, payload) for payload in bad)])
+        await read(PROTOBUF, [line, *(framed(schema_id, payload) for payload in bad)])
     assert rejected.value.rows == list(range(1, 8))
     causes = ["malformed"] * 3 + ["has no message"] * 3 + ["wire type"]
     for cause, reason in zip(causes, rejected.value.reasons, strict=True):
         assert cause in reason
+
+
+@pytest.mark.parametrize("unusable", ["fail", "reject"])
+async def test_tolerance_does_not_cover_a_message_that_cannot_be_used(
+    registry, monkeypatch, unique, unusable
+):
+    chain = "".join(f"message C{n} {{ C{n + 1} a = 1; }}" for n in range(64))
+    text = f'syntax = "proto3"; message Fine {{}} {chain} message C64 {{}}'
+    number = register(registry.url, unique("deep"), text, "PROTOBUF")
+    sink, kafka = MemorySink().install(monkeypatch), FakeKafka()
+    kafka.append(TopicPartition("t", 0), [framed(number, b"\2\2"), framed(number, b"\0")])
+    config = {
+        **{"name": "s", "connector.class": "memory", "topics": "t", "errors.tolerance": "all"},
+        "value.converter": "protobuf",
+        "value.converter.schema.registry.url": registry.url,
+    }
+    if unusable == "reject":
+        config["value.converter.tailrace.unusable.schemas"] = "reject"
+    failing = pytest.raises(Fatal, match="message C0 cannot be used")
+
+    with failing if unusable == "fail" else nullcontext():
+        async with kafka.task(config) as task:
+            await task.consume()
+            await task.tick()
+
+    assert sink.column("offset") == ([] if unusable == "fail" else [1])
 
 
 @pytest.mark.parametrize("converter", [AVRO, PROTOBUF])
