@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.exceptions import ValidationError
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.partitioning import PartitionSpec
-from pyiceberg.schema import Schema, assign_fresh_schema_ids
+from pyiceberg.schema import Schema, assign_fresh_schema_ids, index_by_id
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadataV2
 from pyiceberg.table.update.schema import UpdateSchema
@@ -27,7 +28,7 @@ from pyiceberg.types import (
 )
 
 from tailrace.core import schemas as connect
-from tailrace.core.columns import Mixed
+from tailrace.core.columns import Mixed, Rows
 from tailrace.core.errors import Rejected
 from tailrace.formats.json.inference import MAX_COLUMNS
 from tailrace.formats.typed.table_schema import scalar_type, table_schema
@@ -41,6 +42,7 @@ CLASH = (
     "a column for it would have the path of another column, or of a partition field, "
     'as a member "a.b" has beside a "b" in an "a"'
 )
+TOO_WIDE = f"its table would need over {MAX_COLUMNS} columns"
 _PROMOTIONS: dict[tuple[IcebergType, pa.DataType], IcebergType] = {
     (IntegerType(), pa.int64()): LongType(),
     (FloatType(), pa.float64()): DoubleType(),
@@ -69,9 +71,26 @@ def new_schema(values: Mixed, settings: IcebergSettings, terms: Sequence[Term] =
 
 
 def changes_for(schema: Schema, values: Mixed, settings: IcebergSettings) -> list[Change]:
-    """New columns for all values, and wider or optional ones for those that have a schema."""
+    """New columns for all values, and wider or optional ones for those that have a schema.
+
+    Raises `Rejected` if there is no room for them.
+    """
     has, ignore_case = schema.as_struct(), settings.case_insensitive
-    changes = list(_additions(has, new_schema(values, settings).as_struct(), ignore_case, ()))
+    room = max(0, MAX_COLUMNS - len(schema.field_ids))
+
+    def additions(some: Mixed) -> list[Change]:
+        return list(_additions(has, new_schema(some, settings).as_struct(), ignore_case, ()))
+
+    def too_wide(rows: Rows) -> list[int]:
+        """Left to the engine, each step of this search would type every column of the table."""
+        if _width(additions(values.take(rows))) <= room:
+            return []
+        if len(rows) == 1:
+            return rows.tolist()
+        return [row for half in np.array_split(rows, 2) for row in too_wide(half)]
+
+    if _width(changes := additions(values)) > room:
+        raise Rejected(too_wide(np.arange(len(values))), TOO_WIDE)
     for source in dict.fromkeys(data.schema for _, data in values.groups):
         changes += _loosenings(has, source, ignore_case, ())
     keys = [schema.find_column_name(field_id) for field_id in schema.identifier_field_ids]
@@ -112,9 +131,13 @@ def changed(schema: Schema, specs: list[PartitionSpec], changes: Sequence[Change
     return _within_limit(trial.table_metadata.schema())
 
 
+def _width(additions: Sequence[Change]) -> int:
+    return sum(1 + len(index_by_id(change.type)) for change in additions if change.type)
+
+
 def _within_limit(schema: Schema) -> Schema:
     if len(schema.field_ids) > MAX_COLUMNS:
-        raise Rejected([], f"its table would need over {MAX_COLUMNS} columns")
+        raise Rejected([], TOO_WIDE)
     return schema
 
 

@@ -210,3 +210,19 @@ async def test_a_rejected_row_takes_no_place_under_the_limit_on_tables(lake):
     await lake.drain()
     assert list(iceberg.metadata_locations(lake.database)) == ["db.b"]
     assert sorted(letters(lake)) == [0, 2]
+
+
+async def test_rows_that_a_full_table_has_no_room_for_are_named_at_once(lake, monkeypatch):
+    monkeypatch.setattr("tailrace.targets.iceberg.schemas.MAX_COLUMNS", 12)
+    lake.config |= EVOLVE
+    lake.send([{"id": 0, "by": dict.fromkeys("abcdefghi", 1)}])
+    await lake.drain()
+    writes = []
+    lake.kafka.on_step = writes.append
+    lake.send([{"id": n, "by": {f"k{n}": [1] if n % 2 else []}} for n in range(1, 9)])
+    lake.send([{"id": 9, "last": 1}])
+    await lake.drain()
+    assert letters(lake) == dict.fromkeys([1, 3, 5, 7], letters(lake)[1])
+    assert "its table would need over" in letters(lake)[1]
+    assert writes.count("after send") == 1
+    assert (lake.ids(), list(columns(lake))) == ([0, 2, 4, 6, 8, 9], ["id", "by", "last"])
