@@ -13,6 +13,8 @@ from tailrace.wire.rows import Rows, Unreadable, open_rows
 from tailrace.wire.varints import read_varint
 
 ALL_COLUMNS = ("key", "value", "header")
+#: An empty header takes two bytes, compresses to nothing, and takes twenty times that once opened.
+MAX_HEADERS = 4_000_000
 
 
 def to_records(raw: RawBatch, columns: Collection[str]) -> Iterator[Records]:
@@ -83,6 +85,8 @@ def _locate_headers(plain: Bytes, starts: Int64s, ends: Int64s) -> tuple[Int32s,
         if not 0 <= count <= ends[row] - at:
             raise ValueError("a record counts more headers than it holds")
         bounds[row + 1] = bounds[row] + count
+        if bounds[row + 1] > MAX_HEADERS:
+            raise ValueError("it holds over four million headers")
     names, contents = np.empty((bounds[-1], 2), np.int64), np.empty((bounds[-1], 2), np.int64)
     for row in range(len(starts)):
         _, at = read_varint(plain, starts[row])

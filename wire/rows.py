@@ -60,6 +60,8 @@ def _open(raw: RawBatch, headers: Headers, codec: int) -> Iterator[Rows]:
     try:
         plain = raw.data if codec == Codec.NONE else _inflate(raw.data, headers, codec)
         found = None if plain is None else _find(plain, headers, codec != 0, raw.start, raw.end)
+    except MemoryError:
+        raise
     except Exception as error:  # Each codec's library has its own exception.
         plain, fault = None, f"is malformed: {error}"
     if plain is not None and found is not None:

@@ -10,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.core.errors import Fatal, Transient
+from tailrace.core.kernels import readonly
 from tailrace.core.positions import TopicPartition
 from tailrace.testing.records import Record, from_batch, to_batch
 from tailrace.wire import rows
 from tailrace.wire.batches import CONTROL, DELETE_HORIZON, LOG_APPEND_TIME, read_batches
-from tailrace.wire.codecs import Codec
+from tailrace.wire.codecs import Codec, compress
 from tailrace.wire.columns import to_records
-from tailrace.wire.outgoing import copies
+from tailrace.wire.outgoing import Outgoing, copies
 
 TP = TopicPartition("t", 0)
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
@@ -193,3 +194,34 @@ def test_inflation_goes_in_steps_and_has_a_limit(codec, monkeypatch):
     assert max(map(len, pieces)) <= 3
     with pytest.raises(Fatal, match="offset 0 inflates past the limit"):
         decoded(read_batches(TP, 0, to_batch(plain([0], 600_000), codec)))
+
+
+@pytest.mark.parametrize("codec", list(Codec)[1:])
+def test_a_batch_that_inflates_too_far_is_refused_alone(codec, monkeypatch):
+    monkeypatch.setattr(rows, "MAX_INFLATED", 100_000)
+    monkeypatch.setattr(rows, "INFLATE_STEP", 50_000)
+    sizes = (1, 90_000, 200_000, 1)
+    data = b"".join(to_batch(plain([at], size), codec) for at, size in enumerate(sizes))
+    pieces = to_records(read_batches(TP, 0, data), ["value"])
+    assert [offset for _ in range(2) for offset in next(pieces).offsets][:2] == [0, 1]
+    with pytest.raises(rows.Unreadable, match="offset 2 inflates past the limit"):
+        next(pieces)
+
+
+def test_a_small_batch_of_millions_of_headers_is_refused():
+    count = 1 << 22
+    # Each is a varint: the record's length, and the count of its headers.
+    length, counted = b"\x92\x80\x80\x08", b"\x80\x80\x80\x04"
+    body = readonly(length + b"\0\0\0\1\1" + counted + b"\0\1" * count)
+    batch = Outgoing(compress(Codec.ZSTD, body), Codec.ZSTD, 0, 0, range(1))
+    with pytest.raises(rows.Unreadable, match="over four million headers"):
+        list(to_records(read_batches(TP, 0, b"".join(batch.sealed())), ["header"]))
+
+
+def test_a_lack_of_memory_is_not_taken_for_a_bad_batch(monkeypatch):
+    def inflate(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(rows, "inflate", inflate)
+    with pytest.raises(MemoryError):
+        list(to_records(read_batches(TP, 0, to_batch(plain([0], 999), Codec.GZIP)), ["value"]))
