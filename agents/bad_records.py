@@ -5,11 +5,14 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
+import pyarrow as pa
+
 from tailrace.agents.dead_letters import DeadLetters
 from tailrace.agents.reporter import Reporter
 from tailrace.agents.sieve import Failure
 from tailrace.config.connector import SinkSettings
 from tailrace.core import metrics
+from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
@@ -18,6 +21,8 @@ log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 60.0
 MAX_LOGGED_BYTES = 1000
+#: A letter takes kilobytes to build, however small its record is.
+RECORDS_AT_ONCE = 2000
 
 
 class BadRecords:
@@ -42,24 +47,26 @@ class BadRecords:
 
     async def skip(self, originals: Records, failure: Failure) -> None:
         """Only once this has returned may the job hear of these offsets."""
-        await self._tell(originals, failure, skipped=True)
         name = self._settings.name
-        metrics.RECORDS_SKIPPED.labels(name, failure.stage).inc(len(failure.offsets))
+        for first in range(0, len(failure.offsets), RECORDS_AT_ONCE):
+            some = failure[first : first + RECORDS_AT_ONCE]
+            await self._tell(originals, some, skipped=True)
+            metrics.RECORDS_SKIPPED.labels(name, failure.stage).inc(len(some.offsets))
         if not self._settings.logs_errors and time.monotonic() > self._warned_at + QUIET_SECONDS:
             self._warned_at = time.monotonic()
             log.warning("Connector %s skips bad records: %s", name, _name(originals, failure, 0))
 
     async def stop_at(self, originals: Records, failure: Failure) -> Fatal:
         """The error that ends the task at the first record of a failure."""
-        await self._tell(originals, failure.before(failure.offsets[0] + 1), skipped=False)
+        await self._tell(originals, failure[:1], skipped=False)
         return Fatal(_name(originals, failure, 0))
 
     async def _tell(self, originals: Records, failure: Failure, *, skipped: bool) -> None:
         records = originals
         if len(originals):
-            records = originals.take(originals.offsets.searchsorted(failure.offsets))
+            records = await compute(originals.take, originals.offsets.searchsorted(failure.offsets))
         if self._settings.logs_errors:
-            self._log(records, failure)
+            await compute(self._log, records, failure)
         # The report comes first: once there is a letter, no later owner meets the record again.
         await self._reporter.failed(records, failure)
         if self._letters:
@@ -70,8 +77,7 @@ class BadRecords:
         for row in range(len(failure.offsets)):
             contents = ""
             if self._settings.logs_messages:
-                key, value = (column[row].as_py() for column in (records.key, records.value))
-                contents = f"; key {key!r:.{MAX_LOGGED_BYTES}}, value {value!r:.{MAX_LOGGED_BYTES}}"
+                contents = f"; key {_start(records.key[row])}, value {_start(records.value[row])}"
             log.error(
                 "Connector %s, stage %s, class %s: %s%s",
                 self._settings.name,
@@ -80,6 +86,11 @@ class BadRecords:
                 _name(records, failure, row),
                 contents,
             )
+
+
+def _start(scalar: pa.Scalar) -> str:
+    start = bytes(scalar.as_buffer()[:MAX_LOGGED_BYTES]) if scalar.is_valid else None
+    return repr(start)[:MAX_LOGGED_BYTES]
 
 
 def _name(records: Records, failure: Failure, row: int) -> str:

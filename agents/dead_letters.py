@@ -10,6 +10,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from tailrace.agents.outlet import Outlet, partition_for
 from tailrace.agents.sieve import Failure
 from tailrace.config.connector import SinkSettings
 from tailrace.core.compute import compute
-from tailrace.core.errors import Fatal
+from tailrace.core.errors import Fatal, Transient
 from tailrace.core.kernels import Int64s
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
@@ -53,6 +54,8 @@ class DeadLetters:
             partition = partition_for(tp, self._outlet)
             if partition not in self._ends:
                 self._ends[partition] = await self._outlet.end(partition)
+            if (at.letters or 0) > self._ends[partition]:  # Their topic was made anew.
+                at = replace(at, letters=0)
             is_read_out = tp in log_ends and at.offset >= log_ends[tp]
             if at.letters is not None and at.letters < self._ends[partition] and not is_read_out:
                 marked[partition][tp] = at
@@ -73,10 +76,12 @@ class DeadLetters:
         """`records` are those of the failure, as they were fetched."""
         partition = partition_for(records.origin, self._outlet)
         letters = await compute(addressed, records, failure, self._settings, self._task, skipped)
+        mark = self._ends[partition]
         if skipped:
-            written = _Written(int(records.offsets[-1]), self._ends[partition])
-            self._written[records.origin].append(written)
+            self._written[records.origin].append(_Written(int(records.offsets[-1]), mark))
         end = await self._outlet.write(partition, letters)
+        if end - len(letters) < mark:
+            raise Transient(f"topic {self._settings.dead_letter_topic} was made anew")
         self._ends[partition] = max(end, self._ends[partition])
 
     def mark(self, tp: TopicPartition, offset: int) -> int:

@@ -16,7 +16,7 @@ from tailrace.agents.outlet import Outlet
 from tailrace.agents.pipeline import Pipeline
 from tailrace.agents.replay import Replay
 from tailrace.agents.reporter import Reporter
-from tailrace.agents.sieve import Failure, Sieve
+from tailrace.agents.sieve import Failure, Sieve, merged
 from tailrace.config.connector import SinkSettings
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
@@ -148,7 +148,7 @@ class SinkIntake(Intake):
             originals = Records.empty(originals.origin, originals.start, originals.end)
         stop = None
         if self._bad.are_tolerated(records.origin):
-            for failure in failures:
+            for failure in merged(failures):
                 await self._bad.skip(originals, failure)
         elif failures:
             stop = min(failures, key=lambda failure: failure.offsets[0])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +14,7 @@ from tailrace.agents import stored
 from tailrace.agents.sieve import Failure
 from tailrace.config.connector import SinkSettings
 from tailrace.core import headers
+from tailrace.core.errors import require_format
 from tailrace.core.records import Records
 
 OWN_HEADER = "__tailrace.letter"
@@ -22,6 +24,10 @@ EXCEPTION = "org.apache.kafka.connect.errors.DataException"
 MAX_REASON_LENGTH = 1000
 
 _CONNECT_FIELDS = ("topic", "partition", "offset", "stage", "class.name", "exception.message")
+_CONNECT_HEADERS = (
+    *_CONNECT_FIELDS,
+    *("connector.name", "task.id", "exception.class.name", "exception.stacktrace"),
+)
 
 
 class Letter(NamedTuple):
@@ -94,18 +100,23 @@ def letters_in(records: Records, settings: SinkSettings) -> Iterator[tuple[int, 
                 yield row, letter
 
 
-def unaddressed(records: Records) -> Records:
-    """Letters with only the headers that their records had."""
-    _, names, _ = headers.opened(records.headers)
-    added = pc.or_(pc.equal(names, OWN_HEADER.encode()), pc.starts_with(names, CONNECT_PREFIX))
-    kept = ~np.asarray(added.fill_null(False), np.bool_)
+def unaddressed(records: Records, connector: str) -> Records:
+    """Letters with only the headers that their records had, which may be another's letters."""
+    bounds, names, _ = headers.opened(records.headers)
+    writers = headers.last_header(records.headers, CONNECT_PREFIX + "connector.name")
+    has_context = np.asarray(pc.equal(writers, connector.encode()).fill_null(False))
+    kept = np.ones(len(names), np.bool_)
+    for name in (OWN_HEADER, *(CONNECT_PREFIX + name for name in _CONNECT_HEADERS)):
+        last = headers.last_places(bounds, names, name)
+        kept[last[(last >= 0) & (has_context | (name == OWN_HEADER))]] = False
     return replace(records, headers=headers.keep_headers(records.headers, kept))
 
 
 def _own(text: bytes, group: str) -> Letter | None:
-    fields = stored.decode("a dead letter", text)
+    fields = orjson.loads(text)
     if fields["group"] != group:
         return None
+    require_format("a dead letter", fields["tailrace"], stored.FORMAT)
     topic, partition, offset = fields["read"]
     details = (str(fields[name]) for name in ("stage", "class_name", "reason"))
     place = _place(fields["topic"], fields["partition"], fields["offset"])

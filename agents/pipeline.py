@@ -86,8 +86,9 @@ class _Run:
     ) -> Iterator[tuple[Rows, T]]:
         """Try some rows of the batch, by their places in `rows`, and note those that fail."""
         sieve, is_later_piece = Sieve(len(rows)), False
+        offsets = self._records.offsets[rows]
         for places in filter(len, sieve):
-            offset = int(self._records.offsets[rows[places[0]]])
+            offset = int(offsets[places[0]])
             if self._halves_bytes > MAX_HALVES_BYTES and is_later_piece:
                 self.end = min(self.end, offset)
             if offset >= self.end:
@@ -96,7 +97,6 @@ class _Run:
                 result = attempt(places)
             except Rejected as rejected:
                 if bad := sieve.reject(rejected):
-                    offsets = self._records.offsets[rows]
                     self.failures.append(Failure.of(bad, offsets, stage, class_name, label))
             else:
                 is_later_piece = True

@@ -18,11 +18,12 @@ from tailrace.config.connections import review
 from tailrace.config.connector import Column, SinkSettings
 from tailrace.config.keys import trait
 from tailrace.config.pipeline import TOLERANCE
-from tailrace.config.providers import resolve
+from tailrace.config.providers import Resolution, resolve
 from tailrace.config.secrets import masked, secret_keys
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
-from tailrace.core.errors import InvalidConfig
+from tailrace.core.errors import Fatal, InvalidConfig
+from tailrace.formats.forms import schemas_come_with_records
 
 #: Keys that say how a converter reaches its registry. The present ones always apply.
 REGISTRY_ACCESS = re.compile(r"\w+\.converter\.(schema\.registry|basic\.auth|bearer\.auth)\.")
@@ -62,7 +63,15 @@ class Plan:
         access = {name: value for name, value in self.config.items() if REGISTRY_ACCESS.match(name)}
         # What either revision tolerates must not hold up the other's work for ever.
         tolerant = {TOLERANCE: "all"} if getattr(self.settings, "tolerance", "") == "all" else {}
-        return make_plan({**rest, **rules, **access, **tolerant}, self.worker)
+        config = {**rest, **rules, **access, **tolerant}
+        try:
+            with Resolution.of_connector(config, self.worker).hiding_values():
+                return make_plan(config, self.worker)
+        except InvalidConfig as error:
+            raise Fatal(
+                f"work was left unfinished under earlier settings, which no longer work ({error}):"
+                " restore the connector's earlier config until it has committed"
+            ) from None
 
     def _shapes(self, name: str) -> bool:
         field = self.connector.settings.field_for(name)
@@ -106,7 +115,8 @@ def _with_pipeline(plan: Plan, resolved: Mapping[str, str]) -> Plan:
         form = "json" if column == "header" else settings.form(column)
         is_transformed = column in written and column != "header"
         forms[column] = form if is_transformed or "typed" in (given, form) else given
-        produced[column] = (form if is_transformed else given).replace("typed", "json")
+        is_open = given == "typed" and schemas_come_with_records(converters[column].settings)
+        produced[column] = (form if is_transformed or is_open else given).replace("typed", "json")
     settings.check_converters(produced)
     return replace(
         plan,

@@ -35,7 +35,8 @@ class Replay:
     def restored(self, records: Records) -> Records:
         unseen = self._unseen(records)
         places = pa.array([letter[:3] for letter in unseen.values()], PLACE)
-        return replace(unaddressed(records.take(np.array([*unseen], np.int64))), places=places)
+        letters = records.take(np.array([*unseen], np.int64))
+        return replace(unaddressed(letters, self._settings.name), places=places)
 
     def _unseen(self, records: Records) -> dict[int, Letter]:
         unseen = {}

@@ -1,6 +1,7 @@
 """Narrowing a failed batch down to its bad records. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -42,9 +43,23 @@ class Failure:
         reasons = [f"{label}: {text}" for text in rejected.reasons] if label else rejected.reasons
         return cls(offsets[list(rejected.rows)], reasons, stage, class_name, rejected.retriable)
 
+    def __getitem__(self, rows: slice) -> "Failure":
+        return replace(self, offsets=self.offsets[rows], reasons=self.reasons[rows])
+
     def before(self, offset: int) -> "Failure":
-        count = int(self.offsets.searchsorted(offset))
-        return replace(self, offsets=self.offsets[:count], reasons=self.reasons[:count])
+        return self[: int(self.offsets.searchsorted(offset))]
+
+
+def merged(failures: Iterable[Failure]) -> Iterator[Failure]:
+    """One failure for each step, since every one costs round trips to Kafka."""
+    by_step = defaultdict(list)
+    for failure in failures:
+        by_step[failure.stage, failure.class_name].append(failure)
+    for (stage, class_name), some in by_step.items():
+        offsets = np.concatenate([failure.offsets for failure in some])
+        reasons = [reason for failure in some for reason in failure.reasons]
+        order = np.argsort(offsets)
+        yield Failure(offsets[order], [reasons[at] for at in order.tolist()], stage, class_name)
 
 
 class Sieve:

@@ -234,8 +234,7 @@ def dead_letters(session: Session, name: str, from_start: bool, limit: int) -> N
 def replay(session: Session, name: str) -> None:
     """Send a connector's waiting dead letters through it again."""
     reply = session.call("POST", connector_path(name, "dead-letters", "replay"))
-    has_letters = any(end["offset"] for end in reply["until"])
-    result = f"replaying what waits in {reply['topic']}" if has_letters else "no dead letters"
+    result = f"replaying what waits in {reply['topic']}" if reply["until"] else "no dead letters"
     session.show(reply, (), [(f"{name}: {result}",)])
 
 

@@ -107,5 +107,5 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
         """Raise `InvalidConfig` if the job cannot use what the converters give.
 
         `produced` holds "bytes", "string" or "json" for each of `columns()`. Values with a schema
-        count as "json".
+        count as "json", or as "bytes" if that is the column's form and they may be bytes or text.
         """

@@ -35,12 +35,18 @@ def owners(bounds: Int32s) -> Int64s:
     return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
 
 
+def last_places(bounds: Int32s, names: pa.Array, name: str) -> Int64s:
+    """Where among all headers each record's last one of a name is, or -1."""
+    found = np.flatnonzero(pc.equal(names, name.encode()).fill_null(False))
+    last = np.full(len(bounds) - 1, -1)
+    np.maximum.at(last, owners(bounds)[found], found)
+    return last
+
+
 def last_header(headers: pa.Array, name: str) -> pa.Array:
     """Each record's last value under a name, or null."""
     bounds, names, values = opened(headers)
-    found = np.flatnonzero(pc.equal(names, name.encode()).fill_null(False))
-    last = np.full(len(headers), -1)
-    np.maximum.at(last, owners(bounds)[found], found)
+    last = last_places(bounds, names, name)
     return values.take(pa.array(last, mask=last < 0))
 
 

@@ -3,10 +3,23 @@
 import numpy as np
 import pyarrow as pa
 
+from tailrace.config.keys import Settings
 from tailrace.core.columns import Data
 from tailrace.core.errors import Rejected
 from tailrace.core.schemas import DECIMAL
+from tailrace.formats.converters.json import JsonSettings
+from tailrace.formats.converters.plain import PlainSettings
 from tailrace.formats.json.values import NULL, STRING, Values
+
+
+def schemas_come_with_records(converter: Settings) -> bool:
+    """Whether a typed converter with these settings might give bytes or strings.
+
+    Those of numbers take plain settings, and never do.
+    """
+    if isinstance(converter, JsonSettings):
+        return converter.schemas
+    return not isinstance(converter, PlainSettings)
 
 
 def to_bytes(data: Data) -> pa.Array:

@@ -189,7 +189,7 @@ class Connectors:
             ends = enumerate(goal.ends if goal else ())
             reply["topic"] = plan.settings.dead_letter_topic
             reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
-            return {"replay": str(goal)} | _restart_all() if goal and any(goal.ends) else {}
+            return {"replay": str(goal)} | _restart_all() if goal else {}
 
         await self._change(name, edit)
         return reply

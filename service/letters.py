@@ -17,6 +17,7 @@ from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.service.status import Json
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.log import read_between
 from tailrace.wire.offsets import GroupOffsets
 
 MAX_PAGE = 1000
@@ -56,13 +57,19 @@ class LetterBox:
         self._outlet = KafkaOutlet(cluster, topic) if topic in cluster.topics else None
 
     async def goal(self) -> ReplayGoal | None:
-        """What a replay of all letters so far must reach, unless their topic does not exist."""
+        """What a replay of all letters so far must reach, or None if their topic holds no more.
+
+        It raises what the tasks would meet: a goal that they cannot read would fail them for good.
+        """
         if self._cluster.id != self._source.id:
             problem = "is on another cluster than the connector reads, and so cannot be replayed"
             raise InvalidConfig({DEAD_LETTER_TOPIC: problem})
-        if not (ends := await self._ends()):
-            return None
-        return ReplayGoal(self._topic, self._cluster.topics[self._topic].id, tuple(ends.values()))
+        ends, replayed = await self._ends(), await self._replayed()
+        for partition, end in ends.items():
+            if replayed.get(partition, 0) < end and await self._holds(partition, end - 1):
+                topic_id = self._cluster.topics[self._topic].id
+                return ReplayGoal(self._topic, topic_id, tuple(ends.values()))
+        return None
 
     async def page(self, cursor: Cursor | None, limit: int) -> Json:
         """Letters in the order of their topic. With no cursor, those that no replay has passed."""
@@ -93,6 +100,15 @@ class LetterBox:
         if not (outlet := self._outlet):
             return {}
         return {partition: await outlet.end(partition) for partition in range(outlet.partitions)}
+
+    async def _holds(self, partition: int, offset: int) -> bool:
+        """Read with both clients, as a task that replays does."""
+        tp = TopicPartition(self._topic, partition)
+        for cluster in (self._source, self._cluster):
+            async with aclosing(read_between(cluster, tp, offset, offset + 1)) as batches:
+                if await anext(batches, None) is None:
+                    return False
+        return True
 
     async def _replayed(self) -> Cursor:
         if not self._outlet or self._cluster.id != self._source.id:

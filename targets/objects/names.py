@@ -1,6 +1,7 @@
 """What objects are called, and which records may share one."""
 
 import re
+import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -8,6 +9,7 @@ from functools import lru_cache
 from string import digits
 from typing import NamedTuple
 
+from tailrace.config.pipeline import ReplayGoal
 from tailrace.core.positions import TopicPartition
 
 #: Every zone is a whole number of quarter hours from UTC, so a quarter lies within one hour.
@@ -141,8 +143,8 @@ class Naming:
     suffix: str
     #: The most records in a file, or 0 for no limit.
     max_records: int
-    #: Its records are dead letters, named after the topics that they were from.
-    replayed_topic: str | None = None
+    #: The records of its topic are dead letters, named after the topics that they were from.
+    replay: ReplayGoal | None = None
 
     @property
     def needs_event_time(self) -> bool:
@@ -167,7 +169,7 @@ class Naming:
     ) -> str:
         """The name of `file`, in a cut that opened at `clock`. `first` is its label's first."""
         topic, partition = label.topic, str(origin.partition)
-        mark = "replay" if origin.topic == self.replayed_topic else ""
+        mark = self._replay_mark(origin)
         folder = label.folder and label.folder + "/"
         template = self.prefix or self.template
         start = file.start if self.prefix or self.max_records else first.start
@@ -182,6 +184,12 @@ class Naming:
             ending = f"{topic}-{mark}{partition}-{start:020}{self.suffix}"
             return template.render(values) + folder + ending
         return template.render(values, folder)
+
+    def _replay_mark(self, origin: TopicPartition) -> str:
+        """Offsets start again in another dead-letter topic, or in one that is made anew."""
+        if not self.replay or origin.topic != self.replay.topic:
+            return ""
+        return f"replay-{zlib.crc32(f'{origin.topic}:{self.replay.topic_id}'.encode()):08x}-"
 
     @property
     def _templates(self) -> list[Template]:

@@ -200,8 +200,8 @@ class ObjectSettings(SinkSettings):
 
     def check_converters(self, produced: Mapping[Column, str]) -> None:
         problems = {
-            f"{column}.converter": "csv holds bytes or strings, not JSON: "
-            "use ByteArrayConverter, or set format.output.type to jsonl"
+            f"{column}.converter": "csv holds bytes or strings, not numbers or JSON with no "
+            "schema: use ByteArrayConverter, or set format.output.type to jsonl"
             for column, kind in produced.items()
             if kind == "json" and self._is_in_csv(column)
         }
@@ -219,7 +219,8 @@ class ObjectSettings(SinkSettings):
 
     def naming(self) -> Naming:
         templates = self._template(), self.prefix_template()
-        return Naming(*templates, self.codec.suffix, self.max_records, self.replayed_topic)
+        replay = self.replay if self.replayed_topic else None
+        return Naming(*templates, self.codec.suffix, self.max_records, replay)
 
     def prefix_template(self) -> Template | None:
         return None

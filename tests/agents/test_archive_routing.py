@@ -237,8 +237,29 @@ async def test_replayed_letters_go_under_their_topic_with_their_own_offsets(worl
     await drain(world, keys | {"value.converter": "string", "tailrace.replay": "letters::1"})
     assert world.bodies() == {
         "t-4-0": b'{"offset":0,"value":1}',
-        "t-replay0-0": b'{"offset":1,"value":"x"}',
+        "t-replay-3e9a488f-0-0": b'{"offset":1,"value":"x"}',
     }
+
+
+async def test_letters_of_a_topic_that_was_made_anew_get_names_of_their_own(world):
+    keys = LETTERED | {"format.output.type": "jsonl"}
+    for topic_id in ("a1", "b2"):
+        world.kafka.target[LETTERS].clear()
+        world.kafka.positions.pop(LETTERS, None)
+        world.kafka.append(FIRST, [topic_id.encode()])
+        await drain(world, keys)
+        replay = {"value.converter": "string", "tailrace.replay": f"letters:{topic_id}:1"}
+        await drain(world, keys | replay)
+    assert list(world.bodies().values()) == [b'{"value":"a1"}', b'{"value":"b2"}']
+
+
+async def test_csv_takes_strings_and_bytes_that_have_a_schema(world):
+    values = [("string", "text"), ("bytes", "Ynl0ZXM="), ("int32", 1)]
+    envelopes = [{"schema": {"type": kind}, "payload": value} for kind, value in values]
+    world.kafka.append(FIRST, [json.dumps(each).encode() for each in envelopes])
+    with pytest.raises(Fatal, match="offset 2: value: it is of type int32, and the target takes"):
+        await drain(world, {"value.converter": "JsonConverter"})
+    assert world.bodies() == {"t-0-0": b"text\nbytes"}
 
 
 async def test_values_with_a_schema_are_json_in_jsonl_and_a_string_field_in_csv(world):

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from tailrace.core.errors import Fatal, Fenced
+from tailrace.agents import bad_records
+from tailrace.core.errors import Fatal, Fenced, Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.testing import FakeKafka
 from tailrace.testing.records import Record
@@ -115,6 +116,18 @@ async def test_a_target_need_not_know_which_records_are_bad(sink, kafka, blames,
     assert sink.rows_offered <= 600 * (2 if blames == "all" else 40)
 
 
+async def test_letters_are_written_in_few_and_bounded_pieces(sink, kafka, monkeypatch):
+    monkeypatch.setattr(bad_records, "RECORDS_AT_ONCE", 40)
+    sizes = []
+    kafka.on_step = lambda step: step == "after send" and sizes.append(len(kafka.target[LETTERS]))
+    schemas = [{"type": "int32", "name": f"n{number % 50}"} for number in range(100)]
+    kafka.append(ORDERS, [json.dumps({"schema": each, "payload": 1}).encode() for each in schemas])
+    flatten = {"transforms": "f", "transforms.f.type": "Flatten$Value"}
+    await run(kafka, flatten | {"value.converter": "JsonConverter"})
+    assert sizes == [40, 80, 100]
+    assert context(kafka, "offset") == [str(offset) for offset in range(100)]
+
+
 async def test_with_no_tolerance_the_letter_is_sent_but_never_replayed(sink, kafka):
     kafka.append(ORDERS, [b"1", b"{", b"{", b"2"])
     with pytest.raises(Fatal, match="offset 1: value: not valid JSON"):
@@ -164,6 +177,8 @@ async def test_a_replay_passes_over_copies_and_what_is_not_the_connectors(sink, 
         log[0].headers,
         [],
         [("__tailrace.letter", b"junk")],
+        [("__tailrace.letter", b"{}")],
+        [("__tailrace.letter", b'{"tailrace":99,"group":"connect-of-a-later-release"}')],
         [("__tailrace.letter", dict(log[0].headers)["__tailrace.letter"].replace(b"-s", b"-t"))],
         [(f"__connect.errors.{name}", text) for name, text in of_connect.items()],
         [("__connect.errors.connector.name", b"s"), ("__connect.errors.offset", b"x")],
@@ -171,6 +186,28 @@ async def test_a_replay_passes_over_copies_and_what_is_not_the_connectors(sink, 
     log += [Record(n + 1, 0, None, b"v", headers) for n, headers in enumerate(strangers)]
     await run(kafka, FIXED | replaying(kafka))
     assert [(row["partition"], row["offset"]) for row in sink.rows] == [(0, 0), (3, 9)]
+
+
+@pytest.mark.parametrize("adds_context", ["true", "false"])
+async def test_a_replay_keeps_the_headers_of_another_connectors_letter(sink, kafka, adds_context):
+    keys = {"errors.deadletterqueue.context.headers.enable": adds_context}
+    names = ["__connect.errors.connector.name", "__connect.errors.topic", "__tailrace.letter"]
+    kafka.append(ORDERS, [b"{"], headers=[[(name, b"theirs") for name in names]])
+    await run(kafka, keys)
+    await run(kafka, keys | FIXED | replaying(kafka))
+    assert sink.column("headers") == [[(name.encode(), "theirs") for name in names]]
+
+
+async def test_letters_ahead_are_found_in_a_topic_that_was_made_anew(sink, kafka):
+    kafka.append(ORDERS, [b"{"] * 3)
+    await run(kafka)
+    async with kafka.task(CONFIG) as task:
+        kafka.target[LETTERS].clear()
+        kafka.append(ORDERS, [b"{"])
+        with pytest.raises(Transient, match="dead was made anew"):
+            await task.consume()
+    await run(kafka, FIXED | replaying(kafka))
+    assert sink.column("offset") == [3]
 
 
 async def test_a_replaced_task_writes_no_letter(sink, kafka):

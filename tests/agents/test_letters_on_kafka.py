@@ -158,3 +158,17 @@ def test_reports_and_letters_may_go_to_another_cluster(flow, target_kafka):
     assert len(flow.ask(lambda box: box.page(None, 9), other)["letters"]) == 1
     with pytest.raises(InvalidConfig, match="another cluster"):
         flow.ask(lambda box: box.goal(), other)
+
+
+def test_there_is_no_replay_of_letters_that_are_replayed_or_deleted(flow):
+    flow.produce(b"{", b"1")
+    with flow.task():
+        flow.await_values("1")
+    with flow.replaying():
+        flow.await_values("1", "{")
+    assert flow.ask(lambda box: box.goal()) is None
+    flow.produce(b"[", b"2")
+    with flow.task():
+        flow.await_values("1", "{", "2")
+    client.delete_records(flow.bootstrap, flow.dead, 0, 2)
+    assert flow.ask(lambda box: box.goal()) is None

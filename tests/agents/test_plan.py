@@ -4,7 +4,7 @@ import pytest
 
 from tailrace.agents.plan import make_plan
 from tailrace.config.worker import WorkerSettings
-from tailrace.core.errors import InvalidConfig
+from tailrace.core.errors import Fatal, InvalidConfig
 from tests.support.archive import s3_config
 
 JSON = "org.apache.kafka.connect.json.JsonConverter"
@@ -92,3 +92,22 @@ def test_old_rules_reach_the_registry_as_it_is_reached_now_and_hold_no_password(
     )
     assert "hunter" not in str([old.rules, new.rules])
     assert new.under(old.rules).config == new.config
+
+
+@pytest.mark.parametrize("converter", ["json", "string", "bytes", "LongConverter"])
+def test_old_rules_apply_after_a_change_to_a_registrys_converter(converter):
+    keys = {"schema.registry.url": "http://127.0.0.1:1", "basic.auth.user.info": "me:hunter2"}
+    keys |= {"basic.auth.credentials.source": "USER_INFO", "schema.registry.ssl.key.password": "x"}
+    new = plan({"value.converter": "avro"} | {f"value.converter.{k}": keys[k] for k in keys})
+    restored = new.under(plan({"value.converter": converter}).rules)
+    assert restored.pipeline.converters["value"].class_name == converter
+
+
+def test_old_rules_that_no_longer_work_are_blamed_and_show_no_provided_value(monkeypatch):
+    worker = {"config.providers": "env", "config.providers.env.class": "EnvVarConfigProvider"}
+    monkeypatch.setenv("ZONE", "UTC")
+    rules = plan({"file.name.timestamp.timezone": "${env:ZONE}"}, worker).rules
+    monkeypatch.setenv("ZONE", "hunter2")
+    with pytest.raises(Fatal, match=r"unfinished under earlier settings.*timezone") as caught:
+        plan({}, worker).under(rules)
+    assert "hunter2" not in str(caught.value)

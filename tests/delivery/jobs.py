@@ -113,7 +113,9 @@ class S3(Job):
         values = [json.loads(line)["value"] for line in lines]
         topic, partition, _ = key.split("/")
         assert all(v["topic"] == topic for v in values)
-        assert partition == "replay0" or all(str(v["partition"]) == partition for v in values)
+        assert partition.startswith("replay-") or all(
+            str(v["partition"]) == partition for v in values
+        )
         return values
 
 

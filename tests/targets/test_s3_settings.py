@@ -42,6 +42,7 @@ def plan(keys):
         ("aws.sts.role.arn", "arn:aws:iam::1:role/r", "assumed roles"),
         ("aws.credentials.provider", "com.example.Provider", "Java providers"),
         ("value.converter", "json", "csv holds bytes or strings"),
+        ("value.converter", "LongConverter", "csv holds bytes or strings"),
     ],
 )
 def test_a_wrong_value_is_refused_by_key(name, value, message):
