@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +16,13 @@ from tailrace.core.schemas import (
     DECIMAL,
     INSTANT,
     PRECISION_PARAMETER,
+    TIME,
     Schema,
 )
 from tailrace.formats.binary.columns import Convert, Refuse
 from tailrace.formats.typed.decimals import MAX_BYTES, MAX_DIGITS, to_text
+
+TimeOfDay = Literal["millis", "micros", "cut"]
 
 #: The messages that stand for JSON.
 DYNAMIC = {f"google.protobuf.{name}" for name in ("Struct", "Value", "ListValue")}
@@ -37,7 +41,9 @@ _INSTANT = Schema(
 )
 
 
-def logical_type(message: Descriptor, meta: Mapping[str, str]) -> tuple[Schema, Convert] | None:
+def logical_type(
+    message: Descriptor, meta: Mapping[str, str], time_of_day: TimeOfDay
+) -> tuple[Schema, Convert] | None:
     """`meta` has the parameters of the field's `confluent.field_meta`.
 
     A message with the name of one of these, but with other fields, is an ordinary message.
@@ -52,7 +58,11 @@ def logical_type(message: Descriptor, meta: Mapping[str, str]) -> tuple[Schema, 
         case "google.type.Date", _ if types == [_INT32] * 3:
             return Schema("int32", name=DATE), _dates
         case "google.type.TimeOfDay", _ if types == [_INT32] * 4:
-            return Schema("int64", name="time-micros"), _times
+            in_micros = time_of_day == "micros"
+            schema = (
+                Schema("int64", name="time-micros") if in_micros else Schema("int32", name=TIME)
+            )
+            return schema, partial(_times, time_of_day)
         case "confluent.type.Decimal", _ if types == [
             FieldDescriptor.TYPE_BYTES,
             FieldDescriptor.TYPE_UINT32,
@@ -114,13 +124,16 @@ def _dates(message: Data, refuse: Refuse) -> pa.Array:
     return pa.array(days.astype(np.int32), mask=~real)
 
 
-def _times(message: Data, refuse: Refuse) -> pa.Array:
+def _times(time_of_day: TimeOfDay, message: Data, refuse: Refuse) -> pa.Array:
     total = np.zeros(len(message), np.int64)
     for part, limit in zip(_numbers(message), (24, 60, 60, _BILLION), strict=True):
         refuse((part < 0) | (part >= limit), "the TimeOfDay is not within a day")
         total = total * limit + part
-    refuse(total % 1000 != 0, "the TimeOfDay is finer than the microseconds that a time holds")
-    return pa.array(total // 1000, mask=_nulls(message))
+    unit, kind = (1000, pa.int64()) if time_of_day == "micros" else (1_000_000, pa.int32())
+    if time_of_day != "cut":
+        reason = f"the TimeOfDay is finer than {time_of_day}: see tailrace.time.of.day"
+        refuse(total % unit != 0, reason)
+    return pa.array(total // unit, mask=_nulls(message)).cast(kind, safe=False)
 
 
 def _unscaled(message: Data) -> pa.Array:

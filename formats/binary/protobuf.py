@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import cache
+from typing import Annotated
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, OneofDescriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
@@ -11,7 +12,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tailrace.config.keys import Settings, key
+from tailrace.config.keys import AnyCase, Settings, key
 from tailrace.core.schemas import DATE, SCHEMALESS, Schema, Type
 from tailrace.formats.binary import proto_scan as wire
 from tailrace.formats.binary.columns import Column, Leaf, List, Path, Struct
@@ -28,6 +29,7 @@ from tailrace.formats.binary.plan import (
 )
 from tailrace.formats.binary.proto_types import (
     DYNAMIC,
+    TimeOfDay,
     enum_names,
     is_wrapper,
     logical_type,
@@ -91,6 +93,12 @@ class ProtobufMapping(Settings):
     )
     flatten_unions: bool = key(
         "flatten.unions", False, "Make a oneof's members fields of the message around it."
+    )
+    time_of_day: Annotated[TimeOfDay, AnyCase] = key(
+        "tailrace.time.of.day",
+        "millis",
+        "The unit of a TimeOfDay, also in JSON. millis and micros reject a finer time; cut drops "
+        "what is finer than milliseconds, as Confluent's converter does.",
     )
 
 
@@ -236,7 +244,7 @@ class _Compiler:
             return self._enum(field.enum_type, path, default)
         meta = _field_meta(field)
         if message := field.message_type:
-            if logical := logical_type(message, meta):
+            if logical := logical_type(message, meta, self._mapping.time_of_day):
                 step = self._struct(message, path)
                 step.column = self.plan.derive(step.column, *logical)
                 return step

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urljoin
 
 import referencing
 from referencing.exceptions import NoSuchResource, Unresolvable
@@ -71,6 +72,11 @@ class Documents:
         resource = self._resource(_keywords(self.root))
         base = resource.id() or ""
         registry: Any = referencing.Registry(retrieve=retrieve)  # type: ignore[call-arg]
+        # What is retrieved on the way would be crawled anew for each `$ref` in it.
+        named = {urljoin(base, name): document for name, document in self._named.items()}
+        registry = registry.with_resources(
+            (uri, self._resource(x)) for uri, x in named.items()
+        ).crawl()
         return _node(self.root, registry.with_resource(base, resource).crawl().resolver(base))
 
     def inside(self, parent: Node, schema: Any) -> Node:

@@ -269,7 +269,9 @@ class RegistrySettings(ConverterSettings):
     def _proxy(self) -> str | None:
         if not self.proxy_host:
             return None
-        if not _is_url(proxy := f"http://{self.proxy_host}:{self.proxy_port}"):
+        proxy = f"http://{self.proxy_host}:{self.proxy_port}"
+        # The key is no secret, so it must hold no password.
+        if "@" in proxy or not _is_url(proxy):
             raise InvalidConfig({"proxy.host": "should be a host name, with proxy.port set"})
         return proxy
 

@@ -9,9 +9,10 @@ from confluent_kafka.schema_registry import Schema as Registrable
 from confluent_kafka.schema_registry import SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
+from referencing import Resource
 
 from tailrace.core.columns import Data, Mixed
-from tailrace.core.errors import Rejected
+from tailrace.core.errors import InvalidConfig, Rejected
 from tailrace.core.schemas import DATE, DECIMAL, TIMESTAMP
 from tailrace.formats.registry.client import Registered
 from tailrace.formats.registry.json_schema import JSON_SCHEMA, JsonSchemaSettings, SchemaReader
@@ -233,6 +234,19 @@ def test_refs_of_each_draft(schema, references, validates):
     assert schema_of(schema, 5, **options).type == "int64"
 
 
+def test_references_are_searched_once_however_many_refs_lead_through_them(monkeypatch):
+    def searches(count):
+        types = {f"D{n}": record(id={"$ref": "id.json"}) for n in range(count)}
+        root = record(**{name: {"$ref": f"all.json#/definitions/{name}"} for name in types})
+        seen, search = [], Resource.subresources
+        with monkeypatch.context() as patch:
+            patch.setattr(Resource, "subresources", lambda self: seen.append(1) or search(self))
+            reader(root, {"id.json": STRING, "all.json": {"definitions": types}})
+        return len(seen)
+
+    assert searches(40) <= 2 * searches(20)
+
+
 def test_unlisted_members_are_kept_dropped_or_rejected():
     schema = record(id=INTEGER, rows={"type": "array", "items": record(_unlisted=INTEGER)})
     values = [{"id": 1}, {"x": [1], "id": 2, 'y"': None}, {"rows": [{}, {"z": 1}]}]
@@ -268,6 +282,12 @@ def test_an_integer_is_not_rounded_unasked():
     strict = {"tailrace_inexact_numbers": "reject"}
     assert list(rejection(NUMBER, *lossy, *exact, **strict)) == [0, 1, 2, 3]
     assert values_of(NUMBER, *lossy, tailrace_inexact_numbers="round") == list(map(float, lossy))
+
+
+def test_confluents_key_for_unlisted_members_is_noted_or_refused():
+    assert reader(STRING, preserve_additional_properties="true")
+    with pytest.raises(InvalidConfig, match="set that to drop"):
+        reader(STRING, preserve_additional_properties="false")
 
 
 def test_connects_floats_may_be_infinite():

@@ -255,6 +255,7 @@ async def test_requests_go_through_the_proxy(registry, gateway, fetch):
         ({"bearer.auth.token": "hunter2\r\nX: y"}, "bearer.auth.token"),
         ({"request.header.a b": "hunter2"}, "request.header.a b"),
         ({"proxy.host": "127.0.0.1"}, "proxy.host"),
+        ({"proxy.host": "ann:hunter2@127.0.0.1", "proxy.port": "1"}, "proxy.host"),
         ({"use.latest.version": "true"}, "use.latest.version"),
         ({"rule.executors": "encrypt"}, "rule.executors"),
         ({"context.name.strategy": "com.example.Mine"}, "context.name.strategy"),

@@ -173,7 +173,7 @@ def test_logical_types_stay_exact(messages):
         encoded(messages["Logical"], text)
         for text in (
             "at { seconds: -1 nanos: 999999999 } day { year: 2024 month: 2 day: 29 }"
-            r"time { hours: 23 seconds: 1 nanos: 1000 } price { value: '\377' scale: 2 }",
+            r"time { hours: 23 seconds: 1 nanos: 1000000 } price { value: '\377' scale: 2 }",
             r"price { value: '\177' }",
             r"price { value: '\366' scale: 3 }",
             "price { scale: 2 }",
@@ -187,7 +187,7 @@ def test_logical_types_stay_exact(messages):
     assert first == {
         "at": datetime(1969, 12, 31, 23, 59, 59, 999_999, UTC),
         "day": date(2024, 2, 29),
-        "time": time(23, 0, 1, 1),
+        "time": time(23, 0, 1, 1000),
         "price": Decimal("-0.01"),
     }
     assert [each["price"] for each in others] == [127, Decimal("-0.01"), 0, None]
@@ -209,6 +209,19 @@ def test_logical_types_stay_exact(messages):
 def test_a_logical_value_out_of_range_is_rejected(messages, text, why):
     message = messages["Logical"]
     assert reason(decoder(message), encoded(message, text), b"").startswith(why)
+
+
+@pytest.mark.parametrize(
+    ("config", "nanos", "count"),
+    [
+        ({}, 5_000_000, 1005),
+        ({"tailrace_time_of_day": "micros"}, 5_006_000, 1_005_006),
+        ({"tailrace_time_of_day": "CUT"}, 5_999_999, 1005),
+    ],
+)
+def test_a_time_of_day_has_confluents_unit_unless_asked(messages, config, nanos, count):
+    payload = encoded(messages["Logical"], f"time {{ seconds: 1 nanos: {nanos} }}")
+    assert values(decoder(messages["Logical"], **config), [payload])[0]["time"] == count
 
 
 def test_a_decimal_whose_field_states_no_scale_is_exact_text(messages):
