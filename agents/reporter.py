@@ -21,6 +21,8 @@ from tailrace.core.records import Records
 from tailrace.formats.json import quote
 
 ENTRY_OVERHEAD_BYTES = 300
+#: A report takes a kilobyte to build, however small its record is.
+REPORTS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +84,9 @@ class Reporter:
             if offset < records.end:
                 self._keep(_Unreported.of(records.between(offset, records.end)), last=False)
             done = records.between(records.start, offset)
-            await self._write(self._successes, done, self._settings.success_format, None)
+            for first in range(0, len(done), REPORTS_AT_ONCE):
+                some = done.take(np.arange(first, min(first + REPORTS_AT_ONCE, len(done))))
+                await self._write(self._successes, some, self._settings.success_format, None)
 
     async def failed(self, records: Records, failure: Failure) -> None:
         if self._errors:
@@ -96,9 +100,8 @@ class Reporter:
     async def _write(
         self, outlet: Outlet, records: Records, style: str, failure: Failure | None
     ) -> None:
-        if len(records):
-            reports = await compute(_reports, records, style, failure)
-            await outlet.write(partition_for(records.origin, outlet), reports)
+        reports = await compute(_reports, records, style, failure)
+        await outlet.write(partition_for(records.origin, outlet), reports)
 
 
 def _reports(records: Records, style: str, failure: Failure | None) -> Records:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from tailrace.agents import bad_records
+from tailrace.agents import bad_records, reporter
 from tailrace.core.errors import Fatal, Fenced, Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.testing import FakeKafka
@@ -271,6 +271,16 @@ async def test_successes_are_reported_once_published_and_errors_at_once(sink, ka
         "input_record_partition": b"0",
         "input_record_topic": b"orders",
     }
+
+
+async def test_successes_are_reported_in_bounded_pieces(sink, kafka, monkeypatch):
+    monkeypatch.setattr(reporter, "REPORTS_AT_ONCE", 2)
+    reports, sizes = kafka.target[TopicPartition("s-success", 0)], []
+    kafka.on_step = lambda step: step == "after send" and sizes.append(len(reports))
+    kafka.append(ORDERS, [b"1"] * 5)
+    await run(kafka, {"reporter.result.topic.partitions": "1"})
+    assert sizes == [2, 4, 5]
+    assert [json.loads(report.value)["offset"] for report in reports] == list(range(5))
 
 
 async def test_no_crash_loses_a_report(monkeypatch):

@@ -70,6 +70,13 @@ def test_converter_settings_count_only_beside_the_converters_own_key():
     assert plan({"value.converter": JSON}, worker).pipeline.converters["value"].settings.schemas
 
 
+@pytest.mark.parametrize("converter", ["avro", "protobuf", "json-schema"])
+def test_csv_takes_a_registrys_converter(converter):
+    keys = {"key.converter": converter, "key.converter.schema.registry.url": "http://127.0.0.1:1"}
+    csv = plan(keys | {"format.output.type": "csv", "format.output.fields": "key"})
+    assert csv.pipeline.forms == {"key": "bytes"}
+
+
 def test_rules_hold_what_shapes_output_and_no_secret():
     old = plan({"file.max.records": "5"}, {"value.converter": "string"})
     new = plan({"aws.s3.bucket.name": "other", "file.compression.type": "zstd"})
