@@ -25,7 +25,7 @@ from tailrace.core import plugins
 from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.formats.forms import schemas_come_with_records
 
-#: Keys that say how a converter reaches its registry. The present ones always apply.
+#: Keys that say how a converter reaches its registry. The present ones apply, if it has any.
 REGISTRY_ACCESS = re.compile(r"\w+\.converter\.(schema\.registry|basic\.auth|bearer\.auth)\.")
 
 
@@ -63,7 +63,13 @@ class Plan:
         access = {name: value for name, value in self.config.items() if REGISTRY_ACCESS.match(name)}
         # What either revision tolerates must not hold up the other's work for ever.
         tolerant = {TOLERANCE: "all"} if getattr(self.settings, "tolerance", "") == "all" else {}
-        config = {**rest, **rules, **access, **tolerant}
+        renewed = {name.partition(".")[0] for name in access}
+        kept = {
+            name: value
+            for name, value in rules.items()
+            if not (REGISTRY_ACCESS.match(name) and name.partition(".")[0] in renewed)
+        }
+        config = {**rest, **kept, **access, **tolerant}
         try:
             with Resolution.of_connector(config, self.worker).hiding_values():
                 return make_plan(config, self.worker)
@@ -122,7 +128,9 @@ def _with_pipeline(plan: Plan, resolved: Mapping[str, str]) -> Plan:
         plan,
         config=config,
         notes={**plan.notes, **binder.notes},
-        pipeline=Pipeline(settings.connector_class, converters, transforms, forms),
+        pipeline=Pipeline(
+            plugins.class_name("connector", settings.connector_class), converters, transforms, forms
+        ),
     )
 
 

@@ -36,8 +36,8 @@ class Binder:
     def converter(self, column: Column, keys: Mapping[str, str]) -> Step:
         name = f"{column}.converter"
         own = {key.removeprefix(f"{name}."): value for key, value in keys.items() if key != name}
-        class_name = keys[name].strip()
-        plugin = plugins.load("converter", class_name, name)
+        plugin = plugins.load("converter", keys[name], name)
+        class_name = plugins.class_name("converter", keys[name].strip())
         return Step(column, class_name, plugin, self._settings(plugin, f"{name}.", own))
 
     def transforms(self, settings: SinkSettings) -> list[Step]:
@@ -52,8 +52,9 @@ class Binder:
 
     def _transform(self, alias: str, keys: dict[str, str], predicates: Mapping[str, Step]) -> Step:
         prefix = f"transforms.{alias}."
-        predicate, negate = keys.pop("predicate", ""), keys.pop("negate", "")
-        if predicate and predicate not in predicates:
+        predicate, negate = keys.pop("predicate", None), keys.pop("negate", "")
+        # A blank is not taken for none: a filter would then drop every record.
+        if predicate is not None and predicate not in predicates:
             raise InvalidConfig({prefix + "predicate": f"{predicate!r} is not named in predicates"})
         if negate and not predicate:
             raise InvalidConfig({prefix + "negate": f"needs {prefix}predicate"})
@@ -62,7 +63,7 @@ class Binder:
         except ValueError:
             raise InvalidConfig({prefix + "negate": "should be true or false"}) from None
         bound = self._bind("transform", alias, keys)
-        return Step(f"transform {alias}", *bound, predicates.get(predicate), negated)
+        return Step(f"transform {alias}", *bound, predicates.get(predicate or ""), negated)
 
     def _by_alias(
         self, section: str, aliases: tuple[str, ...], config: Mapping[str, str]
@@ -81,7 +82,7 @@ class Binder:
         if not (class_name := keys.pop("type", "")):
             raise InvalidConfig({prefix + "type": f"is required, as {kind}s names {alias}"})
         plugin = plugins.load(kind, class_name, prefix + "type")
-        return class_name, plugin, self._settings(plugin, prefix, keys)
+        return plugins.class_name(kind, class_name), plugin, self._settings(plugin, prefix, keys)
 
     def _settings(self, plugin: Any, prefix: str, keys: dict[str, str]) -> Any:
         if keys.pop("plugin.version", None) is not None:

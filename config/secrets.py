@@ -21,9 +21,11 @@ SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 #: Passwords inside other text. Users leave `@` and `/` unescaped in them, so the first pattern
-#: reaches to the last `@`, unless a port and a path follow the colon.
+#: reaches to the last `@`, unless a port and a path follow the colon. A lone user name in an
+#: HTTP URL is a token.
 EMBEDDED = (
     re.compile(r"(://[^\s/:\[]*:)(?!\d+[/?,])((?:(?!://)\S)+)(?=@)"),
+    re.compile(r"(https?://)([^\s/:@]+)(?=@)", re.IGNORECASE),
     re.compile(r"([?&;][\w.-]*(?:password|pwd|secret|token|sig)=)([^\s&;]+)", re.IGNORECASE),
 )
 DESTINATION_NAME = re.compile(

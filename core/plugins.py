@@ -83,7 +83,21 @@ def _by_alias(kind: Kind) -> dict[str, list[EntryPoint]]:
 
 def named(kind: Kind, name: str) -> list[EntryPoint]:
     """The plugins that a name may stand for."""
-    return _by_alias(kind).get(name.strip().lower(), [])
+    name = name.strip()
+    # Letter case tells these apart: Connect's `Json` has schemas, and our `json` has none.
+    exact = [
+        entry
+        for full, entry in installed(kind).items()
+        if _is_built_in(entry) and full.endswith(f".{name}{kind.title()}")
+    ]
+    return exact or _by_alias(kind).get(name.lower(), [])
+
+
+def class_name(kind: Kind, name: str) -> str:
+    """The Java class that an alias stands for, if it stands for one."""
+    targets = {entry.value for entry in named(kind, name)}
+    names = (full for full, entry in installed(kind).items() if entry.value in targets)
+    return name if JAVA_CLASS.fullmatch(name) else next(filter(JAVA_CLASS.fullmatch, names), name)
 
 
 def load(kind: Kind, name: str, key: str) -> Any:

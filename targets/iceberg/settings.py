@@ -67,6 +67,12 @@ def _check_per_table(name: str, value: str) -> None:
     _check_table(table)
 
 
+def _check_control_topic(name: str) -> str:
+    if name in ("positions", "offset-map") or name.endswith(("-changelog", "-commands")):
+        raise ValueError(f"{INTERNAL_PREFIX}{name} may be one of Tailrace's other topics")
+    return name
+
+
 class IcebergSettings(SinkSettings):
     tables: Annotated[tuple[Annotated[str, AfterValidator(_check_table)], ...], CommaSeparated] = (
         key("iceberg.tables", (), "The tables to write, as namespace.table.", shapes=True)
@@ -119,7 +125,7 @@ class IcebergSettings(SinkSettings):
         "iceberg.tables.schema-case-insensitive", False, "Match members to columns in any case."
     )
 
-    control_topic: TopicName = key(
+    control_topic: Annotated[TopicName, AfterValidator(_check_control_topic)] = key(
         "iceberg.control.topic",
         "control-iceberg",
         f"The control topic's name after {INTERNAL_PREFIX}.",

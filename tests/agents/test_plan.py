@@ -107,7 +107,7 @@ def test_old_rules_apply_after_a_change_to_a_registrys_converter(converter):
     keys |= {"basic.auth.credentials.source": "USER_INFO", "schema.registry.ssl.key.password": "x"}
     new = plan({"value.converter": "avro"} | {f"value.converter.{k}": keys[k] for k in keys})
     restored = new.under(plan({"value.converter": converter}).rules)
-    assert restored.pipeline.converters["value"].class_name == converter
+    assert restored.config["value.converter"] == converter
 
 
 def test_old_rules_that_no_longer_work_are_blamed_and_show_no_provided_value(monkeypatch):
@@ -118,3 +118,19 @@ def test_old_rules_that_no_longer_work_are_blamed_and_show_no_provided_value(mon
     with pytest.raises(Fatal, match=r"unfinished under earlier settings.*timezone") as caught:
         plan({}, worker).under(rules)
     assert "hunter2" not in str(caught.value)
+
+
+def test_connects_alias_of_the_json_converter_has_schemas_and_ours_has_none():
+    steps = [
+        plan({"value.converter": name}).pipeline.converters["value"] for name in ("Json", "json")
+    ]
+    assert [(step.settings.schemas, step.class_name) for step in steps] == [
+        (True, JSON),
+        (False, "json"),
+    ]
+
+
+def test_registry_keys_that_were_removed_do_not_come_back_with_old_rules():
+    keys = {"value.converter": "avro", "value.converter.schema.registry.url": "http://127.0.0.1:1"}
+    old = plan(keys | {"value.converter.schema.registry.ssl.truststore.type": "PEM"})
+    assert plan(keys).under(old.rules).config == plan(keys).config

@@ -36,6 +36,11 @@ def test_passwords_inside_urls(template, password):
     assert Scrubber(config).scrub(f"bad password {password}.") == f"bad password {MASK}."
 
 
+def test_a_lone_user_name_is_a_token_in_an_http_url_only():
+    config = {"a": "https://t0ken@registry/x", "b": "postgresql://me@db/x", "c": "http://h/a@b"}
+    assert masked(config, ()) == config | {"a": f"https://{MASK}@registry/x"}
+
+
 @settings(derandomize=True, max_examples=200, database=None)
 @given(st.dictionaries(st.sampled_from(["pin", "uri", "a"]), st.text(":/@?&=*a1 pwd", max_size=20)))
 def test_what_is_shown_can_be_sent_back(config):

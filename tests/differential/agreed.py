@@ -60,6 +60,7 @@ EXAMPLES = [
 
 _REFUSED_STEPS = [
     ("Nothing", {}),
+    ("Filter", {"predicate": ""}),
     ("Cast", {"spec": "int8"}),
     *(
         ("Cast$Value", {"spec": spec})

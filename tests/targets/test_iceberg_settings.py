@@ -25,6 +25,7 @@ def plan(changes):
     ("key", "value", "error"),
     [
         ("iceberg.tables", "", "exactly one"),
+        ("iceberg.control.topic", "positions", "other topics"),
         ("iceberg.tables", "db.a,../b", "namespace.table"),
         ("iceberg.tables.route-field", "kind", "route-regex"),
         ("iceberg.tables.auto-create-enable", "true", "auto-create-enabled"),

@@ -3,7 +3,9 @@
 import random
 import struct
 
+import numpy as np
 import pytest
+from aiokafka.codec import snappy_encode
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from crc32c import crc32c
 from hypothesis import given, settings
@@ -13,7 +15,7 @@ from tailrace.core.errors import Fatal, Transient
 from tailrace.core.kernels import readonly
 from tailrace.core.positions import TopicPartition
 from tailrace.testing.records import Record, from_batch, to_batch
-from tailrace.wire import rows
+from tailrace.wire import codecs, rows
 from tailrace.wire.batches import CONTROL, DELETE_HORIZON, LOG_APPEND_TIME, read_batches
 from tailrace.wire.codecs import Codec, compress
 from tailrace.wire.columns import to_records
@@ -206,6 +208,15 @@ def test_a_batch_that_inflates_too_far_is_refused_alone(codec, monkeypatch):
     assert [offset for _ in range(2) for offset in next(pieces).offsets][:2] == [0, 1]
     with pytest.raises(rows.Unreadable, match="offset 2 inflates past the limit"):
         next(pieces)
+
+
+@pytest.mark.parametrize("xerial", [True, False])
+def test_snappy_is_refused_by_its_stated_size_before_it_is_inflated(xerial, monkeypatch):
+    frame = readonly(snappy_encode(bytes(200_000), xerial_compatible=xerial))
+    ends = np.array([len(frame)])
+    assert len(codecs.inflate(Codec.SNAPPY, frame, ends, 200_000)) == 200_000
+    monkeypatch.delattr(codecs, "snappy_decode")
+    assert codecs.inflate(Codec.SNAPPY, frame, ends, 199_999) is None
 
 
 def test_a_small_batch_of_millions_of_headers_is_refused():
