@@ -54,6 +54,8 @@ class Pipeline:
         The result may end before the batch does. The caller then comes back with the rest.
         """
         run = _Run(self, records)
+        if (result := run.shortcut()) is not None:
+            return result, []
         result = run.result()
         if run.end == records.end:
             return result, run.failures
@@ -70,10 +72,42 @@ class _Run:
         self._pipeline = pipeline
         self._records = records
         #: The rows that no converter has rejected so far.
-        self._alive = np.arange(len(records))
+        self._alive: Rows
+        #: What came of converting whole columns, so that it is not done twice.
+        self._tried: dict[Column, Mixed | Rejected] = {}
+
+    def shortcut(self) -> Records | None:
+        """The result, if no record is bad or transformed. Sorting rows into parts costs a tenth."""
+        pipeline, records = self._pipeline, self._records
+        if pipeline.transforms:
+            return None
+        columns = {}
+        try:
+            for column in ("key", "value"):
+                columns[column] = self._whole_column(column)
+            if step := pipeline.converters.get("header"):
+                return replace(records, **columns, headers=self._read_headers(step, None))
+        except Rejected:
+            return None
+        return replace(records, **columns, headers=headers.no_headers(len(records)))
+
+    def _whole_column(self, column: Column) -> Any:
+        if not (step := self._pipeline.converters.get(column)):
+            return pa.nulls(len(self._records), pa.binary())
+        try:
+            mixed = self._tried[column] = self._read(column, step, None)
+        except Rejected as rejected:
+            self._tried[column] = rejected
+            raise
+        if (form := self._pipeline.forms[column]) == "typed":
+            return mixed
+        # Several groups may each be small, and too large together.
+        if len(mixed.groups) != 1:
+            raise Rejected([], "its schemas differ")
+        return _as(TYPES[form], mixed.groups[0][1])
 
     def result(self) -> Records:
-        pipeline = self._pipeline
+        pipeline, self._alive = self._pipeline, np.arange(len(self._records))
         parts = list(self._parts())
         for step in pipeline.transforms:
             parts = [after for part in parts for after in self._transform(step, part)]
@@ -123,7 +157,13 @@ class _Run:
         passed = self._convert(column, partial(self._read, column))
         return [(rows[some], data) for rows, mixed in passed for some, data in mixed.groups]
 
-    def _read(self, column: Column, step: Step, rows: Rows) -> Mixed:
+    def _read(self, column: Column, step: Step, rows: Rows | None) -> Mixed:
+        tried = self._tried.pop(column, None)
+        if tried is not None and rows is not None and len(rows) == len(self._records):
+            if isinstance(tried, Rejected):
+                # A copy: raising it again would tie it and the batch into a cycle with this frame.
+                raise tried.among(rows)
+            return tried
         values = _take(getattr(self._records, column), rows)
         if step.plugin.assemble:
             values = step.plugin.assemble(column, values, _take(self._records.headers, rows))
@@ -137,7 +177,7 @@ class _Run:
             passed[0] if len(passed) == 1 else pa.concat_arrays(passed or [headers.no_headers(0)])
         )
 
-    def _read_headers(self, step: Step, rows: Rows) -> pa.Array:
+    def _read_headers(self, step: Step, rows: Rows | None) -> pa.Array:
         bounds, names, values = headers.opened(_take(self._records.headers, rows))
         kind = TYPES[step.plugin.produces]
         with among(headers.owners(bounds)):
@@ -250,8 +290,8 @@ def _as(kind: pa.DataType, data: Data) -> pa.Array:
     return data.array if kind == pa.string() else to_bytes(data)
 
 
-def _take(column: pa.Array, rows: Rows) -> pa.Array:
-    return column if len(rows) == len(column) else column.take(rows)
+def _take(column: pa.Array, rows: Rows | None) -> pa.Array:
+    return column if rows is None or len(rows) == len(column) else column.take(rows)
 
 
 def _numbered(groups: Groups, count: int) -> Rows:

@@ -26,8 +26,16 @@ def closed(bounds: Int32s | Int64s, names: pa.Array, values: pa.Array) -> pa.Arr
 
 
 def no_headers(count: int) -> pa.Array:
+    return _NONE.slice(0, count) if count <= len(_NONE) else _no_headers(count)
+
+
+def _no_headers(count: int) -> pa.Array:
     nothing = pa.array([], pa.binary())
     return closed(np.zeros(count + 1, np.int32), nothing, nothing)
+
+
+#: Most batches are no longer, and share it.
+_NONE = _no_headers(1 << 15)
 
 
 def owners(bounds: Int32s) -> Int64s:

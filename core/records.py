@@ -12,6 +12,8 @@ from tailrace.core.positions import TopicPartition
 #: Where a record says that it is from.
 PLACE = pa.struct([("topic", pa.string()), ("partition", pa.int32()), ("offset", pa.int64())])
 
+_NO_ROWS = (*[np.empty(0, np.int64)] * 2, *[pa.array([], pa.binary())] * 2, no_headers(0))
+
 
 @dataclass(frozen=True, slots=True)
 class Records:
@@ -38,8 +40,7 @@ class Records:
 
     @classmethod
     def empty(cls, origin: TopicPartition, start: int, end: int) -> "Records":
-        none, nothing = np.empty(0, np.int64), pa.array([], pa.binary())
-        return cls(origin, start, end, none, none, nothing, nothing, no_headers(0))
+        return cls(origin, start, end, *_NO_ROWS)
 
     def __len__(self) -> int:
         return len(self.offsets)

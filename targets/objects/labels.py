@@ -66,6 +66,8 @@ class Labels:
 
     def split(self, records: Records, most: int | None = None) -> list[tuple[Label, Rows]]:
         """The rows of each label in a stretch of the batch, up to where there are `most` labels."""
+        if len(self.distinct) == 1:
+            return [(self.distinct[0], np.arange(len(records)))] if len(records) else []
         first = self.offsets.searchsorted(records.start)
         codes = self.codes[first : first + len(records)]
         if most and len(self.distinct) > most:

@@ -284,6 +284,11 @@ class Dyno(Worker):
         honcho = [sys.executable, "-m", "honcho", "-d", self.home, "-f", ROOT / "Procfile"]
         return [*honcho, "start", "-p", str(self.port)]
 
+    def close(self):
+        # honcho gives the worker a process group of its own, which a kill would leave behind.
+        self.stop()
+        super().close()
+
     def _process_options(self):
         path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
         own = {"PATH": path, "HOME": str(self.home), "TMPDIR": str(self.home)}
