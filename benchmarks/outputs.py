@@ -11,6 +11,7 @@ import orjson
 import zstandard
 from confluent_kafka import Consumer, TopicPartition
 from isal import igzip
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import StaticTable
 
 from benchmarks.rig import PARTITIONS, BenchmarkError, Broker, Rig
@@ -199,6 +200,8 @@ class IcebergTable(_InBucket):
             "client.region": rig.store.region,
         }
         rig.source.create_topic(self._control_topic, 1)
+        # Of two Java tasks that create it at once, one fails.
+        SqlCatalog("iceberg", uri=f"sqlite:///{self._catalog}").create_namespace("shop")
 
     def connector(self, interval_ms: int) -> dict[str, str]:
         catalog = self._store_access | {
@@ -242,10 +245,7 @@ class IcebergTable(_InBucket):
         super().remove()
 
     def _current_metadata_location(self) -> str:
-        """Empty until the sink has made its catalog and its table."""
+        """Empty until the sink has made its table."""
         with contextlib.closing(sqlite3.connect(self._catalog)) as catalog:
-            try:
-                row = catalog.execute("select metadata_location from iceberg_tables").fetchone()
-            except sqlite3.OperationalError:
-                return ""
+            row = catalog.execute("select metadata_location from iceberg_tables").fetchone()
         return row[0] if row else ""
