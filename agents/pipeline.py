@@ -8,27 +8,26 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from tailrace.agents.parts import TYPES, Groups, join, split, take
 from tailrace.agents.sieve import Failure, Sieve, Stage
 from tailrace.agents.steps import Step
 from tailrace.config.connector import Column
 from tailrace.core import headers
-from tailrace.core.columns import Data, Mixed, Rows, among, interleave, rows_by
+from tailrace.core.columns import Data, Mixed, Rows, among
 from tailrace.core.errors import Rejected
 from tailrace.core.parts import Part
-from tailrace.core.records import PLACE, Records
+from tailrace.core.records import Records
 from tailrace.core.schemas import JSON
 from tailrace.formats.forms import to_bytes
 from tailrace.formats.typed.render import to_json
 
 T = TypeVar("T")
-Groups = list[tuple[Rows, Data]]
 
 STAGES: Mapping[Column, Stage] = {
     "key": "KEY_CONVERTER",
     "value": "VALUE_CONVERTER",
     "header": "HEADER_CONVERTER",
 }
-TYPES = {"bytes": pa.binary(), "string": pa.string(), "json": JSON, "typed": JSON}
 #: A step takes halves of a batch that would grow too large. Past this much, the rest must wait.
 MAX_HALVES_BYTES = 16 << 20
 
@@ -108,12 +107,13 @@ class _Run:
 
     def result(self) -> Records:
         pipeline, self._alive = self._pipeline, np.arange(len(self._records))
-        parts = list(self._parts())
+        converted = self._groups("key"), self._groups("value"), self._headers()
+        parts = list(split(self._records, self._alive, *converted))
         for step in pipeline.transforms:
             parts = [after for part in parts for after in self._transform(step, part)]
         name = pipeline.connector_class
         shaped = (self._sift_part(part, self._shape, "TASK_PUT", name, "") for part in parts)
-        return self._join([part for pieces in shaped for part in pieces])
+        return join(self._records, pipeline.forms, [part for pieces in shaped for part in pieces])
 
     def _sift(
         self, rows: Rows, attempt: Callable[[Rows], T], stage: Stage, class_name: str, label: str
@@ -164,9 +164,9 @@ class _Run:
                 # A copy: raising it again would tie it and the batch into a cycle with this frame.
                 raise tried.among(rows)
             return tried
-        values = _take(getattr(self._records, column), rows)
+        values = take(getattr(self._records, column), rows)
         if step.plugin.assemble:
-            values = step.plugin.assemble(column, values, _take(self._records.headers, rows))
+            values = step.plugin.assemble(column, values, take(self._records.headers, rows))
         return _converted(step, values)
 
     def _headers(self) -> pa.Array:
@@ -178,29 +178,11 @@ class _Run:
         )
 
     def _read_headers(self, step: Step, rows: Rows | None) -> pa.Array:
-        bounds, names, values = headers.opened(_take(self._records.headers, rows))
+        bounds, names, values = headers.opened(take(self._records.headers, rows))
         kind = TYPES[step.plugin.produces]
         with among(headers.owners(bounds)):
             converted = _converted(step, values) if len(values) else Mixed([])
             return headers.closed(bounds, names, converted.join(kind, partial(_as, kind)))
-
-    def _parts(self) -> Iterator[Part]:
-        keys, values, all_headers = self._groups("key"), self._groups("value"), self._headers()
-        records, alive = self._records, self._alive
-        key_of, value_of = (_numbered(groups, len(records)) for groups in (keys, values))
-        topics, partitions, offsets = _places(records)
-        for places in rows_by((key_of * len(values) + value_of)[alive]):
-            rows = alive[places]
-            yield Part(
-                rows,
-                _take(topics, rows),
-                partitions[rows],
-                offsets[rows],
-                records.timestamps[rows],
-                _share(keys[key_of[rows[0]]], rows),
-                _share(values[value_of[rows[0]]], rows),
-                _take(all_headers, places),
-            )
 
     def _transform(self, step: Step, part: Part) -> Iterator[Part]:
         apply = partial(_apply, step)
@@ -222,38 +204,6 @@ class _Run:
                     raise Rejected(rejected.rows, reasons) from None
                 part = replace(part, **shaped)
         return [part]
-
-    def _join(self, parts: list[Part]) -> Records:
-        records, forms = self._records, self._pipeline.forms
-        shares = [part.rows for part in parts]
-        kept = np.sort(np.concatenate([self._alive[:0], *shares]), kind="stable")
-
-        def column(name: Column) -> Any:
-            if name not in forms:
-                return pa.nulls(len(kept), pa.binary())
-            if forms[name] == "typed":
-                return Mixed([(kept.searchsorted(p.rows), getattr(p, name)) for p in parts])
-            return interleave(TYPES[forms[name]], shares, [getattr(p, name).array for p in parts])
-
-        joined_headers = headers.no_headers(len(kept))
-        if "header" in forms:
-            kind = headers.headers_type(TYPES[forms["header"]])
-            joined_headers = interleave(kind, shares, [part.headers for part in parts])
-        timestamps = np.empty(len(records), np.int64)
-        for part in parts:
-            timestamps[part.rows] = part.timestamps
-        places = None
-        if records.places is not None or any(_has_moved(part, records) for part in parts):
-            places = interleave(PLACE, shares, [_place_column(part) for part in parts])
-        return replace(
-            records,
-            offsets=records.offsets[kept],
-            timestamps=timestamps[kept],
-            key=column("key"),
-            value=column("value"),
-            headers=joined_headers,
-            places=places,
-        )
 
 
 def _apply(step: Step, part: Part) -> list[Part]:
@@ -288,39 +238,3 @@ def _as(kind: pa.DataType, data: Data) -> pa.Array:
     if kind == JSON:
         return to_json(data)
     return data.array if kind == pa.string() else to_bytes(data)
-
-
-def _take(column: pa.Array, rows: Rows | None) -> pa.Array:
-    return column if rows is None or len(rows) == len(column) else column.take(rows)
-
-
-def _numbered(groups: Groups, count: int) -> Rows:
-    """The group of each row."""
-    numbers = np.zeros(count, np.int64)
-    for number, (rows, _) in enumerate(groups):
-        numbers[rows] = number
-    return numbers
-
-
-def _share(group: tuple[Rows, Data], rows: Rows) -> Data:
-    group_rows, data = group
-    return data if len(rows) == len(group_rows) else data.take(group_rows.searchsorted(rows))
-
-
-def _places(records: Records) -> tuple[pa.DictionaryArray, Any, Any]:
-    if records.places is not None:
-        topics, partitions, offsets = records.places.flatten()
-        return topics.dictionary_encode(), partitions.to_numpy(), offsets.to_numpy()
-    zeros = np.zeros(len(records), np.int32)
-    topics = pa.DictionaryArray.from_arrays(zeros, [records.origin.topic], safe=False)
-    return topics, zeros + records.origin.partition, records.offsets
-
-
-def _has_moved(part: Part, records: Records) -> bool:
-    topic, partition = records.origin
-    return part.topics.dictionary.to_pylist() != [topic] or (part.partitions != partition).any()
-
-
-def _place_column(part: Part) -> pa.Array:
-    columns = [part.topics.dictionary_decode(), part.partitions, part.offsets]
-    return pa.StructArray.from_arrays(columns, fields=PLACE)

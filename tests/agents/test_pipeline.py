@@ -194,3 +194,25 @@ async def test_a_transform_may_change_partitions(sink):
 async def test_a_wrong_pipeline_names_its_key(sink, keys, message):
     with pytest.raises(InvalidConfig, match=message):
         await run(keys, [])
+
+
+@pytest.mark.parametrize("converter", ["bytes", "string", "json", "JsonConverter"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [envelope(a=1), envelope(a=2)],
+        [None, None],
+        [envelope(a=1), None, envelope(b=2)],
+        [envelope(a=1), b"\xff", b"", envelope(a=2)],
+    ],
+)
+async def test_the_shortcut_gives_what_sorting_into_parts_gives(
+    sink, monkeypatch, converter, values
+):
+    keys = {"value.converter": converter, "errors.tolerance": "all"}
+    record_keys = [b"k%d" % row for row in range(len(values))]
+    await run(keys, values, keys=record_keys)
+    quick, sink.rows, sink.ends = sink.rows, [], {}
+    monkeypatch.setattr(pipeline._Run, "shortcut", lambda _run: None)
+    await run(keys, values, keys=record_keys)
+    assert sink.rows == quick and len(quick) >= 2
