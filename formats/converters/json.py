@@ -16,15 +16,20 @@ from tailrace.core.schemas import JSON, SCHEMALESS, Schema
 from tailrace.formats.converters import Converter, ConverterSettings
 from tailrace.formats.converters.envelopes import open_envelopes
 from tailrace.formats.converters.json_schemas import parse_schema
-from tailrace.formats.json.faults import GROWTH_ALLOWANCE, GROWTH_FACTOR, Budget, Faults, refuse
+from tailrace.formats.json.faults import (
+    GROWTH_ALLOWANCE,
+    GROWTH_FACTOR,
+    RECORD_ALLOWANCE,
+    Budget,
+    Faults,
+    refuse,
+)
 from tailrace.formats.json.strings import utf8
 from tailrace.formats.json.syntax import checked
 from tailrace.formats.json.values import Values
 from tailrace.formats.typed.nesting import valid_rows
 from tailrace.formats.typed.read import Reader
 
-# Small, as a batch that is refused is tried in halves, and so each record may get all of it.
-_RECORD_ALLOWANCE = 2 << 20
 _SCHEMAS_DOC = "Whether records have a schema: in a {schema, payload} envelope, or schema.content."
 
 
@@ -83,7 +88,7 @@ def _convert(settings: JsonSettings, column: pa.Array) -> Mixed:
 def _with_schemas(settings: JsonSettings, records: pa.Array) -> list[tuple[Rows, Data]]:
     # A record may grow as much under schema.content as it could with that schema in an envelope.
     implied = GROWTH_FACTOR * len(records) * len(settings.content or "")
-    budget = Budget(records.nbytes, min(_RECORD_ALLOWANCE + implied, GROWTH_ALLOWANCE))
+    budget = Budget(records.nbytes, min(RECORD_ALLOWANCE + implied, GROWTH_ALLOWANCE))
     reader = Reader(settings.null_takes_default, budget)
     if schema := settings.fixed_schema:
         values = checked(utf8(records))

@@ -10,6 +10,8 @@ from tailrace.core.errors import Rejected
 
 #: Text may grow this many times over as it is converted, and by this many bytes more.
 GROWTH_FACTOR, GROWTH_ALLOWANCE = 32, 128 << 20
+#: A smaller allowance, as a refused batch is tried in halves and each record may get all of it.
+RECORD_ALLOWANCE = 2 << 20
 #: What one field of one row takes while it is read, even if it is null.
 CELL_BYTES = 16
 

@@ -155,11 +155,21 @@ class Items:
         _scatter(self.offsets, codes, np.array(targets, np.int32), *members, *table)
         return [Values(self.values.data, *column) for column in zip(*table, strict=True)]
 
-    def last_of_each(self, codes: NDArray[np.integer]) -> NDArray[np.intp]:
+    def last_of_each(self, codes: Int32s) -> NDArray[np.intp]:
         """The members, in order, that no later one of the same parent and code replaces."""
-        parents = np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
-        _, from_end = np.unique((parents << 32 | codes)[::-1], return_index=True)
-        return np.sort(len(codes) - 1 - from_end)
+        return np.flatnonzero(unreplaced(self.offsets, codes))
+
+
+@kernel
+def unreplaced(offsets: Int32s, codes: Int32s) -> Flags:
+    """Which members are the last of their code in their object."""
+    kept = np.empty(len(codes), np.bool_)
+    seen_in = np.full(codes.max() + 1 if len(codes) else 0, -1)
+    for row in range(len(offsets) - 1):
+        for member in range(offsets[row + 1] - 1, offsets[row] - 1, -1):
+            kept[member] = seen_in[codes[member]] != row
+            seen_in[codes[member]] = row
+    return kept
 
 
 def extract(values: pa.Array, path: Sequence[str]) -> pa.Array:

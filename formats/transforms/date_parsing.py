@@ -11,11 +11,8 @@ from tailrace.formats.json.faults import refuse
 from tailrace.formats.json.scan import COLON, LOWER, MINUS, NINE, PLUS, SPACE, ZERO, byte_at, wide
 from tailrace.formats.text import MS_PER_DAY, ZULU
 from tailrace.formats.transforms.date_patterns import (
-    ERAS,
-    HALF_DAYS,
-    MONTHS,
     UTC_NAME,
-    WEEKDAYS,
+    WORDS,
     Token,
     date_of,
     days_of,
@@ -49,7 +46,7 @@ def _step(token: Token) -> tuple[int, list[tuple[str, int]]]:
         return _ISO_ZONE, []
     if token.letter in "zZ":
         return _ZONE, [(name.lower(), 60 * hours) for name, hours in _ZONES.items()]
-    names = {"M": MONTHS, "E": WEEKDAYS, "G": ERAS, "a": HALF_DAYS}[token.letter]
+    names = WORDS[token.letter]
     first = int(token.letter == "M")
     return _WORD, [
         (name[:size].lower(), value)

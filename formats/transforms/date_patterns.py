@@ -9,12 +9,13 @@ from pydantic import AfterValidator
 
 from tailrace.core.kernels import Int64s
 
-MONTHS = (
+_MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
     *("September", "October", "November", "December"),
 )
-WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
-ERAS, HALF_DAYS = ("BC", "AD"), ("AM", "PM")
+_WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
+#: The words of each letter that has some.
+WORDS = {"M": _MONTHS, "E": _WEEKDAYS, "G": ("BC", "AD"), "a": ("AM", "PM")}
 UTC_NAME = "Coordinated Universal Time"
 
 _LETTERS = "GyYMLwWDdFEuaHkKhmsSzZX"

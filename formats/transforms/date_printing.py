@@ -9,11 +9,8 @@ from tailrace.core.kernels import Bytes, Int32s, Int64s, column_of, copy_bytes, 
 from tailrace.formats.json.scan import wide
 from tailrace.formats.text import DASH, MS_PER_DAY, ZERO
 from tailrace.formats.transforms.date_patterns import (
-    ERAS,
-    HALF_DAYS,
-    MONTHS,
     UTC_NAME,
-    WEEKDAYS,
+    WORDS,
     Token,
     date_of,
     days_of,
@@ -78,7 +75,7 @@ class _Moments:
 def _words(token: Token) -> list[str]:
     if token.is_number:
         return []
-    if names := {"M": MONTHS, "E": WEEKDAYS, "G": ERAS, "a": HALF_DAYS}.get(token.letter):
+    if names := WORDS.get(token.letter):
         return [name if token.width >= 4 else name[:3] for name in names]
     zones = {"z": UTC_NAME if token.width >= 4 else "UTC", "Z": "+0000", "X": "Z"}
     return [zones.get(token.letter, token.text)]

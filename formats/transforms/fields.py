@@ -31,6 +31,7 @@ from tailrace.formats.transforms.settings import (
     TransformSettings,
     split_at_colons,
 )
+from tailrace.formats.transforms.unlisted import rename_unlisted
 
 _SUFFIXES = "End it with ! to make the field required."
 
@@ -132,12 +133,17 @@ class ReplaceFieldSettings(FieldSettings):
     def new_name(self, name: str) -> str | None:
         return self._new_names.get(name, None if self.include else name)
 
+    def new_unlisted_name(self, name: str) -> str | None:
+        """`include` keeps or drops the unlisted members as one field."""
+        return None if name in self.exclude else self.renamed.get(name, name)
+
 
 def _replace(settings: ReplaceFieldSettings, data: Data, _part: Part) -> Data:
     fields = fields_of(data, settings.defaults)
     for old, new in settings.renamed.items():
         if not fields.has(old) and fields.has(new) and settings.new_name(new) == new:
             refuse_all(data, f"the schema has a field {new}, but no {old} to rename to it")
+    rename_unlisted(fields, data.schema, settings.new_unlisted_name)
     fields.rename(settings.new_name)
     return fields.close()
 

@@ -7,9 +7,7 @@ from tailrace.core.columns import Data
 from tailrace.core.kernels import Int64s
 from tailrace.core.schemas import DATE, INSTANT, TEMPORAL, TIME, TIMESTAMP, Schema
 from tailrace.formats.text import MS_PER_DAY
-from tailrace.formats.typed.nesting import is_instant
-
-NANOS_PER_MS = 1_000_000
+from tailrace.formats.typed.nesting import NANOS_PER_MS, is_instant
 
 _PER_MS = {"ms": 1, "us": 1000, "ns": NANOS_PER_MS}
 _INT64 = np.iinfo(np.int64)

@@ -1,15 +1,10 @@
-"""Between a column of lists, and its items with the row of each."""
+"""Joining the texts of items, given the row of each."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.core.kernels import Flags, Int32s, Int64s
-
-
-def items_of(lists: pa.Array) -> tuple[pa.Array, Int64s]:
-    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
-    return lists.flatten(), np.repeat(np.arange(len(lists)), sizes)
 
 
 def offsets_of(rows: Int64s, count: int) -> Int32s:

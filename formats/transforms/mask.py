@@ -19,6 +19,7 @@ from tailrace.formats.transforms.instants import is_java_date
 from tailrace.formats.transforms.objects import fields_of, key_and_value, require_values
 from tailrace.formats.transforms.schemaless import by_type
 from tailrace.formats.transforms.settings import FieldSettings, SomeNames
+from tailrace.formats.transforms.unlisted import rename_unlisted
 from tailrace.formats.typed.decimals import MAX_DIGITS, from_text, scale_of
 from tailrace.formats.typed.nesting import is_instant, nested, valid_rows
 from tailrace.formats.typed.render import to_json
@@ -102,6 +103,8 @@ def _mask_fields(settings: MaskFieldSettings, data: Data, _part: Part) -> Data:
     for name in filter(fields.has, settings.fields):
         with faults, naming(name):
             fields.put(name, _masked(fields.get(name), settings.replacement))
+    with faults:
+        rename_unlisted(fields, data.schema, lambda name: None if name in settings.fields else name)
     faults.check()
     return fields.close(data.schema)
 

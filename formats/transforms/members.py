@@ -18,7 +18,7 @@ from tailrace.formats.json.faults import refuse
 from tailrace.formats.json.scan import CLOSE_OBJECT, COMMA, OPEN_OBJECT, wide
 from tailrace.formats.json.strings import quote
 from tailrace.formats.json.values import NULL, OBJECT, Values
-from tailrace.formats.transforms.schemaless import carrying, note_of, without_schema
+from tailrace.formats.transforms.schemaless import arrow_nulls, carrying, note_of, without_schema
 
 _KEEP, _DROP = -1, -2
 _NULL = pa.scalar("null")
@@ -128,7 +128,8 @@ class Members:
 
     def join(self) -> pa.Array:
         if not self._edits and len(self._untouched) == self._name_count:
-            return self._source.array
+            source = self._source
+            return (source if self.present.all() else arrow_nulls(source)).array
         actions = np.full(self._name_count, _DROP, np.int32)
         actions[list(self._untouched.values())] = _KEEP
         for index, (_, places) in enumerate(self._edits.values()):

@@ -19,6 +19,8 @@ from tailrace.formats.json.values import ARRAY, BOOLEAN, NUMBER, OBJECT, STRING,
 from tailrace.formats.typed.decimals import MAX_DIGITS, from_text
 from tailrace.formats.typed.render import to_json
 
+#: A registered schema may have parameters of its own.
+_TYPE, _NAME = "tailrace.noted.type", "tailrace.noted.name"
 _FRACTION, _HUGE = b".9"
 _SCHEMA_OF = {
     STRING: OPTIONAL_STRING,
@@ -36,14 +38,14 @@ def carrying(note: Schema) -> Schema:
     """The schema of a JSON column whose values are as a note says."""
     if note.type == "json":
         return note
-    return Schema("json", True, parameters=(("type", note.type), ("name", note.name or "")))
+    return Schema("json", True, parameters=((_TYPE, note.type), (_NAME, note.name or "")))
 
 
 @lru_cache(256)
 def note_of(schema: Schema) -> Schema | None:
     """The reverse of `carrying`, or None if there is nothing to note."""
-    if kind := schema.parameter("type"):
-        return Schema(cast(Type, kind), True, schema.parameter("name") or None)
+    if kind := schema.parameter(_TYPE):
+        return Schema(cast(Type, kind), True, schema.parameter(_NAME) or None)
     return schema if schema.fields else None
 
 

@@ -1,6 +1,7 @@
 """Editing the fields of structs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from tailrace.core.columns import Data
 from tailrace.core.errors import Rejected
 from tailrace.core.schemas import JSON, Schema
-from tailrace.formats.json.faults import refuse
+from tailrace.formats.json.faults import Budget, refuse
 from tailrace.formats.transforms.checks import refuse_all
 from tailrace.formats.typed.nesting import nested, valid_rows
 from tailrace.formats.typed.read import from_json
@@ -20,11 +21,12 @@ from tailrace.formats.typed.render import to_json
 class Struct:
     """A column of structs and nulls. With `defaults`, a null field reads as its default."""
 
-    def __init__(self, data: Data, defaults: bool) -> None:
+    def __init__(self, data: Data, defaults: bool, budget: Budget | None = None) -> None:
         if data.schema.type != "struct":
             refuse_all(data, f"expected a struct, but the schema's type is {data.schema.type}")
         self.present = valid_rows(data.array)
         self._schema = data.schema
+        self._budget = budget or Budget(data.array.get_total_buffer_size())
         self._fields = {
             name: Data(array, schema)
             for (name, schema), array in zip(data.schema.fields, data.array.flatten(), strict=True)
@@ -45,8 +47,9 @@ class Struct:
         """Give a field its default wherever it is null."""
         array, schema = self._fields[name].array, self._fields[name].schema
         if schema.default is not None and array.null_count:
-            places = np.arange(len(array))
-            places[self.present & ~valid_rows(array)] = len(array)
+            missing = self.present & ~valid_rows(array)
+            self._budget.charge(int(missing.sum()) * len(schema.default))
+            places = np.where(missing, len(array), np.arange(len(array)))
             filled = pa.concat_arrays([array, default_of(schema, len(array)).array]).take(places)
             self._fields[name] = Data(filled, schema)
 
@@ -92,20 +95,32 @@ def _default(schema: Schema) -> Data:
     return Data(from_json(text, schema, null_takes_default=False), schema)
 
 
-def default_of(schema: Schema, rows: int) -> Data:
-    """A schema's default, as one row. If it is unsound, that many rows are rejected."""
+@contextmanager
+def _in_default(rows: int) -> Iterator[None]:
+    """If a schema's default is at fault, so are all the rows of its column."""
     try:
-        return _default(schema)
+        yield
     except Rejected as error:
         refuse_all(range(rows), f"in the schema's default, {error.reason}")
 
 
+def default_of(schema: Schema, rows: int) -> Data:
+    """The default of a column with that many rows, as one row."""
+    with _in_default(rows):
+        return _default(schema)
+
+
+def default_text(default: Data, rows: int) -> str | None:
+    """The reverse of `default_of`."""
+    with _in_default(rows):
+        return to_json(default)[0].as_py()
+
+
 def converted_default(data: Data, convert: Callable[[Data], Data]) -> str | None:
-    """What becomes of the default of a column's schema. If that fails, so do all rows."""
+    """What becomes of the default of a column's schema."""
     if data.schema.default is None:
         return None
     default = default_of(data.schema, len(data))
-    try:
-        return to_json(convert(Data(default.array, replace(data.schema, default=None))))[0].as_py()
-    except Rejected as error:
-        refuse_all(data, f"in the schema's default, {error.reason}")
+    with _in_default(len(data)):
+        converted = convert(Data(default.array, replace(data.schema, default=None)))
+    return default_text(converted, len(data))

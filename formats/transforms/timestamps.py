@@ -21,18 +21,12 @@ from tailrace.formats.transforms.checks import naming, refuse_all
 from tailrace.formats.transforms.date_parsing import parse_dates
 from tailrace.formats.transforms.date_patterns import DatePattern
 from tailrace.formats.transforms.date_printing import print_dates
-from tailrace.formats.transforms.instants import (
-    NANOS_PER_MS,
-    instants,
-    integers,
-    saturated,
-    time_name,
-)
+from tailrace.formats.transforms.instants import instants, integers, saturated, time_name
 from tailrace.formats.transforms.objects import fields_of, key_and_value
 from tailrace.formats.transforms.schemaless import convert_each, without_schema
 from tailrace.formats.transforms.settings import FieldSettings
 from tailrace.formats.transforms.structs import converted_default
-from tailrace.formats.typed.nesting import valid_rows
+from tailrace.formats.typed.nesting import NANOS_PER_MS, valid_rows
 
 _SCHEMAS = {
     (target, optional): replace(schema, optional=optional)

@@ -6,6 +6,8 @@ import pyarrow as pa
 from tailrace.core.kernels import Flags, Int32s
 from tailrace.core.schemas import INSTANT, Schema
 
+NANOS_PER_MS = 1_000_000
+
 _INSTANT_FIELDS = [("seconds", "int64"), ("nanos", "int32")]
 
 

@@ -21,11 +21,10 @@ from tailrace.formats.json.scan import COMMA, wide
 from tailrace.formats.json.strings import offsets_of, quote
 from tailrace.formats.text import base64
 from tailrace.formats.typed import decimals
-from tailrace.formats.typed.nesting import is_instant, items, valid_rows
+from tailrace.formats.typed.nesting import NANOS_PER_MS, is_instant, items, valid_rows
 from tailrace.formats.typed.text import java_text
 
 _NULL = np.frombuffer(b"null", np.uint8)
-_NANOS_PER_MS = 1_000_000
 _MOST_SECONDS = 2**63 // 1000 - 3
 
 
@@ -111,13 +110,13 @@ def _side_by_side(marks: list[bytes], columns: list[pa.Array], valid: Flags) -> 
 def _instants(array: pa.Array) -> pa.Array:
     seconds, nanos = (child.fill_null(0).to_numpy() for child in array.flatten())
     refuse((seconds > _MOST_SECONDS) | (seconds < -_MOST_SECONDS), "a timestamp is out of range")
-    carried, fraction = np.divmod(nanos, _NANOS_PER_MS)
+    carried, fraction = np.divmod(nanos, NANOS_PER_MS)
     whole, nulls = seconds * 1000 + carried, ~valid_rows(array)
     if not fraction.any():
         return pa.array(whole, mask=nulls).cast(pa.string())
     negative = whole < 0
     borrows = negative & (fraction > 0)
-    fraction = np.where(borrows, _NANOS_PER_MS - fraction, fraction)
+    fraction = np.where(borrows, NANOS_PER_MS - fraction, fraction)
     digits = pc.ascii_lpad(pa.array(fraction).cast(pa.string()), 6, "0")
     magnitude = pa.array(np.abs(whole + borrows), mask=nulls).cast(pa.string())
     text = pc.binary_join_element_wise(pc.if_else(negative, "-", ""), magnitude, ".", digits, "")

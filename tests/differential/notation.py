@@ -97,8 +97,8 @@ def _schemaless(note, value):
     """`note` holds the types that transforms have given."""
     if note.type != "json":
         return _value(note, value)
-    if kind := note.parameter("type"):
-        return _value(Schema(kind, name=note.parameter("name")), value)
+    if kind := note.parameter("tailrace.noted.type"):
+        return _value(Schema(kind, name=note.parameter("tailrace.noted.name")), value)
     plain = Schema("json")
     if isinstance(value, dict):
         notes = dict(note.fields)
