@@ -1,7 +1,8 @@
 """What a connector plugin provides, and what the engine gives each of its tasks."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
@@ -83,6 +84,19 @@ class Task(Generic[S]):
     clock: Callable[[], float] = time.time
 
 
+#: Periodic work that needs no partitions. It returns the problems to show in status, and is tried
+#: again if it raises `Transient`. It may be cancelled at any point, and may run in two workers at
+#: once while its task moves, so it must be idempotent.
+Chore = Callable[[], Awaitable[list[str]]]
+#: The seconds between the runs of each chore; below 0, it never runs. They run one at a time.
+Schedule = Mapping[Chore, float]
+
+
+async def _no_job(task: Task[Any], events: AsyncIterable[Event]) -> AsyncGenerator[Event, None]:
+    async for event in events:
+        yield event
+
+
 @dataclass(frozen=True)
 class Connector(Generic[S]):
     """What a `tailrace.connectors` entry point names."""
@@ -90,6 +104,8 @@ class Connector(Generic[S]):
     settings: type[S]
     #: The body of the agent. It lives for one assignment and yields after each event. When it
     #: raises or is cancelled, all that it held is dropped; a new one starts from the positions.
-    job: Callable[[Task[S], AsyncIterable[Event]], AsyncGenerator[Any, None]]
+    job: Callable[[Task[S], AsyncIterable[Event]], AsyncGenerator[Any, None]] = _no_job
     kind: Literal["sink", "source"] = "sink"
     link: Callable[[Any, WorkerSettings], Link] = SinkLink
+    #: In place of a job and a link, for task 0. What it puts on the stack closes with the task.
+    chores: Callable[[S, WorkerSettings, ExitStack], Schedule] | None = None

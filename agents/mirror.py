@@ -1,17 +1,20 @@
 """The mirror: copies batches from one cluster to another, in transactions."""
 
+import asyncio
 import math
 import re
-from collections.abc import AsyncGenerator, AsyncIterable, Collection
+from collections.abc import AsyncGenerator, AsyncIterable, Collection, Mapping
+from contextlib import suppress
+from itertools import starmap
 
-from tailrace.agents.job import Connector, Task
+from tailrace.agents.job import Connector, Messages, Task
 from tailrace.agents.link import Discovered, Link
 from tailrace.config.clients import Client, connector_client
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import compute
-from tailrace.core.errors import Fatal, TailraceError
-from tailrace.core.events import Batch, Drain, Event, Tick
-from tailrace.core.positions import TopicPartition
+from tailrace.core.errors import Fatal, TailraceError, Transient
+from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
+from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map
 from tailrace.targets.kafka.offset_map import OffsetMap
 from tailrace.targets.kafka.settings import MirrorSettings
@@ -25,6 +28,7 @@ from tailrace.wire.prefix import Prefix
 
 # What a transaction may take beyond its interval and a session, for its last writes and commit.
 COMMIT_ALLOWANCE_MS = 5000
+RELEASE_TIMEOUT = 3.0
 
 
 async def mirror(
@@ -33,12 +37,16 @@ async def mirror(
     copy = _Copy(task)
     async for event in events:
         match event:
+            case Assigned(positions):
+                copy.start(positions)
             case Batch(raw):
                 await copy.send(raw)
             case Tick() if copy.is_due or task.memory.must_flush:
                 await copy.commit()
+                await copy.release_runs(everything=False)
             case Drain():
                 await copy.commit()
+                await copy.release_runs(everything=True)
         task.memory.hold(task.kafka.writer.queued)
         yield event
 
@@ -49,8 +57,15 @@ class _Copy:
         self._writer = task.kafka.writer
         self._size_limits: dict[str, int] = {}
         self._maps: dict[TopicPartition, OffsetMap] = {}
+        self._map_topic: Messages | None = None
         self._sent: dict[TopicPartition, int] = {}
         self._committed_at = -math.inf
+
+    def start(self, positions: Mapping[TopicPartition, Position]) -> None:
+        settings = self._task.settings
+        for tp, position in positions.items():
+            target = TopicPartition(settings.target_topic(tp.topic), tp.partition)
+            self._maps[target] = OffsetMap(settings.group, target, position)
 
     @property
     def is_due(self) -> bool:
@@ -82,13 +97,23 @@ class _Copy:
             return
         anchors: log.Pairs = []
         for target, written in (await self._writer.flush()).items():
-            if target not in self._maps:
-                self._maps[target] = OffsetMap(self._task.settings.group, target)
-            anchors += self._maps[target].records(written)
+            anchors += self._maps[target].records(written, self._task.clock())
         await log.append(self._writer.send, offset_map.TOPIC, anchors)
         await self._task.positions.commit(self._sent)
         self._sent = {}
         self._committed_at = self._task.clock()
+
+    async def release_runs(self, *, everything: bool) -> None:
+        """Write the saved runs of quiet partitions. They describe what is committed, so they
+        need no transaction, and translation is safe without them."""
+        now = self._task.clock()
+        due = [each for each in self._maps.values() if everything or each.is_due(now)]
+        if records := [record for each in due for record in each.release()]:
+            with suppress(Transient, TimeoutError):
+                async with asyncio.timeout(RELEASE_TIMEOUT):
+                    if not self._map_topic:
+                        self._map_topic = await self._task.kafka.messages(offset_map.TOPIC)
+                    await asyncio.gather(*starmap(self._map_topic.send, records))
 
 
 class MirrorLink(Link):
@@ -97,8 +122,8 @@ class MirrorLink(Link):
         self._uses_creation_rules = worker.topic_creation
         self.source = connector_client("consumer", settings, worker)
         self.home = connector_client("producer", settings, worker)
-        self._source_admin = _admin("source.admin", self.source, settings, worker)
-        self._home_admin = _admin("admin", self.home, settings, worker)
+        self.source_admin = _admin("source.admin", self.source, settings, worker)
+        self.home_admin = _admin("admin", self.home, settings, worker)
         self._source_prefix = Prefix(self.source.prefix)
         self.session_timeout_ms = worker.task_session_timeout_ms
         self.heartbeat_interval_ms = worker.task_heartbeat_interval_ms
@@ -157,8 +182,8 @@ class MirrorLink(Link):
         existing = {home.prefix.full(name): topic for name, topic in (await home.refresh()).items()}
         client_id = f"connector-adminclient-{settings.name}"
         with (
-            Cluster(self._source_admin, client_id) as source_admin,
-            Cluster(self._home_admin, client_id) as home_admin,
+            Cluster(self.source_admin, client_id) as source_admin,
+            Cluster(self.home_admin, client_id) as home_admin,
         ):
             preparer = Preparer(settings, self._uses_creation_rules, source_admin, home_admin)
             for name in names:

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
 import faust
 
 from tailrace.agents.health import Health
+from tailrace.agents.job import Chore, Schedule
 from tailrace.agents.plan import Plan
 from tailrace.agents.shift import Post, Shift
 from tailrace.core import metrics
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 FIRST_BACKOFF, MAX_BACKOFF = 0.1, 8.0
 #: Being fenced is part of any handover. It is reported only when it keeps happening.
 QUIET_FENCES = 3
+MIN_CHORE_INTERVAL = 0.1
+MAX_PROBLEMS = 10
 
 
 async def run_task(
@@ -38,20 +42,49 @@ async def run_task(
 
     Transient faults are retried for ever. `report` hears their cause, and None when they are over.
     """
-    name, link = plan.settings.name, plan.connector.link(plan.settings, plan.worker)
+    name = plan.settings.name
     health = Health(f"connector {name} task {index}", report)
-    with (
-        Cluster(link.source, f"connector-consumer-{name}-{index}") as source,
-        Cluster(link.home, f"connector-producer-{name}-{index}") as target,
-    ):
-        home = target if link.transactional_prefix else source
-        offsets = GroupOffsets(home, link.group)
-        post = Post(app, plan, index, link, source, home, offsets, budget, health, stop)
+    with ExitStack() as stack:
+        if chores := plan.connector.chores:
+            schedule = chores(plan.settings, plan.worker, stack) if index == 0 else {}
+            work: Awaitable[object] = _unless(_do_chores(name, schedule, health), stop)
+        else:
+            link = plan.connector.link(plan.settings, plan.worker)
+            source = stack.enter_context(Cluster(link.source, f"connector-consumer-{name}-{index}"))
+            target = stack.enter_context(Cluster(link.home, f"connector-producer-{name}-{index}"))
+            home = target if link.transactional_prefix else source
+            offsets = GroupOffsets(home, link.group)
+            post = Post(app, plan, index, link, source, home, offsets, budget, health, stop)
+            work = _Runner(post).run()
         try:
-            await _Runner(post).run()
+            await work
         except Exception:
             metrics.FAULTS.labels(name, "fatal").inc()
             raise
+
+
+async def _do_chores(name: str, schedule: Schedule, health: Health) -> None:
+    due = {chore: time.monotonic() for chore, interval in schedule.items() if interval >= 0}
+    failures = dict.fromkeys(due, 0)
+    problems: dict[Chore, list[str]] = {}
+    while due:
+        chore = min(due, key=due.__getitem__)
+        await asyncio.sleep(max(0, due[chore] - time.monotonic()))
+        try:
+            problems[chore] = await chore()
+            failures[chore], pause = 0, max(MIN_CHORE_INTERVAL, schedule[chore])
+        except (Transient, Fenced) as error:
+            metrics.FAULTS.labels(name, "transient").inc()
+            failures[chore] += 1
+            problems[chore], pause = [str(error)], _backoff(failures[chore])
+        due[chore] = time.monotonic() + pause
+        shown = dict.fromkeys(line for lines in problems.values() for line in lines[:MAX_PROBLEMS])
+        health.set("chores", "\n".join(shown) or None)
+    await asyncio.Event().wait()
+
+
+def _backoff(failures: int) -> float:
+    return min(MAX_BACKOFF, FIRST_BACKOFF * 2 ** min(failures, 20)) * random.uniform(0.5, 1)
 
 
 class _Runner:
@@ -104,7 +137,7 @@ class _Runner:
 
     async def _discover(self) -> dict[str, int]:
         found = await self._post.link.discover(self._post.source, self._post.home)
-        self._post.health.set("topics", "\n".join(found.problems[:10]) or None)
+        self._post.health.set("topics", "\n".join(found.problems[:MAX_PROBLEMS]) or None)
         return found.topics
 
     async def _watch_topics(self) -> None:
@@ -134,10 +167,9 @@ class _Runner:
         else:
             post.health.set("start", str(error))
             post.health.set("work", None)
-        pause = min(MAX_BACKOFF, FIRST_BACKOFF * 2 ** min(self._failures, 20))
         assignment = self._member.assignment
         wakers = self._interruptions(assignment) if assignment and assignment.is_current else []
-        await _unless(asyncio.sleep(pause * random.uniform(0.5, 1)), post.stop, *wakers)
+        await _unless(asyncio.sleep(_backoff(self._failures)), post.stop, *wakers)
 
     def _interruptions(self, assignment: Assignment) -> list[asyncio.Event]:
         return [self._post.stop, assignment.ending, assignment.lost]

@@ -1,10 +1,11 @@
-"""Creating, growing and describing topics, and finding the ends of their logs."""
+"""Creating, growing and describing topics, finding the ends of their logs, and listing groups."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from enum import Enum
 from typing import Any
 
+from tailrace.core.errors import Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, attempts, by_partition, by_topic
@@ -95,6 +96,25 @@ async def topic_configs(cluster: Cluster, name: str, *, defaults: bool) -> dict[
         if defaults
         or (entry.source in _SET_DYNAMICALLY and not (entry.read_only or entry.sensitive))
     }
+
+
+async def list_groups(cluster: Cluster) -> tuple[set[str], list[str]]:
+    """The consumer groups that the client may describe, and why some brokers' are missing."""
+    await cluster.refresh([])
+    names, faults = set(), []
+    for address in list(cluster.brokers.values()):
+        try:
+            response = await (await cluster.connect(address)).call(apis.LIST_GROUPS, {})
+            check(response.error, f"list the groups of {address}")
+        except Transient as error:
+            faults.append(str(error))
+        else:
+            # A group that only ever stored offsets has no protocol type.
+            names |= {
+                each.name for each in response.groups if each.protocol_type in ("consumer", "")
+            }
+    prefix = cluster.prefix
+    return {prefix.short(name) for name in names if prefix.full(name) == name}, faults
 
 
 async def _ask_controller(cluster: Cluster, api: Api, topic: Mapping[str, Any]) -> Any:

@@ -278,6 +278,14 @@ OFFSET_FETCH = Api(
     ),
 )
 
+LIST_GROUPS = Api(
+    "ListGroups",
+    key=16,
+    versions=range(1, 3),
+    request=message(),
+    response=message(throttle_ms=int32, error=int16, groups=rows(name=text, protocol_type=text)),
+)
+
 INIT_PRODUCER_ID = Api(
     "InitProducerId",
     key=22,

@@ -57,6 +57,33 @@ async def read_between(
             at = raw.end
 
 
+class Tail:
+    """Reads a topic in instalments, each record once."""
+
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        self._cluster = cluster
+        self._tp = TopicPartition(topic, 0)
+        self._topic_id: str | None = None
+        self._offset = 0
+
+    async def catch_up(self, take: Callable[[Pairs], None], reset: Callable[[], None]) -> None:
+        """Pass on what `read_all` would add, off the event loop. A missing topic is empty.
+
+        `reset` is called first if the log is no longer the one that was read.
+        """
+        cluster, tp = self._cluster, self._tp
+        topic = (await cluster.refresh([tp.topic])).get(tp.topic)
+        end = (await list_offsets(cluster, [tp], Edge.END))[tp] if topic else 0
+        if (topic_id := topic.id if topic else None) != self._topic_id or end < self._offset:
+            reset()
+            self._topic_id, self._offset = topic_id, 0
+        if end > self._offset:
+            async with aclosing(read_between(cluster, tp, self._offset, end)) as batches:
+                async for raw in batches:
+                    await compute(take, await compute(_pairs, raw))
+                    self._offset = raw.end
+
+
 class MessageTopic:
     def __init__(
         self, cluster: Cluster, topic: str, batches: AsyncGenerator[RawBatch, None]

@@ -15,6 +15,7 @@ from tailrace.wire.transaction import Transaction
 UNSTABLE_PATIENCE = 45.0
 #: A request becomes one batch of the broker's offsets topic, which takes a megabyte by default.
 COMMIT_BYTES = 512 << 10
+_HAS_MEMBERS = (Code.UNKNOWN_MEMBER_ID, Code.REBALANCE_IN_PROGRESS)
 
 
 class Committed(NamedTuple):
@@ -29,7 +30,32 @@ class GroupOffsets:
 
     async def read(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, Committed]:
         """The offsets that exist, once no open transaction could still change them."""
-        request = {"group": self._group, "topics": by_topic((tp, tp[1]) for tp in partitions)}
+        return await self._fetch({"topics": by_topic((tp, tp[1]) for tp in partitions)})
+
+    async def read_all(self) -> dict[TopicPartition, Committed]:
+        """Every offset as it stands, without waiting for open transactions."""
+        return await self._fetch({"topics": None, "stable": False})
+
+    async def advance(self, offsets: Mapping[TopicPartition, Committed]) -> None:
+        """From outside the group, commit those offsets that are higher than its own.
+
+        A group that has members is left alone: the broker refuses it such a commit.
+        """
+        own = await self._fetch(
+            {"topics": by_topic((tp, tp[1]) for tp in offsets), "stable": False}
+        )
+        higher = {tp: at for tp, at in offsets.items() if tp not in own or at[0] > own[tp].offset}
+        request = {"group": self._group, "generation": -1, "member": ""}
+        for topics in self._in_parts(higher) if higher else ():
+            code, _ = await self._coordinator.call(apis.OFFSET_COMMIT, request | {"topics": topics})
+            if code not in _HAS_MEMBERS:
+                check(code, f"commit for group {self._group}")
+
+    def close(self) -> None:
+        self._coordinator.close()
+
+    async def _fetch(self, request: Mapping[str, Any]) -> dict[TopicPartition, Committed]:
+        request = {"group": self._group, **request}
         async for _ in attempts(UNSTABLE_PATIENCE):
             code, response = await self._coordinator.call(apis.OFFSET_FETCH, request)
             if code != Code.UNSTABLE_OFFSET_COMMIT:
@@ -38,7 +64,7 @@ class GroupOffsets:
         return {
             tp: Committed(entry.offset, entry.metadata or "")
             for tp, entry in by_partition(response.topics)
-            if entry.offset >= 0
+            if entry.offset >= 0 and tp.topic is not None
         }
 
     async def commit(

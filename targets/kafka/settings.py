@@ -23,7 +23,7 @@ _UNSYNCED_CONFIGS = (
 )
 
 
-def _patterns(name: str, default: str, doc: str, formerly: str | None = None) -> Patterns:
+def patterns(name: str, default: str, doc: str, formerly: str | None = None) -> Patterns:
     return key(name, default, doc, formerly=formerly, validate_default=True)
 
 
@@ -42,14 +42,14 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
         "producer.override.bootstrap.servers", None, "Overrides target.cluster.bootstrap.servers."
     )
     enabled: bool = key("enabled", True, "With false, nothing is copied.")
-    topics: Patterns = _patterns("topics", ".*", "Names or patterns of the topics to copy.")
-    topics_exclude: Patterns = _patterns(
+    topics: Patterns = patterns("topics", ".*", "Names or patterns of the topics to copy.")
+    topics_exclude: Patterns = patterns(
         "topics.exclude",
         r".*[\-\.]internal, .*\.replica, __.*",
         "Topics that are not copied even if they match.",
         formerly="topics.blacklist",
     )
-    configs_exclude: Patterns = _patterns(
+    configs_exclude: Patterns = patterns(
         "config.properties.exclude",
         _UNSYNCED_CONFIGS,
         "Topic configs that a new target topic does not take from its source.",
@@ -155,7 +155,7 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
                 "offset.lag.max",
                 "replication.policy.internal.topic.separator.enabled",
             ),
-            "heartbeats, checkpoints and offset syncs are not written",
+            "checkpoints and heartbeats are connectors of their own, and need no offset syncs",
         ),
         "transaction.boundary*": "see tailrace.commit.interval.ms",
         "offsets.storage.topic": "positions are kept in a group on the target",

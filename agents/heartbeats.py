@@ -1,0 +1,33 @@
+"""The heartbeat connector: writes the time to the target, to show that a flow is alive."""
+
+import time
+from contextlib import ExitStack
+
+from tailrace.agents.job import Connector, Schedule
+from tailrace.agents.mirror import MirrorLink
+from tailrace.config.worker import WorkerSettings
+from tailrace.targets.kafka import mirrormaker
+from tailrace.targets.kafka.failover_settings import HeartbeatSettings
+from tailrace.wire import log
+from tailrace.wire.admin import ensure_own_topic
+from tailrace.wire.cluster import Cluster
+
+TOPIC = "heartbeats"
+
+
+def heartbeats(settings: HeartbeatSettings, worker: WorkerSettings, stack: ExitStack) -> Schedule:
+    link = MirrorLink(settings, worker)
+    target = stack.enter_context(Cluster(link.home, f"connector-producer-{settings.name}-0"))
+    admin = stack.enter_context(Cluster(link.home_admin, f"connector-adminclient-{settings.name}"))
+
+    async def beat() -> list[str]:
+        await ensure_own_topic(admin, TOPIC, log.COMPACTED, settings.replicas)
+        now = int(time.time() * 1000)
+        record = mirrormaker.heartbeat(settings.source_alias, settings.target_alias, now)
+        await log.write(target, TOPIC, [record])
+        return []
+
+    return {beat: settings.emit_interval} if settings.enabled and settings.emits else {}
+
+
+CONNECTOR = Connector(HeartbeatSettings, kind="source", chores=heartbeats)

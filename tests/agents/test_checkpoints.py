@@ -1,0 +1,305 @@
+"""Checkpoints, group offset sync and heartbeats between real brokers."""
+
+import random
+import struct
+import subprocess
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from tailrace.agents.checkpoints import Checkpointer
+from tailrace.agents.plan import make_plan
+from tailrace.config.worker import WorkerSettings
+from tailrace.targets.kafka import offset_map
+from tailrace.testing.sandbox import Kafka
+from tailrace.testing.sandbox.java import classpath, java
+from tailrace.testing.sandbox.server import free_port
+from tailrace.wire import log
+from tests.support import kafka as client
+from tests.support.tasks import RunningTask
+from tests.support.waiting import eventually
+
+PACKAGE = "org.apache.kafka.connect.mirror"
+
+
+@pytest.fixture(scope="module")
+def cleaning_kafka():
+    with Kafka({"log.cleaner.backoff.ms": 100}) as server:
+        yield server
+
+
+class Flow:
+    def __init__(self, source, target, name):
+        self.source, self.target, self.topic = source.bootstrap, target.bootstrap, name
+        self.copy = f"{name}.{name}"
+        self.checkpoints = f"{name}.checkpoints.internal"
+        client.create_topic(self.source, name)
+
+    def config(self, kind, settings=()):
+        return {
+            "name": f"{self.topic}-{kind}",
+            "connector.class": f"{PACKAGE}.Mirror{kind}Connector",
+            "source.cluster.alias": self.topic,
+            "source.cluster.bootstrap.servers": self.source,
+            "target.cluster.bootstrap.servers": self.target,
+            "topics": self.topic,
+            "groups": f"{self.topic}.*",
+            "replication.factor": "1",
+            "tailrace.commit.interval.ms": "20",
+            "refresh.groups.interval.seconds": "0",
+            "emit.checkpoints.interval.seconds": "0.1",
+            "sync.group.offsets.interval.seconds": "0.1",
+            "sync.group.offsets.enabled": "true",
+            **dict(settings),
+        }
+
+    def task(self, kind, settings=(), **arguments):
+        return RunningTask(self.target, self.config(kind, settings), **arguments)
+
+    def checkpointer(self, stack):
+        plan = self.task("Checkpoint").plan
+        return Checkpointer(plan.settings, plan.worker, stack)
+
+    def produce(self, numbers, keys=None, **arguments):
+        records = [{"key": b"%d" % (keys or int)(n), "value": b"%d" % n} for n in numbers]
+        client.produce(self.source, self.topic, records, **arguments)
+
+    def await_copy(self, number):
+        eventually(lambda: number in self.numbers(self.target, self.copy).values(), interval=0.02)
+
+    def mirror(self, *commits):
+        with self.task("Source"):
+            for numbers in commits:
+                self.produce(numbers)
+                self.await_copy(numbers[-1])
+
+    def numbers(self, bootstrap, topic):
+        return {m.offset(): int(m.value()) for m in client.read_to_end(bootstrap, topic)}
+
+    def consumer(self, bootstrap, group=""):
+        config = {"group.id": self.topic + group, "enable.auto.commit": False}
+        return closing(Consumer(client.client_config(bootstrap) | config))
+
+    def commit(self, offset, group="", metadata="", on_target=False):
+        bootstrap, topic = (self.target, self.copy) if on_target else (self.source, self.topic)
+        with self.consumer(bootstrap, group) as consumer:
+            at = TopicPartition(topic, 0, offset, metadata)
+            consumer.commit(offsets=[at], asynchronous=False)
+
+    def synced(self, group=""):
+        with self.consumer(self.target, group) as consumer:
+            return consumer.committed([TopicPartition(self.copy, 0)], 30)[0].offset
+
+    def emitted(self):
+        messages = client.read_to_end(self.target, self.checkpoints)
+        return [struct.unpack_from(">hqq", message.value())[1:] for message in messages]
+
+
+@pytest.fixture
+def flow(kafka, cleaning_kafka, unique):
+    return Flow(kafka, cleaning_kafka, unique("flow"))
+
+
+@pytest.fixture
+async def checkpointer(flow):
+    with ExitStack() as stack:
+        yield flow.checkpointer(stack)
+
+
+async def test_lagging_groups_resume_exactly_on_a_compacted_target_with_aborted_batches(flow):
+    rng = random.Random(1)
+    client.create_topic(flow.target, flow.copy)
+    with flow.task("Source"):
+        for step in range(6):
+            numbers = range(step * 20, step * 20 + 20)
+            # Later records replace all of the middle commits, and some of the others.
+            keys = (lambda n: -1) if step in (1, 2) else lambda n: rng.choice([-1, n])
+            if step == 4:
+                flow.produce([-1, -2], transaction="abort")
+            flow.produce(numbers, keys, transaction="commit" if step > 3 else None)
+            flow.await_copy(numbers[-1])
+            if step in (1, 3):
+                aborted = [{"key": b"k", "value": b"-3"}] * 3
+                client.produce(flow.target, flow.copy, aborted, transaction="abort")
+    cleaning = {
+        "cleanup.policy": "compact",
+        "segment.ms": "50",
+        "min.cleanable.dirty.ratio": "0",
+        "delete.retention.ms": "0",
+    }
+    entries = [
+        ConfigEntry(*pair, incremental_operation=AlterConfigOpType.SET) for pair in cleaning.items()
+    ]
+    resource = ConfigResource("topic", flow.copy, incremental_configs=entries)
+    client.admin(flow.target).incremental_alter_configs([resource])[resource].result()
+    flow.mirror([120], [121])
+    eventually(lambda: not set(range(20, 60)) & {*flow.numbers(flow.target, flow.copy).values()})
+    source, target = flow.numbers(flow.source, flow.topic), flow.numbers(flow.target, flow.copy)
+    offsets = [0, 7, 20, 33, 59, 60, 71, 80, 82, 90, 103, 104, 117, 124, max(source) + 1]
+    for offset in offsets:
+        flow.commit(offset, f"-{offset}")
+    with ExitStack() as stack:
+        assert await flow.checkpointer(stack).sync() == []
+    for offset in offsets:
+        unread = [n for at, n in source.items() if at >= offset and n in target.values()]
+        resumes_at = flow.synced(f"-{offset}")
+        assert resumes_at >= 0
+        assert [n for at, n in target.items() if at >= resumes_at] == unread, offset
+
+
+async def test_runs_that_are_not_yet_in_the_map_are_counted(flow, checkpointer):
+    with flow.task("Source"):
+        for step in range(3):
+            flow.produce(range(step * 5, step * 5 + 5))
+            flow.await_copy(step * 5 + 4)
+            client.produce(flow.target, flow.copy, [b"-1"] * 2, transaction="abort")
+        for offset in (5, 8, 12):
+            flow.commit(offset)
+            assert await checkpointer.sync() == []
+            assert flow.numbers(flow.target, flow.copy)[flow.synced()] == offset
+
+
+def test_a_quiet_partitions_runs_reach_the_map(flow, monkeypatch):
+    monkeypatch.setattr(offset_map, "MAX_AGE", 0.3)
+
+    def mapped():
+        records = client.read_to_end(flow.target, offset_map.TOPIC)
+        mine = (m.value() for m in records if flow.copy.encode() in m.key())
+        return sum(offset_map.decode(value).runs[:, 2].sum() for value in mine)
+
+    with flow.task("Source"):
+        for number in range(2):
+            flow.produce([number])
+            flow.await_copy(number)
+        eventually(lambda: int(mapped()) == 2)
+
+
+def test_java_reads_the_checkpoints(flow, tmp_path):
+    flow.mirror(range(5), range(5, 10))
+    flow.commit(7, metadata="kept")
+    with flow.task("Checkpoint") as task:
+        eventually(lambda: bool(task.error or flow.emitted()))
+    assert (task.error, task.trace) == (None, None)
+    jars = classpath("org.apache.kafka:connect-mirror-client:4.0.0")
+    compiler = [java(), "-jar", classpath("org.eclipse.jdt:ecj:3.43.0"), "-21", "-proc:none"]
+    program = Path(__file__).with_name("ReadCheckpoints.java")
+    subprocess.run([*compiler, "-cp", jars, "-d", tmp_path, program], check=True)
+    arguments = ["ReadCheckpoints", flow.target, flow.topic, flow.topic]
+    printed = subprocess.check_output([java(), "-cp", f"{jars}:{tmp_path}", *arguments], text=True)
+    [at] = (at for at, n in flow.numbers(flow.target, flow.copy).items() if n == 7)
+    # The test's client commits metadata with a closing NUL.
+    assert printed.replace("\0", "") == f"{flow.copy}-0 {at} kept\n"
+
+
+async def test_a_checkpoint_is_written_once_also_after_a_restart_and_mended(flow):
+    flow.mirror(range(5))
+    flow.commit(3)
+    flow.commit(1, "-left-out")
+    config = flow.config("Checkpoint", {"groups.exclude": ".*-left-out"})
+    plan = make_plan(config, WorkerSettings.parse({"bootstrap.servers": flow.target})[0])
+    with ExitStack() as stack:
+        first, second = (Checkpointer(plan.settings, plan.worker, stack) for _ in range(2))
+        await first.emit()
+        await second.emit()
+        assert flow.emitted() == [(3, 3)]
+        [stale] = client.read_to_end(flow.target, flow.checkpoints)
+        flow.commit(1000)
+        await second.emit()
+        client.produce(
+            flow.target, flow.checkpoints, [{"key": stale.key(), "value": stale.value()}]
+        )
+        await second.emit()
+    assert flow.emitted() == [(3, 3), (1000, 5), (3, 3), (1000, 5)]
+
+
+async def test_a_round_reads_only_what_is_new(flow, checkpointer, monkeypatch):
+    flow.mirror(range(5))
+    flow.commit(3)
+    await checkpointer.sync()
+    monkeypatch.setattr(log, "read_between", None)
+    flow.commit(4)
+    assert await checkpointer.sync() == []
+    assert flow.synced() == 4
+
+
+async def test_sync_never_lowers_an_offset_and_leaves_a_group_with_members(flow, checkpointer):
+    flow.mirror(range(10))
+    flow.commit(3)
+    flow.commit(6, on_target=True)
+    assert await checkpointer.sync() == []
+    assert flow.synced() == 6
+    flow.commit(8)
+    with flow.consumer(flow.target) as member:
+        member.subscribe([flow.copy])
+        eventually(lambda: bool(member.poll(0.05) and member.assignment()))
+        assert await checkpointer.sync() == []
+        assert flow.synced() == 6
+    await checkpointer.sync()
+    assert flow.synced() == 8
+
+
+async def test_retention_on_either_side_moves_a_group_to_what_is_left(flow, checkpointer):
+    flow.produce(range(10))
+    client.delete_records(flow.source, flow.topic, 0, 4)
+    flow.mirror([10])
+    flow.commit(2)
+    assert await checkpointer.sync() == []
+    assert flow.synced() == 0
+    client.delete_records(flow.target, flow.copy, 0, 3)
+    assert await checkpointer.sync() == []
+    assert flow.synced() == 3
+
+
+@pytest.mark.parametrize("side", ["source", "target"])
+async def test_a_recreated_topic_is_reported_and_not_translated(flow, checkpointer, side):
+    flow.mirror(range(5))
+    bootstrap, topic = (flow.source, flow.topic) if side == "source" else (flow.target, flow.copy)
+    client.delete_topic(bootstrap, topic)
+    client.create_topic(bootstrap, topic)
+    client.produce(bootstrap, topic, [b"0"] * 9)
+    flow.commit(3)
+    [problem] = await checkpointer.sync()
+    assert f"{flow.copy} partition 0 gets no checkpoints: it or its source was recreated" in problem
+    assert flow.synced() < 0
+
+
+def test_heartbeats_come_from_the_first_task_only(flow):
+    def beats(alias):
+        key = b"".join(struct.pack(">h", len(n)) + n.encode() for n in (flow.topic, alias))
+        return [m.value() for m in client.read_to_end(flow.target, "heartbeats") if m.key() == key]
+
+    often = {"emit.heartbeats.interval.seconds": "0.1", "source.cluster.bootstrap.servers": ""}
+    with (
+        flow.task("Heartbeat", often | {"target.cluster.alias": "idle"}, index=1) as second,
+        flow.task("Heartbeat", often) as first,
+    ):
+        eventually(lambda: len(beats("target")) > 2)
+    version, stamp = struct.unpack(">hq", beats("target")[-1])
+    assert (version, beats("idle"), first.error, second.error) == (0, [], None, None)
+    assert abs(stamp / 1000 - time.time()) < 600
+
+
+def test_an_unreachable_source_shows_in_status_and_does_not_fail_the_task(flow):
+    address = f"127.0.0.1:{free_port()}"
+    with flow.task("Checkpoint", {"source.cluster.bootstrap.servers": address}) as task:
+        eventually(lambda: address in (task.trace or ""))
+    assert task.error is None
+
+
+@pytest.mark.parametrize(
+    ("follows", "topic"), [("true", "a_checkpoints_internal"), ("false", "a.checkpoints.internal")]
+)
+def test_the_checkpoints_topic_honours_the_separator_switch(follows, topic):
+    config = {
+        "name": "c",
+        "connector.class": "checkpoints",
+        "source.cluster.alias": "a",
+        "source.cluster.bootstrap.servers": "127.0.0.1:1",
+        "replication.policy.separator": "_",
+        "replication.policy.internal.topic.separator.enabled": follows,
+    }
+    assert make_plan(config, WorkerSettings.parse({})[0]).settings.checkpoints_topic == topic
