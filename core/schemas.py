@@ -42,6 +42,10 @@ INSTANT = "google.protobuf.Timestamp"
 #: A string in the usual form.
 UUID = "uuid"
 
+#: The field for the members that a JSON Schema does not list. It gets more underscores in front if
+#: the struct has another field of this name.
+UNLISTED_FIELD = "_unlisted"
+
 #: What the integers of each name count. Those that Connect lacks have Avro's names.
 TEMPORAL: dict[str, pa.DataType] = {
     DATE: pa.date32(),

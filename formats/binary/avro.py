@@ -34,6 +34,7 @@ from tailrace.formats.binary.plan import (
     with_parameters,
 )
 from tailrace.formats.binary.scanning import FINE, TRAILING
+from tailrace.formats.text import MS_PER_DAY
 
 #: The kind of step for each scalar type, and its size in bytes if that is fixed.
 _SCALARS = {
@@ -47,7 +48,6 @@ _SCALARS = {
 }
 #: What Confluent's converter writes for a value with no schema.
 _ANYTHING = f"{NAMESPACE}.Anything"
-_MS_PER_DAY = 86_400_000
 
 
 class AvroMapping(Settings):
@@ -263,7 +263,7 @@ class _Compiler:
 
 def _checked_times(times: Data, refuse: Refuse) -> pa.Array:
     millis = times.array.fill_null(0).to_numpy()
-    refuse((millis < 0) | (millis > _MS_PER_DAY), "the time is not within a day")
+    refuse((millis < 0) | (millis > MS_PER_DAY), "the time is not within a day")
     return times.array
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tailrace.config.keys import AnyCase, key
 from tailrace.core.columns import Data, Mixed
 from tailrace.core.errors import Rejected
+from tailrace.core.schemas import UNLISTED_FIELD
 from tailrace.formats.json.faults import Budget, refuse
 from tailrace.formats.json.strings import utf8
 from tailrace.formats.json.syntax import checked
@@ -29,8 +30,6 @@ from tailrace.formats.registry.json_shapes import (
 )
 from tailrace.formats.registry.settings import WRITING_ONLY, RegistrySettings
 from tailrace.formats.typed.nesting import valid_rows
-
-UNLISTED_FIELD = "_unlisted"
 
 _NULLS = "a default fills an absent member, and an allowed null stays null"
 _UNIONS = "a union of one type is always that type"

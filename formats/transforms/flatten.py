@@ -12,7 +12,7 @@ from tailrace.config.keys import key
 from tailrace.core.columns import Data, among
 from tailrace.core.kernels import Int32s
 from tailrace.core.parts import Part
-from tailrace.core.schemas import JSON, Schema
+from tailrace.core.schemas import JSON, UNLISTED_FIELD, Schema
 from tailrace.formats.json.faults import CELL_BYTES, GROWTH_FACTOR, RECORD_ALLOWANCE, Budget, refuse
 from tailrace.formats.json.strings import quote
 from tailrace.formats.json.values import NULL, OBJECT, Values, unreplaced
@@ -22,7 +22,7 @@ from tailrace.formats.transforms.members import labels
 from tailrace.formats.transforms.objects import key_and_value, no_fields
 from tailrace.formats.transforms.settings import TransformSettings
 from tailrace.formats.transforms.structs import Struct, default_of, default_text
-from tailrace.formats.transforms.unlisted import UNLISTED_FIELD, unlisted_field
+from tailrace.formats.transforms.unlisted import unlisted_field
 from tailrace.formats.typed.nesting import is_instant
 
 

@@ -7,13 +7,10 @@ import re
 from collections.abc import Callable
 
 from tailrace.core.columns import Data
-from tailrace.core.schemas import Schema
+from tailrace.core.schemas import UNLISTED_FIELD, Schema
 from tailrace.formats.transforms.checks import naming
 from tailrace.formats.transforms.members import Members
 from tailrace.formats.transforms.objects import Fields
-
-#: With more underscores in front, if the struct has another field of this name.
-UNLISTED_FIELD = "_unlisted"
 
 _ANY_FORM = re.compile(f"_*{UNLISTED_FIELD}")
 
