@@ -63,6 +63,8 @@ class Kafka(Protocol):
 
     async def max_batch_size(self, topic: str) -> int: ...
 
+    async def may_be_compacted(self, topic: str) -> bool: ...
+
     @property
     def writer(self) -> Writer:
         """Only for a connector whose link has a transactional id."""

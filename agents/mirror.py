@@ -56,6 +56,7 @@ class _Copy:
         self._task = task
         self._writer = task.kafka.writer
         self._size_limits: dict[str, int] = {}
+        self._compacted: dict[str, bool] = {}
         self._maps: dict[TopicPartition, OffsetMap] = {}
         self._map_topic: Messages | None = None
         self._sent: dict[TopicPartition, int] = {}
@@ -76,6 +77,7 @@ class _Copy:
         topic = self._task.settings.target_topic(raw.origin.topic)
         if topic not in self._size_limits:
             self._size_limits[topic] = await self._task.kafka.max_batch_size(topic)
+            self._compacted[topic] = await self._task.kafka.may_be_compacted(topic)
         limit, target = self._size_limits[topic], TopicPartition(topic, raw.origin.partition)
         pieces, has_more = copies(raw, limit), True
         while has_more:
@@ -97,6 +99,7 @@ class _Copy:
             return
         anchors: log.Pairs = []
         for target, written in (await self._writer.flush()).items():
+            self._maps[target].is_compacted = self._compacted[target.topic]
             anchors += self._maps[target].records(written, self._task.clock())
         await log.append(self._writer.send, offset_map.TOPIC, anchors)
         await self._task.positions.commit(self._sent)

@@ -12,10 +12,9 @@ from tailrace.config.connector import SinkSettings
 from tailrace.config.pipeline import SideTopic
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import compute
-from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
-from tailrace.wire.admin import Edge, create_topic, list_offsets, topic_configs
+from tailrace.wire.admin import Edge, create_topic, list_offsets, max_batch_size
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codecs import Codec
 from tailrace.wire.columns import to_records
@@ -23,7 +22,6 @@ from tailrace.wire.log import read_between
 from tailrace.wire.packing import pack
 from tailrace.wire.produce import Producer
 
-DEFAULT_MAX_MESSAGE_BYTES = 1_048_588
 #: A letter keeps its record's timestamp, so retention by time could delete it on arrival. It is
 #: also larger than its record was.
 LETTER_CONFIGS = {
@@ -61,14 +59,6 @@ def side_clients(
         clients.append(connector_client(kind, settings, worker, layer, f"reporter.{kind}."))
     producer, admin = clients
     return producer, admin if set(admin.bootstrap) == set(producer.bootstrap) else producer
-
-
-async def max_batch_size(cluster: Cluster, topic: str) -> int:
-    try:
-        configs = await topic_configs(cluster, topic, defaults=True)
-    except Fatal:  # Reading configs is a right that a connector can do without.
-        return DEFAULT_MAX_MESSAGE_BYTES
-    return int(configs.get("max.message.bytes", DEFAULT_MAX_MESSAGE_BYTES))
 
 
 @asynccontextmanager

@@ -21,7 +21,7 @@ from tailrace.agents.intake import Intake, SinkIntake
 from tailrace.agents.job import Messages, Task
 from tailrace.agents.ledger import Ledger
 from tailrace.agents.link import Link
-from tailrace.agents.outlet import max_batch_size, open_outlet
+from tailrace.agents.outlet import open_outlet
 from tailrace.agents.plan import Plan
 from tailrace.agents.store import PositionStore
 from tailrace.core import metrics
@@ -30,7 +30,7 @@ from tailrace.core.errors import Fatal
 from tailrace.core.events import Assigned, Drain, Revoked, Tick
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire.admin import Edge, list_offsets
+from tailrace.wire.admin import Edge, list_offsets, max_batch_size, may_be_compacted
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.group import Assignment, Member
@@ -229,3 +229,6 @@ class Shift:
 
     async def max_batch_size(self, topic: str) -> int:
         return await max_batch_size(self._post.home, topic)
+
+    async def may_be_compacted(self, topic: str) -> bool:
+        return await may_be_compacted(self._post.home, topic)

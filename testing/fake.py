@@ -165,6 +165,9 @@ class FakeTask:
     async def max_batch_size(self, topic: str) -> int:
         return self._kafka.max_batch_size
 
+    async def may_be_compacted(self, topic: str) -> bool:
+        return True
+
     async def _deliver(self, raw: RawBatch) -> None:
         async for prepared in self._intake.prepare(raw):
             await self._intake.deliver(self._exchange, prepared)

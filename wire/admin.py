@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from enum import Enum
 from typing import Any
 
-from tailrace.core.errors import Transient
+from tailrace.core.errors import Fatal, Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, attempts, by_partition, by_topic
@@ -13,6 +13,7 @@ from tailrace.wire.codes import TRANSIENT, Code, check, failure
 from tailrace.wire.schema import Api
 
 ADMIN_TIMEOUT_MS = 20_000
+DEFAULT_MAX_MESSAGE_BYTES = 1_048_588
 # Where a topic's config value comes from: the topic itself, or a broker's dynamic config.
 _SET_DYNAMICALLY = (1, 2, 3)
 
@@ -115,6 +116,22 @@ async def list_groups(cluster: Cluster) -> tuple[set[str], list[str]]:
             }
     prefix = cluster.prefix
     return {prefix.short(name) for name in names if prefix.full(name) == name}, faults
+
+
+async def max_batch_size(cluster: Cluster, topic: str) -> int:
+    configs = await _configs_if_allowed(cluster, topic)
+    return int(configs.get("max.message.bytes", DEFAULT_MAX_MESSAGE_BYTES))
+
+
+async def may_be_compacted(cluster: Cluster, topic: str) -> bool:
+    return "compact" in (await _configs_if_allowed(cluster, topic)).get("cleanup.policy", "compact")
+
+
+async def _configs_if_allowed(cluster: Cluster, topic: str) -> dict[str, str]:
+    try:
+        return await topic_configs(cluster, topic, defaults=True)
+    except Fatal:  # Reading configs is a right that a connector can do without.
+        return {}
 
 
 async def _ask_controller(cluster: Cluster, api: Api, topic: Mapping[str, Any]) -> Any:

@@ -62,10 +62,10 @@ def read_batches(
 ) -> RawBatch:
     """Scan and check a fetch from `start`. `aborted` holds (producer id, first offset) pairs."""
     data = readonly(fetched)
-    headers, state = _scan(data)
+    headers, state = scan_headers(data)
     if state == _OLD_FORMAT:
         data = readonly(upgrade(origin, fetched))
-        headers, state = _scan(data)
+        headers, state = scan_headers(data)
     if state != _WHOLE:
         raise Fatal(f"{origin} holds a malformed batch at or after offset {start}")
     headers = headers[np.searchsorted(headers["last"], start) :]
@@ -115,7 +115,7 @@ def _signed(data: Bytes, at: int, size: int) -> int:
 
 
 @kernel
-def _scan(data: Bytes) -> tuple[Headers, int]:
+def scan_headers(data: Bytes) -> tuple[Headers, int]:
     """The headers of the whole batches. A fetch may end in the middle of one."""
     count = at = 0
     state = _WHOLE

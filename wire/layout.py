@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.core.kernels import Int64s
-from tailrace.wire.batches import CONTROL, TRANSACTIONAL, RawBatch, _scan
+from tailrace.wire.batches import CONTROL, TRANSACTIONAL, RawBatch, scan_headers
 
 
 class Layout(NamedTuple):
@@ -18,7 +18,7 @@ class Layout(NamedTuple):
 
 def layout_of(raw: RawBatch) -> Layout:
     """A cleaned batch keeps its span. An emptied one no longer tells whether it was committed."""
-    headers, _ = _scan(raw.data)
+    headers, _ = scan_headers(raw.data)
     is_telling = (headers["records"] > 0) | (headers["attributes"] & CONTROL != 0)
     headers = headers[is_telling & (headers["last"] >= raw.start) & (headers["base"] < raw.end)]
     is_data = np.isin(headers["base"], raw.headers["base"])

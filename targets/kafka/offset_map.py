@@ -6,7 +6,8 @@ any of them is found by counting committed records in the target's batch headers
 
 Counting fails once a cleaner has removed batches, as a hole may have held records or markers.
 So the map also holds runs: an anchor, and how many records follow it with no gap on either side.
-Each commit starts a run. Those that counting would find are saved up, to keep the map small.
+Each commit starts a run. Those that counting would find are saved up, to keep the map small, and
+on a topic with no cleaner most of them are dropped.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,8 @@ class OffsetMap:
     """Chooses the anchors of one target partition."""
 
     def __init__(self, group: str, target: TopicPartition, start: Position) -> None:
+        #: Whether a cleaner may remove batches from the middle of the target's log.
+        self.is_compacted = True
         self._key = [group, *target]
         self._logs = [start.topic_id, start.target_id]
         self._expected = -1
@@ -40,7 +43,8 @@ class OffsetMap:
         self._saved_since = 0.0
 
     def is_due(self, now: float) -> bool:
-        return bool(self._saved) and not 0 <= now - self._saved_since < MAX_AGE
+        is_old = not 0 <= now - self._saved_since < MAX_AGE
+        return self.is_compacted and bool(self._saved) and is_old
 
     def records(self, written: Sequence[Written], now: float) -> list[tuple[bytes, bytes]]:
         """The (key, value) records for the map's topic, given one commit's batches.
@@ -61,6 +65,8 @@ class OffsetMap:
         self._saved_since = self._saved_since if self._saved else now
         self._saved.append(_joined(runs))
         self._saved_records += int(self._saved[-1][:, 2].sum())
+        if not self.is_compacted:
+            del self._saved[:-1]
         return records
 
     def release(self) -> list[tuple[bytes, bytes]]:

@@ -163,7 +163,8 @@ async def test_runs_that_are_not_yet_in_the_map_are_counted(flow, checkpointer):
             assert flow.numbers(flow.target, flow.copy)[flow.synced()] == offset
 
 
-def test_a_quiet_partitions_runs_reach_the_map(flow, monkeypatch):
+def test_a_quiet_compacted_partitions_runs_reach_the_map(flow, monkeypatch):
+    client.create_topic(flow.target, flow.copy, config={"cleanup.policy": "compact"})
     monkeypatch.setattr(offset_map, "MAX_AGE", 0.3)
 
     def mapped():

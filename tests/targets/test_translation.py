@@ -155,6 +155,21 @@ def test_no_record_is_skipped_and_none_is_read_again_unless_that_is_said(kind, c
                 assert read == unread, (seed, offset)
 
 
+def test_a_copy_with_no_cleaner_keeps_a_small_map_and_stays_exact(monkeypatch):
+    monkeypatch.setattr(offset_map, "MAX_DISTANCE", 100)
+    target = Target()
+    target.writer.is_compacted = False
+    for offset in range(250):
+        target.now += 600
+        target.commit([offset])
+    assert not target.writer.is_due(target.now + 600)
+    anchors = target.anchors()
+    assert len(anchors) == 3
+    for offset in range(250):
+        found = target.translate(offset, anchors)
+        assert (target.read(found.offset), found.doubt) == (list(range(offset, 250)), None)
+
+
 def test_a_group_that_is_ahead_resumes_after_the_last_copied_record():
     target = Target()
     target.commit([1000, 1001])
