@@ -45,14 +45,6 @@ class Prepared:
 class Intake:
     """For a job that takes Kafka's bytes as they are. It lives for one assignment."""
 
-    async def start(
-        self,
-        positions: Mapping[TopicPartition, Position],
-        log_ends: Mapping[TopicPartition, int],
-        replays: Mapping[TopicPartition, int],
-    ) -> None:
-        """`replays` holds the offset up to which each partition of dead letters is read."""
-
     async def prepare(self, raw: RawBatch) -> AsyncGenerator[Prepared, None]:
         yield Prepared(raw, len(raw.data))
 
@@ -96,6 +88,7 @@ class SinkIntake(Intake):
         log_ends: Mapping[TopicPartition, int],
         replays: Mapping[TopicPartition, int],
     ) -> None:
+        """`replays` holds the offset up to which each partition of dead letters is read."""
         if self._letters:
             await self._letters.inherit(positions, log_ends)
         for tp, end in replays.items():

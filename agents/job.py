@@ -12,6 +12,7 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account
 from tailrace.core.events import Event
 from tailrace.core.positions import Pending, TopicPartition
+from tailrace.wire.admin import TopicTraits
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.produce import Written
 
@@ -61,9 +62,7 @@ class Kafka(Protocol):
     async def messages(self, topic: str) -> Messages:
         """Create the topic if need be, and follow it from its present end."""
 
-    async def max_batch_size(self, topic: str) -> int: ...
-
-    async def may_be_compacted(self, topic: str) -> bool: ...
+    async def topic_traits(self, topic: str) -> TopicTraits: ...
 
     @property
     def writer(self) -> Writer:

@@ -20,7 +20,7 @@ from tailrace.targets.kafka.offset_map import OffsetMap
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.targets.kafka.topics import Preparer
 from tailrace.wire import log
-from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets
+from tailrace.wire.admin import Edge, TopicTraits, ensure_own_topic, list_offsets
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.outgoing import copies
@@ -55,8 +55,7 @@ class _Copy:
     def __init__(self, task: Task[MirrorSettings]) -> None:
         self._task = task
         self._writer = task.kafka.writer
-        self._size_limits: dict[str, int] = {}
-        self._compacted: dict[str, bool] = {}
+        self._traits: dict[str, TopicTraits] = {}
         self._maps: dict[TopicPartition, OffsetMap] = {}
         self._map_topic: Messages | None = None
         self._sent: dict[TopicPartition, int] = {}
@@ -75,10 +74,10 @@ class _Copy:
 
     async def send(self, raw: RawBatch) -> None:
         topic = self._task.settings.target_topic(raw.origin.topic)
-        if topic not in self._size_limits:
-            self._size_limits[topic] = await self._task.kafka.max_batch_size(topic)
-            self._compacted[topic] = await self._task.kafka.may_be_compacted(topic)
-        limit, target = self._size_limits[topic], TopicPartition(topic, raw.origin.partition)
+        if topic not in self._traits:
+            self._traits[topic] = await self._task.kafka.topic_traits(topic)
+        limit = self._traits[topic].max_batch_size
+        target = TopicPartition(topic, raw.origin.partition)
         pieces, has_more = copies(raw, limit), True
         while has_more:
             batches, has_more = await compute(pieces.__next__)
@@ -99,7 +98,7 @@ class _Copy:
             return
         anchors: log.Pairs = []
         for target, written in (await self._writer.flush()).items():
-            self._maps[target].is_compacted = self._compacted[target.topic]
+            self._maps[target].is_compacted = self._traits[target.topic].may_be_compacted
             anchors += self._maps[target].records(written, self._task.clock())
         await log.append(self._writer.send, offset_map.TOPIC, anchors)
         await self._task.positions.commit(self._sent)

@@ -14,7 +14,7 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import compute
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
-from tailrace.wire.admin import Edge, create_topic, list_offsets, max_batch_size
+from tailrace.wire.admin import Edge, create_topic, list_offsets, topic_traits
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codecs import Codec
 from tailrace.wire.columns import to_records
@@ -75,7 +75,8 @@ async def open_outlet(
             with Cluster(admin, f"connector-{kind}-adminclient-{settings.name}") as creator:
                 await create_topic(creator, topic.name, topic.partitions, replicas, configs)
         await cluster.await_partitions([TopicPartition(topic.name, 0)], cluster.knows)
-        outlet = KafkaOutlet(cluster, topic.name, await max_batch_size(cluster, topic.name))
+        traits = await topic_traits(cluster, topic.name)
+        outlet = KafkaOutlet(cluster, topic.name, traits.max_batch_size)
         try:
             yield outlet
         finally:

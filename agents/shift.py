@@ -30,7 +30,7 @@ from tailrace.core.errors import Fatal
 from tailrace.core.events import Assigned, Drain, Revoked, Tick
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire.admin import Edge, list_offsets, max_batch_size, may_be_compacted
+from tailrace.wire.admin import Edge, TopicTraits, list_offsets, topic_traits
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.group import Assignment, Member
@@ -227,8 +227,5 @@ class Shift:
     async def messages(self, topic: str) -> Messages:
         return await self._stack.enter_async_context(message_topic(self._post.home, topic))
 
-    async def max_batch_size(self, topic: str) -> int:
-        return await max_batch_size(self._post.home, topic)
-
-    async def may_be_compacted(self, topic: str) -> bool:
-        return await may_be_compacted(self._post.home, topic)
+    async def topic_traits(self, topic: str) -> TopicTraits:
+        return await topic_traits(self._post.home, topic)

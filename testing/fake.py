@@ -22,6 +22,7 @@ from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
 from tailrace.testing.outlet import FakeOutlet
 from tailrace.testing.records import Record, from_batch, to_batch
+from tailrace.wire.admin import TopicTraits
 from tailrace.wire.batches import RawBatch, read_batches
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.produce import Written
@@ -162,17 +163,16 @@ class FakeTask:
     async def messages(self, topic: str) -> "_Messages":
         return _Messages(self._kafka, topic)
 
-    async def max_batch_size(self, topic: str) -> int:
-        return self._kafka.max_batch_size
-
-    async def may_be_compacted(self, topic: str) -> bool:
-        return True
+    async def topic_traits(self, topic: str) -> TopicTraits:
+        return TopicTraits(self._kafka.max_batch_size, may_be_compacted=True)
 
     async def _deliver(self, raw: RawBatch) -> None:
         async for prepared in self._intake.prepare(raw):
             await self._intake.deliver(self._exchange, prepared)
 
     async def _start(self) -> None:
+        if not isinstance(self._intake, SinkIntake):
+            return
         await self._intake.start(self._ledger.positions, self._kafka.ends, self._replays)
         for tp, at in self._ledger.positions.items():
             if (marked := await self._intake.to_store(tp, at)) != at:

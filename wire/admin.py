@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.positions import TopicPartition
@@ -118,20 +118,20 @@ async def list_groups(cluster: Cluster) -> tuple[set[str], list[str]]:
     return {prefix.short(name) for name in names if prefix.full(name) == name}, faults
 
 
-async def max_batch_size(cluster: Cluster, topic: str) -> int:
-    configs = await _configs_if_allowed(cluster, topic)
-    return int(configs.get("max.message.bytes", DEFAULT_MAX_MESSAGE_BYTES))
+class TopicTraits(NamedTuple):
+    max_batch_size: int
+    may_be_compacted: bool
 
 
-async def may_be_compacted(cluster: Cluster, topic: str) -> bool:
-    return "compact" in (await _configs_if_allowed(cluster, topic)).get("cleanup.policy", "compact")
-
-
-async def _configs_if_allowed(cluster: Cluster, topic: str) -> dict[str, str]:
+async def topic_traits(cluster: Cluster, topic: str) -> TopicTraits:
     try:
-        return await topic_configs(cluster, topic, defaults=True)
+        configs = await topic_configs(cluster, topic, defaults=True)
     except Fatal:  # Reading configs is a right that a connector can do without.
-        return {}
+        configs = {}
+    return TopicTraits(
+        int(configs.get("max.message.bytes", DEFAULT_MAX_MESSAGE_BYTES)),
+        "compact" in configs.get("cleanup.policy", "compact"),
+    )
 
 
 async def _ask_controller(cluster: Cluster, api: Api, topic: Mapping[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from tailrace.core.kernels import Flags, Int32s, Int64s, column_of
 from tailrace.core.schemas import JSON, Schema
 from tailrace.formats.binary.tape import Slots, Tape
 from tailrace.formats.json.strings import utf8
+from tailrace.formats.json.values import unreplaced
 from tailrace.formats.typed.render import to_json
 
 #: The fields that lead to a column, with "" for each level of array or map.
@@ -171,7 +172,9 @@ class List(Column):
             keys, values = items.flatten()
             absent = keys.is_null().to_numpy(zero_copy_only=False)
             self._refuse(tape, inner, absent, "a map has a null key")
-            kept = _last_of_each_key(Data(keys, self.schema.keys), owners) & ~absent
+            kept = (
+                _last_of_each_key(Data(keys, self.schema.keys), _offsets(owners, slots)) & ~absent
+            )
             if not kept.all():
                 keys, values = keys.filter(kept), values.filter(kept)
             offsets = _offsets(owners[kept], slots)
@@ -281,10 +284,8 @@ def _text(kind: pa.DataType, data: Any, offsets: Int32s, valid: Flags, refuse: R
         return column_of(kind, data, np.zeros_like(offsets), valid)
 
 
-def _last_of_each_key(keys: Data, owners: Int32s) -> Flags:
+def _last_of_each_key(keys: Data, offsets: pa.Array) -> Flags:
     scalar = keys.schema.type not in ("struct", "array", "map", "json")
     comparable = keys.array if scalar else to_json(keys).storage
     codes = pc.dictionary_encode(comparable, null_encoding="encode").indices.to_numpy()
-    pairs = owners.astype(np.int64) << 32 | codes
-    order = np.argsort(pairs, kind="stable")
-    return ~_marked(order[:-1][np.diff(pairs[order]) == 0], len(pairs))
+    return unreplaced(offsets.to_numpy(), codes)
