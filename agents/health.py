@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+MAX_PROBLEMS = 10
+
 log = logging.getLogger(__name__)
 
 

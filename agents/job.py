@@ -108,5 +108,9 @@ class Connector(Generic[S]):
     job: Callable[[Task[S], AsyncIterable[Event]], AsyncGenerator[Any, None]] = _no_job
     kind: Literal["sink", "source"] = "sink"
     link: Callable[[Any, WorkerSettings], Link] = SinkLink
-    #: In place of a job and a link, for task 0. What it puts on the stack closes with the task.
+    #: For task 0, beside its job or in place of one. What they put on the stack closes with it.
     chores: Callable[[S, WorkerSettings, ExitStack], Schedule] | None = None
+
+    @property
+    def has_job(self) -> bool:
+        return self.job is not _no_job

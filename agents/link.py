@@ -1,14 +1,17 @@
 """Which partitions a connector reads, and where its group keeps their positions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
 from tailrace.config.clients import Client, connector_client
 from tailrace.config.connector import INTERNAL_PREFIX, SinkSettings
 from tailrace.config.worker import WorkerSettings
-from tailrace.core.positions import TopicPartition
+from tailrace.core.holds import Held
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.prefix import Prefix
 
@@ -19,6 +22,21 @@ class Discovered:
     topics: dict[str, int] = field(default_factory=dict)
     #: Why some topics are not.
     problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Opening:
+    source: Cluster
+    home: Cluster
+    positions: Mapping[TopicPartition, Position]
+    #: The producer id of all that this shift writes, or None outside transactions.
+    producer: int | None
+    #: Holds a partition back for the rest of the shift.
+    hold: Callable[[Held], None]
+
+
+#: Takes the batches that must not be delivered out of a fetch. It may raise `Held`.
+Screen = Callable[[RawBatch], Awaitable[RawBatch]]
 
 
 class Link(ABC):
@@ -38,6 +56,10 @@ class Link(ABC):
     transactional_prefix: str | None = None
     transactions_required = False
     transaction_timeout_ms = 0
+    #: Whether a partition that is `Held` leaves the others running.
+    holds_partitions = False
+    #: The tokens of the ways out that have been approved.
+    approvals: frozenset[str] = frozenset()
 
     @abstractmethod
     def selects(self, topic: str) -> bool: ...
@@ -53,11 +75,16 @@ class Link(ABC):
     def at_home(self, tp: TopicPartition) -> TopicPartition:
         return TopicPartition(self.home_topic(tp.topic), tp.partition)
 
-    async def check_first_start(
-        self, home: Cluster, partitions: Collection[TopicPartition]
-    ) -> None:
-        """Raise `Fatal` if these partitions, which have no position, must not be started."""
-        return
+    async def first_positions(
+        self, source: Cluster, home: Cluster, partitions: Collection[TopicPartition]
+    ) -> Mapping[TopicPartition, Position | Held]:
+        """For partitions with no position: where another tool has left them, or why they must
+        not start. The rest start as `offset_reset` says."""
+        return {}
+
+    def open_screen(self, opening: Opening) -> AbstractAsyncContextManager[Screen | None]:
+        """Entered in each shift, after the positions are read and before any record is."""
+        return nullcontext()
 
 
 class SinkLink(Link):

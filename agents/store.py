@@ -69,7 +69,13 @@ class PositionStore:
             if tp not in found or found[tp].topic_id not in ("", sources[tp.topic].id):
                 found[tp] = Position(0)
         if missing := [tp for tp in partitions if tp not in found]:
-            await self._link.check_first_start(self._home, missing)
+            for tp, first in (
+                await self._link.first_positions(self._source, self._home, missing)
+            ).items():
+                if isinstance(first, Fatal):
+                    raise first
+                found[tp] = first
+        if missing := [tp for tp in partitions if tp not in found]:
             edge = Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE
             starts = await list_offsets(self._source, missing, edge)
             found |= {tp: Position(offset) for tp, offset in starts.items()}

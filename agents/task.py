@@ -2,32 +2,28 @@
 
 import asyncio
 import logging
-import random
-import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
 import faust
 
-from tailrace.agents.health import Health
-from tailrace.agents.job import Chore, Schedule
+from tailrace.agents.chores import backoff, do_chores
+from tailrace.agents.health import MAX_PROBLEMS, Health
 from tailrace.agents.plan import Plan
 from tailrace.agents.shift import Post, Shift
 from tailrace.core import metrics
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient
+from tailrace.core.holds import Held
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.group import Assignment, Member
 from tailrace.wire.offsets import GroupOffsets
 
 log = logging.getLogger(__name__)
 
-FIRST_BACKOFF, MAX_BACKOFF = 0.1, 8.0
 #: Being fenced is part of any handover. It is reported only when it keeps happening.
 QUIET_FENCES = 3
-MIN_CHORE_INTERVAL = 0.1
-MAX_PROBLEMS = 10
 
 
 async def run_task(
@@ -37,54 +33,34 @@ async def run_task(
     budget: Budget,
     stop: asyncio.Event,
     report: Callable[[str | None], None],
+    report_holds: Callable[[Sequence[Held]], None] = lambda holds: None,
 ) -> None:
     """Run until `stop` is set and the job has drained, or raise why the task has failed.
 
     Transient faults are retried for ever. `report` hears their cause, and None when they are over.
+    `report_holds` hears all the partitions that are held back, whenever they change.
     """
     name = plan.settings.name
     health = Health(f"connector {name} task {index}", report)
     with ExitStack() as stack:
-        if chores := plan.connector.chores:
-            schedule = chores(plan.settings, plan.worker, stack) if index == 0 else {}
-            work: Awaitable[object] = _unless(_do_chores(name, schedule, health), stop)
-        else:
+        chores = plan.connector.chores
+        schedule = chores(plan.settings, plan.worker, stack) if chores and index == 0 else {}
+        if plan.connector.has_job:
             link = plan.connector.link(plan.settings, plan.worker)
             source = stack.enter_context(Cluster(link.source, f"connector-consumer-{name}-{index}"))
             target = stack.enter_context(Cluster(link.home, f"connector-producer-{name}-{index}"))
             home = target if link.transactional_prefix else source
             offsets = GroupOffsets(home, link.group)
             post = Post(app, plan, index, link, source, home, offsets, budget, health, stop)
-            work = _Runner(post).run()
+            # No fault of a chore may stop the job.
+            work = _beside(_Runner(post).run(), do_chores(name, schedule, health, (Exception,)))
+        else:
+            work = _unless(do_chores(name, schedule, health, (Transient, Fenced)), stop)
         try:
             await work
         except Exception:
             metrics.FAULTS.labels(name, "fatal").inc()
             raise
-
-
-async def _do_chores(name: str, schedule: Schedule, health: Health) -> None:
-    due = {chore: time.monotonic() for chore, interval in schedule.items() if interval >= 0}
-    failures = dict.fromkeys(due, 0)
-    problems: dict[Chore, list[str]] = {}
-    while due:
-        chore = min(due, key=due.__getitem__)
-        await asyncio.sleep(max(0, due[chore] - time.monotonic()))
-        try:
-            problems[chore] = await chore()
-            failures[chore], pause = 0, max(MIN_CHORE_INTERVAL, schedule[chore])
-        except (Transient, Fenced) as error:
-            metrics.FAULTS.labels(name, "transient").inc()
-            failures[chore] += 1
-            problems[chore], pause = [str(error)], _backoff(failures[chore])
-        due[chore] = time.monotonic() + pause
-        shown = dict.fromkeys(line for lines in problems.values() for line in lines[:MAX_PROBLEMS])
-        health.set("chores", "\n".join(shown) or None)
-    await asyncio.Event().wait()
-
-
-def _backoff(failures: int) -> float:
-    return min(MAX_BACKOFF, FIRST_BACKOFF * 2 ** min(failures, 20)) * random.uniform(0.5, 1)
 
 
 class _Runner:
@@ -169,7 +145,7 @@ class _Runner:
             post.health.set("work", None)
         assignment = self._member.assignment
         wakers = self._interruptions(assignment) if assignment and assignment.is_current else []
-        await _unless(asyncio.sleep(_backoff(self._failures)), post.stop, *wakers)
+        await _unless(asyncio.sleep(backoff(self._failures)), post.stop, *wakers)
 
     def _interruptions(self, assignment: Assignment) -> list[asyncio.Event]:
         return [self._post.stop, assignment.ending, assignment.lost]
@@ -188,3 +164,13 @@ async def _unless(work: Coroutine[Any, Any, Any], *events: asyncio.Event) -> boo
     if task in done:
         task.result()
     return task in done
+
+
+async def _beside(work: Awaitable[None], aside: Coroutine[Any, Any, None]) -> bool:
+    task = asyncio.create_task(aside)
+    try:
+        await work
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+    return True

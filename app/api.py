@@ -5,13 +5,14 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 
+from tailrace.app import failover_routes, partition_routes, takeover_routes
 from tailrace.app.access import admit
 from tailrace.app.metrics import WorkerMetrics
+from tailrace.app.routes import CONNECTOR, Route, connector_name, json_reply, query_flag
 from tailrace.config.files import MAX_CONFIG_BYTES, definition, flatten, parse_json, without_nulls
 from tailrace.core.errors import InvalidConfig, TailraceError, Transient
 from tailrace.service.connectors import Conflict, Connectors, NotFound
@@ -22,36 +23,20 @@ from tailrace.tables.cluster import Cluster
 
 ERROR_CODES = {InvalidConfig: 400, NotFound: 404, Conflict: 409, Transient: 503}
 HEALTH_CODES = {"healthy": 200, "starting": 503, "stopping": 503, "unhealthy": 500}
-CONNECTOR = "/connectors/{name:[^/]+}"
 TASK = CONNECTOR + "/tasks/{task:[0-9]{1,9}}"
 
 log = logging.getLogger(__name__)
 
 
-def _json(body: Any, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
-
-
 def _error(status: int, message: str) -> web.Response:
     message = message.encode(errors="replace").decode()
-    return _json({"error_code": status, "message": message}, status)
+    return json_reply({"error_code": status, "message": message}, status)
 
 
 def _created(info: dict[str, Any]) -> web.Response:
-    response = _json(info, 201)
+    response = json_reply(info, 201)
     response.headers["Location"] = f"/connectors/{quote(info['name'], safe='')}"
     return response
-
-
-def _name(request: web.Request) -> str:
-    return request.match_info["name"].strip()
-
-
-def _flag(request: web.Request, name: str, default: str = "false") -> bool:
-    value = request.query.get(name, default).lower()
-    if value not in ("true", "false"):
-        raise web.HTTPBadRequest(text=f"{name} must be true or false")
-    return value == "true"
 
 
 class Api:
@@ -62,7 +47,7 @@ class Api:
         self._metrics = WorkerMetrics(cluster)
 
     def application(self) -> web.Application:
-        routes: list[tuple[str, str, Handler]] = [
+        routes: list[Route] = [
             ("GET", "/health", self._get_health),
             ("GET", "/metrics", self._get_metrics),
             ("GET", "/connector-plugins", self._get_plugins),
@@ -84,6 +69,8 @@ class Api:
             ("GET", TASK + "/status", self._get_task_status),
             ("POST", TASK + "/restart", self._restart_task),
         ]
+        for module in (failover_routes, partition_routes, takeover_routes):
+            routes += module.routes(self._connectors)
         application = web.Application(middlewares=[self._guard], client_max_size=MAX_CONFIG_BYTES)
         application.add_routes([web.get("/", self._get_root)])
         application.add_routes(
@@ -116,89 +103,100 @@ class Api:
 
     async def _get_root(self, _: web.Request) -> web.Response:
         cluster_id = self._cluster.topics.cluster_id
-        return _json(
+        return json_reply(
             {"version": version("tailrace"), "commit": "unknown", "kafka_cluster_id": cluster_id}
         )
 
     async def _get_health(self, _: web.Request) -> web.Response:
         state = self._health.state
-        return _json({"status": state, "message": self._health.message}, HEALTH_CODES[state])
+        return json_reply({"status": state, "message": self._health.message}, HEALTH_CODES[state])
 
     async def _get_metrics(self, _: web.Request) -> web.Response:
         page = self._metrics.page()
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _get_plugins(self, request: web.Request) -> web.Response:
-        return _json(await list_plugins(connectors_only=_flag(request, "connectorsOnly", "true")))
+        return json_reply(
+            await list_plugins(connectors_only=query_flag(request, "connectorsOnly", "true"))
+        )
 
     async def _list(self, request: web.Request) -> web.Response:
         names = self._connectors.names()
         if "expand" not in request.query:
-            return _json(names)
+            return json_reply(names)
         views = {"status": self._connectors.status, "info": self._connectors.info}
         parts = [part for part in views if part in request.query.getall("expand")]
-        return _json({name: {part: views[part](name) for part in parts} for name in names})
+        return json_reply({name: {part: views[part](name) for part in parts} for name in names})
 
     async def _create(self, request: web.Request) -> web.Response:
         return _created(await self._connectors.create(definition(parse_json(await request.read()))))
 
     async def _get(self, request: web.Request) -> web.Response:
-        return _json(self._connectors.info(_name(request)))
+        return json_reply(self._connectors.info(connector_name(request)))
 
     async def _delete(self, request: web.Request) -> web.Response:
-        await self._connectors.delete(_name(request))
+        await self._connectors.delete(connector_name(request))
         return web.Response(status=204)
 
     async def _get_config(self, request: web.Request) -> web.Response:
-        return _json(self._connectors.info(_name(request))["config"])
+        return json_reply(self._connectors.info(connector_name(request))["config"])
 
     async def _put_config(self, request: web.Request) -> web.Response:
         config = without_nulls(flatten(parse_json(await request.read())))
-        info, is_new = await self._connectors.put(_name(request), config)
-        return _created(info) if is_new else _json(info)
+        info, is_new = await self._connectors.put(connector_name(request), config)
+        return _created(info) if is_new else json_reply(info)
 
     async def _patch_config(self, request: web.Request) -> web.Response:
         changes = flatten(parse_json(await request.read()))
-        return _json(await self._connectors.patch(_name(request), changes))
+        return json_reply(await self._connectors.patch(connector_name(request), changes))
 
     async def _get_status(self, request: web.Request) -> web.Response:
-        return _json(self._connectors.status(_name(request)))
+        return json_reply(self._connectors.status(connector_name(request)))
 
     async def _pause(self, request: web.Request) -> web.Response:
-        await self._connectors.set_state(_name(request), "PAUSED")
+        await self._connectors.set_state(connector_name(request), "PAUSED")
         return web.Response(status=202)
 
     async def _resume(self, request: web.Request) -> web.Response:
-        await self._connectors.set_state(_name(request), "RUNNING")
+        await self._connectors.set_state(connector_name(request), "RUNNING")
         return web.Response(status=202)
 
     async def _stop(self, request: web.Request) -> web.Response:
-        await self._connectors.set_state(_name(request), "STOPPED")
+        await self._connectors.set_state(connector_name(request), "STOPPED")
         return web.Response(status=204)
 
     async def _restart(self, request: web.Request) -> web.Response:
-        include_tasks, only_failed = _flag(request, "includeTasks"), _flag(request, "onlyFailed")
-        status = await self._connectors.restart(
-            _name(request), include_tasks=include_tasks, only_failed=only_failed
+        include_tasks, only_failed = (
+            query_flag(request, "includeTasks"),
+            query_flag(request, "onlyFailed"),
         )
-        return _json(status, 202) if include_tasks or only_failed else web.Response(status=204)
+        status = await self._connectors.restart(
+            connector_name(request), include_tasks=include_tasks, only_failed=only_failed
+        )
+        return json_reply(status, 202) if include_tasks or only_failed else web.Response(status=204)
 
     async def _get_dead_letters(self, request: web.Request) -> web.Response:
         limit = request.query.get("limit", "100")
         if not (limit.isdecimal() and len(limit) < 10 and 0 < int(limit) <= MAX_PAGE):
             raise web.HTTPBadRequest(text=f"limit must be from 1 to {MAX_PAGE}")
         cursor = parse_cursor(request.query["from"]) if "from" in request.query else None
-        return _json(await self._connectors.dead_letters(_name(request), cursor, int(limit)))
+        return json_reply(
+            await self._connectors.dead_letters(connector_name(request), cursor, int(limit))
+        )
 
     async def _replay(self, request: web.Request) -> web.Response:
-        return _json(await self._connectors.replay(_name(request)), 202)
+        return json_reply(await self._connectors.replay(connector_name(request)), 202)
 
     async def _get_tasks(self, request: web.Request) -> web.Response:
-        return _json(self._connectors.tasks(_name(request)))
+        return json_reply(self._connectors.tasks(connector_name(request)))
 
     async def _get_task_status(self, request: web.Request) -> web.Response:
-        return _json(self._connectors.task_status(_name(request), int(request.match_info["task"])))
+        return json_reply(
+            self._connectors.task_status(connector_name(request), int(request.match_info["task"]))
+        )
 
     async def _restart_task(self, request: web.Request) -> web.Response:
-        await self._connectors.restart_task(_name(request), int(request.match_info["task"]))
+        await self._connectors.restart_task(
+            connector_name(request), int(request.match_info["task"])
+        )
         return web.Response(status=204)

@@ -1,93 +1,21 @@
 """The `tailrace` command. What only a worker needs is imported by the verbs that need it."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-import orjson
 
+from tailrace.app import failover_verbs, partition_verbs, takeover_verbs  # noqa: F401
 from tailrace.app.allocator import return_memory_promptly
-from tailrace.app.client import Client, Refused, connector_path
+from tailrace.app.client import Refused, connector_path
+from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb, main
 from tailrace.config.files import Definition, read_definitions
 from tailrace.core.errors import TailraceError
 
-DEFAULT_URL = "http://127.0.0.1:8083"
-#: The exit code of `status` when the call worked and what it shows has failed.
-SOMETHING_FAILED = 3
 LETTERS_PER_CALL = 1000
-
-CLIENT_OPTIONS = (
-    click.option("--url", envvar="TAILRACE_URL", help=f"A worker's API.  [default: {DEFAULT_URL}]"),
-    click.option("--token", envvar="TAILRACE_API_TOKEN", help="Default: $TAILRACE_API_TOKEN."),
-    click.option("--output", "-o", type=click.Choice(["table", "json"]), help="Default: table."),
-)
 FILES = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
-
-
-class Session:
-    """The client options, which may stand before the verb or after it."""
-
-    def __init__(self, **own: str | None) -> None:
-        context = click.get_current_context()
-        outer = context.find_root().params
-
-        def option(name: str) -> str | None:
-            is_typed = context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE
-            return own[name] if is_typed else outer[name]
-
-        self.call = Client(option("url") or DEFAULT_URL, option("token")).call
-        self._wants_json = option("output") == "json"
-
-    def show(self, reply: Any, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        if self._wants_json:
-            click.echo(orjson.dumps(reply, option=orjson.OPT_INDENT_2))
-            return
-        lines = [[_printable(cell) for cell in row] for row in (headings, *rows) if row]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        for line in lines:
-            click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
-
-    def confirm(self, name: str, result: str) -> None:
-        self.show({"name": name, "result": result}, (), [(f"{name}: {result}",)])
-
-
-def _printable(cell: object) -> str:
-    return "".join(char if char.isprintable() else " " for char in str(cell))
-
-
-def _with_client_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in CLIENT_OPTIONS:
-        function = option(function)
-    return function
-
-
-class Tailrace(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except TailraceError as error:
-            raise click.ClickException(str(error)) from None
-
-
-@click.group(cls=Tailrace)
-@click.version_option(package_name="tailrace")
-@_with_client_options
-def main(**_: str | None) -> None:
-    """Kafka connectors on Faust: mirror topics, archive to S3, commit to Iceberg."""
-
-
-def client_verb(name: str) -> Callable[[Callable[..., None]], click.Command]:
-    def declare(function: Callable[..., None]) -> click.Command:
-        @wraps(function)
-        def invoke(url: str | None, token: str | None, output: str | None, **rest: Any) -> None:
-            function(Session(url=url, token=token, output=output), **rest)
-
-        return main.command(name)(_with_client_options(invoke))
-
-    return declare
 
 
 @client_verb("list")

@@ -175,7 +175,7 @@ class Connectors:
         await self._change(name, edit)
 
     async def dead_letters(self, name: str, cursor: Cursor | None, limit: int) -> Json:
-        async with letter_box(await self._plan(self._cluster.specs[name])) as box:
+        async with letter_box(await self.plan(name)) as box:
             return await box.page(cursor, limit)
 
     async def replay(self, name: str) -> Json:
@@ -193,6 +193,9 @@ class Connectors:
 
         await self._change(name, edit)
         return reply
+
+    async def plan(self, name: str) -> Plan:
+        return await self._plan(self._cluster.specs[name])
 
     async def _plan(self, spec: Spec) -> Plan:
         return await on_plugin_thread(plan_of, _existing(spec), self._cluster.settings)

@@ -8,12 +8,15 @@ from pydantic import BeforeValidator
 from tailrace.config.client_keys import OffsetReset, section
 from tailrace.config.connector import INTERNAL_PREFIX, ConnectorSettings
 from tailrace.config.creation import Patterns, TopicCreation, matches
-from tailrace.config.keys import REQUIRED, Addresses, AnyCase, key
+from tailrace.config.keys import REQUIRED, Addresses, AnyCase, Names, key
+from tailrace.targets.kafka.pipeline_settings import MirrorPipeline
+from tailrace.targets.kafka.takeover_settings import TakeoverSettings
 
 Policy = Annotated[
     Literal["DefaultReplicationPolicy", "IdentityReplicationPolicy"],
     BeforeValidator(lambda name: name.removeprefix("org.apache.kafka.connect.mirror.")),
 ]
+RESOLVED = "tailrace.resolved"
 _NAME_PART = r"^[a-zA-Z0-9._-]+$"
 _UNSYNCED_CONFIGS = (
     r"follower\.replication\.throttled\.replicas, leader\.replication\.throttled\.replicas,"
@@ -27,7 +30,7 @@ def patterns(name: str, default: str, doc: str, formerly: str | None = None) -> 
     return key(name, default, doc, formerly=formerly, validate_default=True)
 
 
-class MirrorSettings(ConnectorSettings, TopicCreation):
+class MirrorSettings(ConnectorSettings, TopicCreation, TakeoverSettings, MirrorPipeline):
     source_alias: str = key(
         "source.cluster.alias", REQUIRED, "The prefix of target topics.", pattern=_NAME_PART
     )
@@ -83,15 +86,13 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
         "requested",
         "If the target refuses transactions: requested copies at least once, required fails.",
     )
-    filled_target: Annotated[Literal["fail", "append"], AnyCase] = key(
-        "tailrace.filled.target",
-        "fail",
-        "What to do when a first copy from the earliest offset finds records in the target.",
+    resolved: Names = key(
+        RESOLVED, (), "The tokens of faults that may be passed. `tailrace resolve` supplies them."
     )
     commit_interval_ms: int = key(
         "tailrace.commit.interval.ms",
         500,
-        "How often a transaction commits, and so how long readers wait for a record.",
+        "The longest that a transaction stays open. With no backlog, it commits sooner.",
         ge=0,
         le=60_000,
     )
@@ -121,10 +122,6 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
 
     inert: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(
-            ("key.converter*", "value.converter*", "header.converter*"),
-            "a mirror always copies bytes untouched",
-        ),
-        **dict.fromkeys(
             ("source.producer.*", "target.consumer.*", "consumer.override.*"),
             "a mirror has no such client",
         ),
@@ -135,11 +132,6 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
         **dict.fromkeys(
             ("sync.topic.configs.*", "use.defaults.from", "use.incremental.alter.configs"),
             "topic configs are copied when a target topic is created, and not synced later",
-        ),
-        **dict.fromkeys(("transforms=", "predicates="), "none are named"),
-        **dict.fromkeys(
-            ("errors.tolerance=none", "errors.log.*", "errors.retry.*", "errors.deadletterqueue.*"),
-            "a mirror sets no record aside, and always retries transient faults",
         ),
         "sync.topic.acls.*": "ACLs are not copied",
         **dict.fromkeys(
@@ -158,7 +150,6 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
             "checkpoints and heartbeats are connectors of their own, and need no offset syncs",
         ),
         "transaction.boundary*": "see tailrace.commit.interval.ms",
-        "offsets.storage.topic": "positions are kept in a group on the target",
         "*.filter.class=org.apache.kafka.connect.mirror.default*": "it is the built-in filter",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
@@ -166,8 +157,6 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
             ("topics.regex", "topics.whitelist", "topic.whitelist", "topic.regex", "whitelist"),
             "a mirror takes its names and patterns from topics, and would copy everything",
         ),
-        **dict.fromkeys(("transforms", "predicates"), "a mirror copies records untouched"),
-        "errors.tolerance": "a record that the target refuses always stops a mirror",
         "*.filter.class": "Java filter classes cannot run here",
         "forwarding.admin.class": "Java admin classes cannot run here",
         **{
@@ -181,6 +170,10 @@ class MirrorSettings(ConnectorSettings, TopicCreation):
         return self.policy == "IdentityReplicationPolicy"
 
     def target_topic(self, topic: str) -> str:
+        return self.routed(self.policy_topic(topic))
+
+    def policy_topic(self, topic: str) -> str:
+        """The name that the replication policy gives, which is the one that transforms see."""
         if self.keeps_names and not topic.endswith("heartbeats"):
             return topic
         return f"{self.source_alias}{self.separator}{topic}"

@@ -11,7 +11,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from tailrace.agents.checkpoints import Checkpointer
+from tailrace.agents.mirror.checkpoints import Checkpointer
 from tailrace.agents.plan import make_plan
 from tailrace.config.worker import WorkerSettings
 from tailrace.targets.kafka import offset_map

@@ -19,7 +19,7 @@ from confluent_kafka.admin import (
 from prometheus_client import REGISTRY
 
 from tailrace.agents import store
-from tailrace.agents.mirror import MirrorLink
+from tailrace.agents.mirror.link import MirrorLink
 from tailrace.config.clients import Client
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map
@@ -358,7 +358,7 @@ def test_a_task_that_froze_at_its_first_start_takes_its_heirs_records_for_no_str
 ):
     flow.create()
     flow.produce([b"a"])
-    check, frozen, thawed = MirrorLink.check_first_start, threading.Event(), threading.Event()
+    check, frozen, thawed = MirrorLink.first_positions, threading.Event(), threading.Event()
 
     async def freeze_first(*arguments):
         if not frozen.is_set():
@@ -370,7 +370,7 @@ def test_a_task_that_froze_at_its_first_start_takes_its_heirs_records_for_no_str
                     beat.cancel()
         await check(*arguments)
 
-    monkeypatch.setattr(MirrorLink, "check_first_start", freeze_first)
+    monkeypatch.setattr(MirrorLink, "first_positions", freeze_first)
     with flow.task(worker={"consumer.session.timeout.ms": "1000"}) as task:
         frozen.wait(60)
         with flow.task(index=1) as heir:

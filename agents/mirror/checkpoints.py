@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from tailrace.agents import stored
 from tailrace.agents.job import Connector, Schedule
-from tailrace.agents.mirror import MirrorLink
-from tailrace.agents.translator import Translator
+from tailrace.agents.mirror.link import MirrorLink
+from tailrace.agents.mirror.translator import Translator
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import TailraceError
 from tailrace.core.positions import TopicPartition

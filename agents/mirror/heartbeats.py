@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 
 from tailrace.agents.job import Connector, Schedule
-from tailrace.agents.mirror import MirrorLink
+from tailrace.agents.mirror.link import MirrorLink
 from tailrace.config.worker import WorkerSettings
 from tailrace.targets.kafka import mirrormaker
 from tailrace.targets.kafka.failover_settings import HeartbeatSettings

@@ -1,0 +1,1 @@
+"""The mirror, and the connectors that run beside it."""

@@ -1,0 +1,11 @@
+"""How far behind each partition of a mirror is."""
+
+from contextlib import ExitStack
+
+from tailrace.agents.job import Schedule
+from tailrace.config.worker import WorkerSettings
+from tailrace.targets.kafka.settings import MirrorSettings
+
+
+def schedule(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -> Schedule:
+    return {}

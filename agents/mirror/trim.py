@@ -1,0 +1,11 @@
+"""Trimming the offset map to what the target retains."""
+
+from contextlib import ExitStack
+
+from tailrace.agents.job import Schedule
+from tailrace.config.worker import WorkerSettings
+from tailrace.targets.kafka.settings import MirrorSettings
+
+
+def schedule(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -> Schedule:
+    return {}

@@ -1,0 +1,1 @@
+"""The verbs for moving consumer groups to a mirror's target, and back."""

@@ -1,0 +1,1 @@
+"""The verbs for the lag and the faults of a mirror's partitions."""

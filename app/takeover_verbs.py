@@ -1,0 +1,1 @@
+"""The verbs for handing a mirror back to MirrorMaker 2."""
