@@ -4,6 +4,7 @@ from tailrace.testing.sandbox.connect import ConnectWorker
 from tailrace.testing.sandbox.downloads import SandboxError
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
+from tailrace.testing.sandbox.mirrormaker import MirrorMaker
 from tailrace.testing.sandbox.postgres import Postgres
 from tailrace.testing.sandbox.registry import SchemaRegistry
 from tailrace.testing.sandbox.worker import Worker
@@ -12,6 +13,7 @@ __all__ = [
     "ConnectWorker",
     "Kafka",
     "Minio",
+    "MirrorMaker",
     "Postgres",
     "SandboxError",
     "SchemaRegistry",
