@@ -4,9 +4,12 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from tailrace.agents.link import Opening, Screen
+from tailrace.agents.mirror.origins import declared_producers
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.cluster import Cluster
+
+__all__ = ["declared_producers", "open_screen", "two_way"]
 
 
 def open_screen(

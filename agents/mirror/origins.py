@@ -1,0 +1,134 @@
+"""What mirrors declare on their target: which producers are theirs, and where their copies came
+from. It lies in the positions topic, which every mirror may write."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import orjson
+
+from tailrace.agents import stored
+from tailrace.agents.store import POSITIONS_TOPIC
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.wire import log
+from tailrace.wire.cluster import Cluster
+
+
+class Span(NamedTuple):
+    """What a mirror wrote to a partition, from one offset up to the next span."""
+
+    start: int
+    source: str
+    #: Whether its batches carry a declared producer id.
+    is_marked: bool
+
+
+class Route(NamedTuple):
+    """One mirror's way into one partition. Topics are given as `log_id` names them."""
+
+    source: str
+    copy: str
+    #: None yet, if the mirror waits to begin.
+    spans: tuple[Span, ...] = ()
+    #: Where the source's own copies came from, however indirectly.
+    upstream: tuple[str, ...] = ()
+    #: The mirror may not read the declarations on its source, and so copies every record.
+    is_blind: bool = False
+
+
+class Declarer(NamedTuple):
+    group: str
+    #: The id of the cluster that it copies from.
+    cluster: str
+
+
+def log_id(cluster: Cluster, topic: str) -> str:
+    """A topic that is made anew has none of the old one's records, and so is another origin."""
+    return cluster.topics[topic].id or f"{cluster.id}/{topic}"
+
+
+class Origins:
+    """One cluster's declarations, as of the last `catch_up`."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.producers: dict[int, Declarer] = {}
+        self._cluster = cluster
+        self._log = log.Tail(cluster, POSITIONS_TOPIC)
+        self._reading = asyncio.Lock()
+        self._routes: dict[TopicPartition, dict[str, bytes]] = defaultdict(dict)
+        self._positions: dict[TopicPartition, dict[str, bytes]] = defaultdict(dict)
+
+    async def catch_up(self) -> None:
+        async with self._reading:
+            await self._log.catch_up(self._take, self._forget)
+
+    def routes(self, tp: TopicPartition) -> dict[str, Route]:
+        """By group."""
+        routes = {group: _route(tp, value) for group, value in _present(self._routes[tp])}
+        copy = log_id(self._cluster, tp.topic)
+        return {group: route for group, route in routes.items() if route.copy == copy}
+
+    def writers(self, tp: TopicPartition) -> dict[str, Position]:
+        """The positions of the mirrors that have written to a partition, declared or not."""
+        positions = {
+            group: stored.position_from(stored.decode(f"the position of {tp}", value))
+            for group, value in _present(self._positions[tp])
+        }
+        topic_id = self._cluster.topics[tp.topic].id
+        return {
+            group: position
+            for group, position in positions.items()
+            if position.target_offset and position.target_id == topic_id
+        }
+
+    async def declare(
+        self, declarer: Declarer, producer: int | None, routes: Mapping[TopicPartition, Route]
+    ) -> None:
+        """Write what is new, outside any transaction, so that it is there before the records."""
+        group, pairs = declarer.group, []
+        if producer is not None and self.producers.get(producer) != declarer:
+            key = orjson.dumps([group, "producer", producer])
+            pairs.append((key, stored.encode(cluster=declarer.cluster)))
+        for tp, route in routes.items():
+            if self.routes(tp).get(group) != route:
+                fields = route._asdict() | {"spans": [span._asdict() for span in route.spans]}
+                pairs.append((orjson.dumps([group, "route", *tp]), stored.encode(**fields)))
+        if pairs:
+            await log.write(self._cluster, POSITIONS_TOPIC, pairs)
+            self._take(pairs)
+
+    def _take(self, pairs: log.Pairs) -> None:
+        for key, value in dict(pairs).items():
+            match orjson.loads(key):
+                case [group, "position", topic, partition]:
+                    self._positions[TopicPartition(topic, partition)][group] = value
+                case [group, "route", topic, partition]:
+                    self._routes[TopicPartition(topic, partition)][group] = value
+                case [group, "producer", producer] if value:
+                    fields = stored.decode(f"the origin of producer {producer}", value)
+                    self.producers[producer] = Declarer(group, fields["cluster"])
+
+    def _forget(self) -> None:
+        for known in (self.producers, self._routes, self._positions):
+            known.clear()
+
+
+async def declared_producers(cluster: Cluster) -> Mapping[int, str]:
+    """The producer ids of the mirrors that write to a cluster under names that do not show the
+    source, each with the id of the cluster that it copies from."""
+    origins = Origins(cluster)
+    await origins.catch_up()
+    return {producer: declarer.cluster for producer, declarer in origins.producers.items()}
+
+
+def _present(values: dict[str, bytes]) -> list[tuple[str, bytes]]:
+    # A copy, since another thread may be catching up.
+    return [(group, value) for group, value in values.copy().items() if value]
+
+
+def _route(tp: TopicPartition, value: bytes) -> Route:
+    fields = stored.decode(f"the origin of {tp}", value)
+    spans = tuple(Span(**span) for span in fields["spans"])
+    upstream = tuple(fields["upstream"])
+    return Route(fields["source"], fields["copy"], spans, upstream, fields["is_blind"])
