@@ -1,4 +1,4 @@
-"""A sink's converters and transforms, run over a batch. No I/O."""
+"""A connector's converters and transforms, run over a batch. No I/O."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from tailrace.agents.parts import TYPES, Groups, join, split, take
 from tailrace.agents.sieve import Failure, Sieve, Stage
-from tailrace.agents.steps import Step
 from tailrace.config.connector import Column
 from tailrace.core import headers
 from tailrace.core.columns import Data, Mixed, Rows, among
@@ -19,6 +18,7 @@ from tailrace.core.parts import Part
 from tailrace.core.records import Records
 from tailrace.core.schemas import JSON
 from tailrace.formats.forms import to_bytes
+from tailrace.formats.steps import Step
 from tailrace.formats.typed.render import to_json
 
 T = TypeVar("T")

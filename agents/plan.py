@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,18 +12,19 @@ import orjson
 from tailrace.agents.job import Connector
 from tailrace.agents.outlet import side_clients
 from tailrace.agents.pipeline import Pipeline
-from tailrace.agents.steps import DEFAULT_CONVERTERS, Binder, Step
 from tailrace.config.clients import check_clients, open_stores
 from tailrace.config.connections import review
 from tailrace.config.connector import Column, SinkSettings
 from tailrace.config.keys import trait
 from tailrace.config.pipeline import TOLERANCE
-from tailrace.config.providers import Resolution, resolve
+from tailrace.config.providers import Resolution
 from tailrace.config.secrets import masked, secret_keys
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
 from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.formats.forms import schemas_come_with_records
+from tailrace.formats.steps import DEFAULT_CONVERTERS, Binder, Step
+from tailrace.targets.kafka.pipeline_settings import MirrorPipeline
 
 #: Keys that say how a converter reaches its registry. The present ones apply, if it has any.
 REGISTRY_ACCESS = re.compile(r"\w+\.converter\.(schema\.registry|basic\.auth|bearer\.auth)\.")
@@ -39,7 +40,8 @@ class Plan:
     config: Mapping[str, str]
     #: Why each key without effect has none.
     notes: Mapping[str, str]
-    #: None for a job that takes Kafka's bytes as they are.
+    resolution: Resolution = field(repr=False, compare=False)
+    #: None but for a sink. A mirror has one for each topic that its transforms open.
     pipeline: Pipeline | None = None
 
     @cached_property
@@ -71,8 +73,7 @@ class Plan:
         }
         config = {**rest, **kept, **access, **tolerant}
         try:
-            with Resolution.of_connector(config, self.worker).hiding_values():
-                return make_plan(config, self.worker)
+            return make_plan(config, self.worker)
         except InvalidConfig as error:
             raise Fatal(
                 f"work was left unfinished under earlier settings, which no longer work ({error}):"
@@ -80,19 +81,31 @@ class Plan:
             ) from None
 
     def _shapes(self, name: str) -> bool:
-        field = self.connector.settings.field_for(name)
-        return bool(field and trait(field, "shapes") and not trait(field, "secret"))
+        declared = self.connector.settings.field_for(name)
+        return bool(declared and trait(declared, "shapes") and not trait(declared, "secret"))
 
 
 def make_plan(config: Mapping[str, str], worker: WorkerSettings) -> Plan:
-    """Raises `InvalidConfig`. It blocks while a plugin is first imported, or a provider reads."""
+    """It blocks while a plugin is first imported, or a provider reads.
+
+    Raises `InvalidConfig`, which shows no secret and no provided value.
+    """
     config = {name.strip(): value for name, value in config.items()}
-    resolved = resolve(config, worker)
+    resolution = Resolution.of_connector(config, worker)
+    with resolution.hiding_values():
+        return _plan(config, resolution, worker)
+
+
+def _plan(config: Mapping[str, str], resolution: Resolution, worker: WorkerSettings) -> Plan:
+    resolved = resolution.config
     if not resolved.get("connector.class", "").strip():
         raise InvalidConfig({"connector.class": "is required"})
     connector = plugins.load("connector", resolved["connector.class"], "connector.class")
     settings, notes = connector.settings.parse(resolved)
-    plan = Plan(connector, settings, worker, config, notes | check_clients(settings, worker))
+    notes |= check_clients(settings, worker)
+    if isinstance(settings, MirrorPipeline):
+        notes |= settings.check_transforms(resolved)
+    plan = Plan(connector, settings, worker, config, notes, resolution)
     return _with_pipeline(plan, resolved) if isinstance(settings, SinkSettings) else plan
 
 

@@ -56,7 +56,7 @@ def _report_topic(kind: str, suffix: str) -> Any:
     return key(f"reporter.{kind}.topic.name", None, doc)
 
 
-class PipelineSettings(Settings):
+class _ConverterKeys(Settings):
     key_converter: str | None = key("key.converter", None, "How keys are read.", shapes=True)
     key_converter_config: dict[str, str] = key(
         "key.converter.*", {}, "The key converter's settings.", shapes=True
@@ -71,6 +71,11 @@ class PipelineSettings(Settings):
     header_converter_config: dict[str, str] = key(
         "header.converter.*", {}, "The header converter's settings.", shapes=True
     )
+
+
+class TransformKeys(Settings):
+    """Transforms, and what becomes of the records that they reject. A mirror has them too."""
+
     transforms: Names = key("transforms", (), "The transforms' aliases, in order.", shapes=True)
     transform_config: dict[str, str] = key(
         "transforms.*", {}, "By alias: type, predicate, negate and its own keys.", shapes=True
@@ -83,7 +88,7 @@ class PipelineSettings(Settings):
     tolerance: Annotated[Literal["none", "all"], AnyCase] = key(
         TOLERANCE,
         "none",
-        "Whether a bad record is skipped or stops its task.",
+        "Whether a bad record is skipped, or stops its task (in a mirror, its partition).",
         shapes=True,
     )
     retry_timeout_ms: int = key(
@@ -100,6 +105,16 @@ class PipelineSettings(Settings):
     logs_messages: bool = key(
         "errors.log.include.messages", False, "Whether that shows its key and value."
     )
+
+    @model_validator(mode="after")
+    def _distinct_aliases(self) -> Self:
+        for name, aliases in (("transforms", self.transforms), ("predicates", self.predicates)):
+            if len(set(aliases)) < len(aliases):
+                raise InvalidConfig({name: "names an alias twice"})
+        return self
+
+
+class PipelineSettings(TransformKeys, _ConverterKeys):
     dead_letter_topic: TopicName | None = key(
         DEAD_LETTER_TOPIC, None, "The topic that gets bad records."
     )
@@ -138,13 +153,6 @@ class PipelineSettings(Settings):
         "reporter.*.topic.key.format*": "reports have no key",
         "reporter.*.topic.value.format.*": "reports are JSON with no schema, or text",
     }
-
-    @model_validator(mode="after")
-    def _distinct_aliases(self) -> Self:
-        for name, aliases in (("transforms", self.transforms), ("predicates", self.predicates)):
-            if len(set(aliases)) < len(aliases):
-                raise InvalidConfig({name: "names an alias twice"})
-        return self
 
     @property
     def replayed_topic(self) -> str | None:

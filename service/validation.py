@@ -8,7 +8,7 @@ import orjson
 from tailrace.agents.plan import make_plan
 from tailrace.config.connector import INTERNAL_PREFIX, ConnectorSettings
 from tailrace.config.files import MAX_CONFIG_BYTES
-from tailrace.config.providers import Resolution, Unresolved
+from tailrace.config.providers import Unresolved
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
 from tailrace.core.plugins import on_plugin_thread
@@ -47,9 +47,9 @@ def _check_group(settings: ConnectorSettings, worker: WorkerSettings) -> None:
 
 
 def _check_with_plugin(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
-    resolution = Resolution.of_connector(config, worker)
+    plan = make_plan(config, worker)
+    resolution = plan.resolution
     with resolution.hiding_values():
-        plan = make_plan(config, worker)
         _check_group(plan.settings, worker)
     notes = {name: resolution.hide(name, note) for name, note in plan.notes.items()}
     return Checked(plan.connector.kind, plan.settings.tasks_max, resolution.secret_keys, notes)

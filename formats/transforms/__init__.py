@@ -22,6 +22,8 @@ class Transform:
     #: The columns that it looks at, and those that it may change.
     reads: Collection[Column] = ()
     writes: Collection[Column] = ()
+    #: If all that it does is to give a topic another name: from settings and the name to the new.
+    rename: Callable[[Any, str], str] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,3 +34,5 @@ class Predicate:
     settings: type[Settings]
     test: Callable[[Any, Part], Flags]
     reads: Collection[Column] = ()
+    #: If the topic's name alone decides: the same test, of a name.
+    test_topic: Callable[[Any, str], bool] | None = None

@@ -18,9 +18,12 @@ class TopicNameMatchesSettings(TransformSettings):
     pattern: JavaRegex = key("pattern", REQUIRED, "A Java regular expression for whole names.")
 
 
+def _name_matches(settings: TopicNameMatchesSettings, topic: str) -> bool:
+    return bool(java_regex(settings.pattern).fullmatch(topic))
+
+
 def _topic_matches(settings: TopicNameMatchesSettings, part: Part) -> Flags:
-    regex = java_regex(settings.pattern)
-    matches = [bool(regex.fullmatch(topic)) for topic in part.topics.dictionary.to_pylist()]
+    matches = [_name_matches(settings, topic) for topic in part.topics.dictionary.to_pylist()]
     return np.array(matches)[part.topics.indices.to_numpy()]
 
 
@@ -35,7 +38,7 @@ def _has_header(settings: HasHeaderKeySettings, part: Part) -> Flags:
     return found
 
 
-TOPIC_NAME_MATCHES = Predicate(TopicNameMatchesSettings, _topic_matches)
+TOPIC_NAME_MATCHES = Predicate(TopicNameMatchesSettings, _topic_matches, test_topic=_name_matches)
 HAS_HEADER_KEY = Predicate(HasHeaderKeySettings, _has_header, {"header"})
 RECORD_IS_TOMBSTONE = Predicate(TransformSettings, lambda _, part: nulls(part.value), {"value"})
 FILTER = Transform(TransformSettings, lambda _settings, _part: ())

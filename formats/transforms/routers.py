@@ -40,13 +40,14 @@ def _routed(part: Part, names: list[str], choices: NDArray[np.integer]) -> Part:
     return replace(part, topics=pa.array(names, pa.string()).dictionary_encode().take(choices))
 
 
-def _route_by_regex(settings: RegexRouterSettings, part: Part) -> Part:
+def _rename(settings: RegexRouterSettings, topic: str) -> str:
     regex = java_regex(settings.regex)
     template = java_replacement(settings.replacement, regex)
-    names = [
-        regex.sub(template, topic, 1) if regex.fullmatch(topic) else topic
-        for topic in part.topics.dictionary.to_pylist()
-    ]
+    return regex.sub(template, topic, 1) if regex.fullmatch(topic) else topic
+
+
+def _route_by_regex(settings: RegexRouterSettings, part: Part) -> Part:
+    names = [_rename(settings, topic) for topic in part.topics.dictionary.to_pylist()]
     return _routed(part, names, part.topics.indices.to_numpy())
 
 
@@ -72,5 +73,5 @@ def _route_by_time(settings: TimestampRouterSettings, part: Part) -> Part:
     return _routed(part, names, pairs.indices.to_numpy())
 
 
-REGEX_ROUTER = Transform(RegexRouterSettings, _route_by_regex)
+REGEX_ROUTER = Transform(RegexRouterSettings, _route_by_regex, rename=_rename)
 TIMESTAMP_ROUTER = Transform(TimestampRouterSettings, _route_by_time)

@@ -1,4 +1,4 @@
-"""The plugins that a sink's config names, each bound to its own settings."""
+"""The plugins that a connector's config names, each bound to its own settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from tailrace.config.connector import Column, SinkSettings
+from tailrace.config.connector import Column
+from tailrace.config.pipeline import TransformKeys
 from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
 
@@ -25,6 +26,12 @@ class Step:
     predicate: "Step | None" = None
     negate: bool = False
 
+    @property
+    def built_in_name(self) -> str | None:
+        """Such as `MaskField`, if it is one of Kafka Connect's transforms."""
+        package, _, name = self.class_name.rpartition(".")
+        return name.partition("$")[0] if package == "org.apache.kafka.connect.transforms" else None
+
 
 @dataclass
 class Binder:
@@ -40,7 +47,7 @@ class Binder:
         class_name = plugins.class_name("converter", keys[name].strip())
         return Step(column, class_name, plugin, self._settings(plugin, f"{name}.", own))
 
-    def transforms(self, settings: SinkSettings) -> list[Step]:
+    def transforms(self, settings: TransformKeys) -> list[Step]:
         predicates = {
             alias: Step(alias, *self._bind("predicate", alias, keys))
             for alias, keys in self._by_alias(
