@@ -11,6 +11,7 @@ from tailrace.agents.dead_letters import DeadLetters
 from tailrace.agents.reporter import Reporter
 from tailrace.agents.sieve import Failure
 from tailrace.config.connector import SinkSettings
+from tailrace.config.pipeline import TransformKeys
 from tailrace.core import metrics
 from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal
@@ -28,26 +29,17 @@ RECORDS_AT_ONCE = 2000
 class BadRecords:
     """`originals` is the batch as it was fetched, or an empty one if nothing here needs it."""
 
-    def __init__(
-        self,
-        settings: SinkSettings,
-        letters: DeadLetters | None,
-        reporter: Reporter,
-        fence: Callable[[], Awaitable[None]],
-    ) -> None:
+    def __init__(self, connector: str, settings: TransformKeys) -> None:
+        self._connector = connector
         self._settings = settings
-        self._letters = letters
-        self._reporter = reporter
-        self._fence = fence
         self._warned_at = -math.inf
 
     def are_tolerated(self, origin: TopicPartition) -> bool:
-        """A letter that fails again was set aside before, and so stops nothing now."""
-        return self._settings.tolerance == "all" or origin.topic == self._settings.replayed_topic
+        return self._settings.tolerance == "all"
 
     async def skip(self, originals: Records, failure: Failure) -> None:
         """Only once this has returned may the job hear of these offsets."""
-        name = self._settings.name
+        name = self._connector
         for first in range(0, len(failure.offsets), RECORDS_AT_ONCE):
             some = failure[first : first + RECORDS_AT_ONCE]
             await self._tell(originals, some, skipped=True)
@@ -67,11 +59,10 @@ class BadRecords:
             records = await compute(originals.take, originals.offsets.searchsorted(failure.offsets))
         if self._settings.logs_errors:
             await compute(self._log, records, failure)
-        # The report comes first: once there is a letter, no later owner meets the record again.
-        await self._reporter.failed(records, failure)
-        if self._letters:
-            await self._fence()
-            await self._letters.write(records, failure, skipped=skipped)
+        await self._set_aside(records, failure, skipped=skipped)
+
+    async def _set_aside(self, records: Records, failure: Failure, *, skipped: bool) -> None:
+        """Keep word of these records in Kafka."""
 
     def _log(self, records: Records, failure: Failure) -> None:
         for row in range(len(failure.offsets)):
@@ -80,12 +71,38 @@ class BadRecords:
                 contents = f"; key {_start(records.key[row])}, value {_start(records.value[row])}"
             log.error(
                 "Connector %s, stage %s, class %s: %s%s",
-                self._settings.name,
+                self._connector,
                 failure.stage,
                 failure.class_name,
                 _name(records, failure, row),
                 contents,
             )
+
+
+class SinkBadRecords(BadRecords):
+    def __init__(
+        self,
+        settings: SinkSettings,
+        letters: DeadLetters | None,
+        reporter: Reporter,
+        fence: Callable[[], Awaitable[None]],
+    ) -> None:
+        super().__init__(settings.name, settings)
+        self._replayed = settings.replayed_topic
+        self._letters = letters
+        self._reporter = reporter
+        self._fence = fence
+
+    def are_tolerated(self, origin: TopicPartition) -> bool:
+        """A letter that fails again was set aside before, and so stops nothing now."""
+        return super().are_tolerated(origin) or origin.topic == self._replayed
+
+    async def _set_aside(self, records: Records, failure: Failure, *, skipped: bool) -> None:
+        # The report comes first: once there is a letter, no later owner meets the record again.
+        await self._reporter.failed(records, failure)
+        if self._letters:
+            await self._fence()
+            await self._letters.write(records, failure, skipped=skipped)
 
 
 def _start(scalar: pa.Scalar) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.agents.agent import Exchange, deliver, offer
-from tailrace.agents.bad_records import BadRecords
+from tailrace.agents.bad_records import BadRecords, SinkBadRecords
 from tailrace.agents.dead_letters import DeadLetters
 from tailrace.agents.outlet import Outlet
 from tailrace.agents.pipeline import Pipeline
@@ -18,6 +18,7 @@ from tailrace.agents.replay import Replay
 from tailrace.agents.reporter import Reporter
 from tailrace.agents.sieve import Failure, Sieve, merged
 from tailrace.config.connector import SinkSettings
+from tailrace.config.pipeline import TransformKeys
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
 from tailrace.core.errors import Unready
@@ -56,49 +57,21 @@ class Intake:
         return position
 
 
-class SinkIntake(Intake):
+class ConvertingIntake(Intake):
+    """What sinks and a mirror share: running a pipeline, and meeting its bad records."""
+
     def __init__(
-        self,
-        settings: SinkSettings,
-        pipeline: Pipeline,
-        index: int,
-        outlets: Mapping[str, Outlet],
-        memory: Account,
-        fence: Callable[[], Awaitable[None]],
-        report: Callable[[str | None], None],
+        self, settings: TransformKeys, bad: BadRecords, report: Callable[[str | None], None]
     ) -> None:
-        """`outlets` are by role. `fence` raises `Fenced` if the partitions have a new owner."""
         self._settings = settings
-        self._pipeline = pipeline
+        self._bad = bad
         self._report = report
-        self._outlets = outlets
-        self._letters = None
-        if "letters" in outlets:
-            self._letters = DeadLetters(outlets["letters"], settings, index)
-        self._reporter = Reporter(outlets, settings, memory)
-        self._bad = BadRecords(settings, self._letters, self._reporter, fence)
-        self._replays: dict[TopicPartition, Replay] = {}
-        shows_all = self._letters or (settings.logs_errors and settings.logs_messages)
-        self._columns = ALL_COLUMNS if shows_all else pipeline.columns
-        self._keeps_originals = bool(shows_all or outlets)
+        self._shows_all = self._keeps_originals = settings.logs_errors and settings.logs_messages
 
-    async def start(
-        self,
-        positions: Mapping[TopicPartition, Position],
-        log_ends: Mapping[TopicPartition, int],
-        replays: Mapping[TopicPartition, int],
-    ) -> None:
-        """`replays` holds the offset up to which each partition of dead letters is read."""
-        if self._letters:
-            await self._letters.inherit(positions, log_ends)
-        for tp, end in replays.items():
-            if positions[tp].offset < end:
-                replay = self._replays[tp] = Replay(self._settings)
-                await replay.recall(self._outlets["letters"], tp.partition, positions[tp].offset)
-
-    async def prepare(self, raw: RawBatch) -> AsyncGenerator[Prepared, None]:
+    async def _converted(self, raw: RawBatch, pipeline: Pipeline) -> AsyncGenerator[Prepared, None]:
         """Converted batches that cover `raw`, or end with one that stops the task."""
-        pieces, end = map(self._restored, to_records(raw, self._columns)), raw.start
+        columns = ALL_COLUMNS if self._shows_all else pipeline.columns
+        pieces, end = map(self._restored, to_records(raw, columns)), raw.start
         while end < raw.end:
             try:
                 originals = await compute(pieces.__next__)
@@ -106,9 +79,9 @@ class SinkIntake(Intake):
                 if not self._bad.are_tolerated(raw.origin):
                     raise
                 originals = await self._skip_batch(raw.since(end), batch)
-                pieces = map(self._restored, to_records(raw.since(originals.end), self._columns))
+                pieces = map(self._restored, to_records(raw.since(originals.end), columns))
             while end < originals.end:
-                prepared = await self._prepare(originals)
+                prepared = await self._prepare(originals, pipeline)
                 end = raw.end if prepared.stop else prepared.batch.end
                 if end < originals.end:
                     originals = originals.between(end, originals.end)
@@ -116,27 +89,14 @@ class SinkIntake(Intake):
                     originals = Records.empty(raw.origin, end, end)
                 yield prepared
 
-    async def deliver(self, exchange: Exchange, prepared: Prepared) -> None:
-        records = prepared.batch
-        assert isinstance(records, Records)
-        originals = prepared.originals or Records.empty(records.origin, records.start, records.end)
-        stop = await self._hand_over(exchange, records, originals) or prepared.stop
-        if stop:
-            await deliver(exchange, Drain())
-            raise await self._bad.stop_at(originals, stop)
-
-    async def to_store(self, tp: TopicPartition, position: Position) -> Position:
-        await self._reporter.published(tp, position.offset)
-        mark = self._letters.mark(tp, position.offset) if self._letters else None
-        return replace(position, letters=mark)
-
     def _restored(self, records: Records) -> Records:
-        if replay := self._replays.get(records.origin):
-            records = replay.restored(records)
-        return self._letters.unlettered(records) if self._letters else records
+        return records
 
-    async def _prepare(self, originals: Records) -> Prepared:
-        records, failures = await self._convert(originals)
+    def _unlettered(self, records: Records) -> Records:
+        return records
+
+    async def _prepare(self, originals: Records, pipeline: Pipeline) -> Prepared:
+        records, failures = await self._convert(originals, pipeline)
         if not self._keeps_originals:
             originals = Records.empty(originals.origin, originals.start, originals.end)
         stop = None
@@ -148,14 +108,16 @@ class SinkIntake(Intake):
             records = records.between(records.start, int(stop.offsets[0]))
         return Prepared(records, records.nbytes + originals.nbytes, originals, stop)
 
-    async def _convert(self, originals: Records) -> tuple[Records, list[Failure]]:
+    async def _convert(
+        self, originals: Records, pipeline: Pipeline
+    ) -> tuple[Records, list[Failure]]:
         """Wait for whatever a step lacks, and for `errors.retry.timeout` on what may yet pass."""
         timeout = self._settings.retry_timeout_ms
         deadline = math.inf if timeout < 0 else time.monotonic() + timeout / 1000
         pause = FIRST_RETRY_SECONDS
         while True:
             try:
-                records, failures = await compute(self._pipeline, originals)
+                records, failures = await compute(pipeline, originals)
             except Unready as unready:
                 await unready.prepare()
                 continue
@@ -175,10 +137,77 @@ class SinkIntake(Intake):
         key, value = pa.nulls(1, pa.binary()), pa.array([batch.data.tobytes()])
         numbers = np.array([first]), np.array([batch.timestamp])
         whole = Records(raw.origin, first, end, *numbers, key, value, no_headers(1))
-        if not self._letters or len(self._letters.unlettered(whole)):
+        if len(self._unlettered(whole)):
             reason = f"its batch, offsets {batch.first} to {batch.last}, {batch.fault}"
             await self._bad.skip(whole, Failure(whole.offsets, [reason], "KAFKA_CONSUME", ""))
         return Records.empty(raw.origin, raw.start, end)
+
+
+class SinkIntake(ConvertingIntake):
+    _settings: SinkSettings
+
+    def __init__(
+        self,
+        settings: SinkSettings,
+        pipeline: Pipeline,
+        index: int,
+        outlets: Mapping[str, Outlet],
+        memory: Account,
+        fence: Callable[[], Awaitable[None]],
+        report: Callable[[str | None], None],
+    ) -> None:
+        """`outlets` are by role. `fence` raises `Fenced` if the partitions have a new owner."""
+        self._pipeline = pipeline
+        self._outlets = outlets
+        self._letters = None
+        if "letters" in outlets:
+            self._letters = DeadLetters(outlets["letters"], settings, index)
+        self._reporter = Reporter(outlets, settings, memory)
+        super().__init__(
+            settings, SinkBadRecords(settings, self._letters, self._reporter, fence), report
+        )
+        self._replays: dict[TopicPartition, Replay] = {}
+        self._shows_all |= bool(self._letters)
+        self._keeps_originals |= bool(outlets)
+
+    async def start(
+        self,
+        positions: Mapping[TopicPartition, Position],
+        log_ends: Mapping[TopicPartition, int],
+        replays: Mapping[TopicPartition, int],
+    ) -> None:
+        """`replays` holds the offset up to which each partition of dead letters is read."""
+        if self._letters:
+            await self._letters.inherit(positions, log_ends)
+        for tp, end in replays.items():
+            if positions[tp].offset < end:
+                replay = self._replays[tp] = Replay(self._settings)
+                await replay.recall(self._outlets["letters"], tp.partition, positions[tp].offset)
+
+    def prepare(self, raw: RawBatch) -> AsyncGenerator[Prepared, None]:
+        return self._converted(raw, self._pipeline)
+
+    async def deliver(self, exchange: Exchange, prepared: Prepared) -> None:
+        records = prepared.batch
+        assert isinstance(records, Records)
+        originals = prepared.originals or Records.empty(records.origin, records.start, records.end)
+        stop = await self._hand_over(exchange, records, originals) or prepared.stop
+        if stop:
+            await deliver(exchange, Drain())
+            raise await self._bad.stop_at(originals, stop)
+
+    async def to_store(self, tp: TopicPartition, position: Position) -> Position:
+        await self._reporter.published(tp, position.offset)
+        mark = self._letters.mark(tp, position.offset) if self._letters else None
+        return replace(position, letters=mark)
+
+    def _restored(self, records: Records) -> Records:
+        if replay := self._replays.get(records.origin):
+            records = replay.restored(records)
+        return self._unlettered(records)
+
+    def _unlettered(self, records: Records) -> Records:
+        return self._letters.unlettered(records) if self._letters else records
 
     async def _hand_over(
         self, exchange: Exchange, records: Records, originals: Records
