@@ -12,9 +12,9 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account
 from tailrace.core.events import Event
 from tailrace.core.positions import Pending, TopicPartition
-from tailrace.wire.admin import TopicTraits
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.produce import Written
+from tailrace.wire.topics import TopicTraits
 
 S = TypeVar("S", bound=ConnectorSettings)
 

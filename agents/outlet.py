@@ -14,13 +14,14 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import compute
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
-from tailrace.wire.admin import Edge, create_topic, list_offsets, topic_traits
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codecs import Codec
 from tailrace.wire.columns import to_records
 from tailrace.wire.log import read_between
 from tailrace.wire.packing import pack
 from tailrace.wire.produce import Producer
+from tailrace.wire.topics import create_topic, topic_traits
 
 #: A letter keeps its record's timestamp, so retention by time could delete it on arrival. It is
 #: also larger than its record was.

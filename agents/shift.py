@@ -30,13 +30,14 @@ from tailrace.core.errors import Fatal
 from tailrace.core.events import Assigned, Drain, Revoked, Tick
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire.admin import Edge, TopicTraits, list_offsets, topic_traits
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.group import Assignment, Member
 from tailrace.wire.log import message_topic
 from tailrace.wire.offsets import GroupOffsets
 from tailrace.wire.produce import Producer
+from tailrace.wire.topics import TopicTraits, topic_traits
 from tailrace.wire.transaction import Transaction
 
 TICK = 0.1

@@ -16,12 +16,13 @@ from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import log
-from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster, Topic
 from tailrace.wire.fetch import check_log
 from tailrace.wire.group import Assignment
 from tailrace.wire.offsets import Committed, GroupOffsets
 from tailrace.wire.produce import Producer
+from tailrace.wire.topics import ensure_own_topic
 
 POSITIONS_TOPIC = f"{INTERNAL_PREFIX}positions"
 Topics = Mapping[str, Topic]

@@ -22,10 +22,10 @@ from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
 from tailrace.testing.outlet import FakeOutlet
 from tailrace.testing.records import Record, from_batch, to_batch
-from tailrace.wire.admin import TopicTraits
 from tailrace.wire.batches import RawBatch, read_batches
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.produce import Written
+from tailrace.wire.topics import TopicTraits
 
 
 class FakeKafka:

@@ -16,9 +16,10 @@ from tailrace.targets.kafka import mirrormaker
 from tailrace.targets.kafka.failover_settings import CheckpointSettings
 from tailrace.targets.kafka.translation import AHEAD
 from tailrace.wire import log
-from tailrace.wire.admin import ensure_own_topic, list_groups
+from tailrace.wire.admin import list_groups
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.offsets import Committed, GroupOffsets
+from tailrace.wire.topics import ensure_own_topic
 
 
 class Checkpoint(NamedTuple):

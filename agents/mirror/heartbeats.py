@@ -9,8 +9,8 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.targets.kafka import mirrormaker
 from tailrace.targets.kafka.failover_settings import HeartbeatSettings
 from tailrace.wire import log
-from tailrace.wire.admin import ensure_own_topic
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.topics import ensure_own_topic
 
 TOPIC = "heartbeats"
 

@@ -15,9 +15,9 @@ from tailrace.targets.kafka import offset_map
 from tailrace.targets.kafka.offset_map import OffsetMap
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire import log
-from tailrace.wire.admin import TopicTraits
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.outgoing import copies
+from tailrace.wire.topics import TopicTraits
 
 RELEASE_TIMEOUT = 3.0
 

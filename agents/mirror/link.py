@@ -17,9 +17,9 @@ from tailrace.targets.kafka import offset_map
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.targets.kafka.topics import Preparer
 from tailrace.wire import log
-from tailrace.wire.admin import ensure_own_topic
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.prefix import Prefix
+from tailrace.wire.topics import ensure_own_topic
 
 # What a transaction may take beyond its interval and a session, for its last writes and commit.
 COMMIT_ALLOWANCE_MS = 5000

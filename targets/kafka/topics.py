@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tailrace.config.creation import NewTopic
 from tailrace.targets.kafka.settings import MirrorSettings
-from tailrace.wire.admin import create_topic, grow_topic, topic_configs
 from tailrace.wire.cluster import Cluster, Topic
+from tailrace.wire.topics import create_topic, grow_topic, topic_configs
 
 
 @dataclass(frozen=True)
