@@ -8,11 +8,10 @@ from tailrace.agents.mirror.link import MirrorLink
 from tailrace.config.worker import WorkerSettings
 from tailrace.targets.kafka import mirrormaker
 from tailrace.targets.kafka.failover_settings import HeartbeatSettings
+from tailrace.targets.kafka.topic_settings import HEARTBEATS
 from tailrace.wire import log
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.topics import ensure_own_topic
-
-TOPIC = "heartbeats"
 
 
 def heartbeats(settings: HeartbeatSettings, worker: WorkerSettings, stack: ExitStack) -> Schedule:
@@ -21,10 +20,10 @@ def heartbeats(settings: HeartbeatSettings, worker: WorkerSettings, stack: ExitS
     admin = stack.enter_context(Cluster(link.home_admin, f"connector-adminclient-{settings.name}"))
 
     async def beat() -> list[str]:
-        await ensure_own_topic(admin, TOPIC, log.COMPACTED, settings.replicas)
+        await ensure_own_topic(admin, HEARTBEATS, log.COMPACTED, settings.replicas)
         now = int(time.time() * 1000)
         record = mirrormaker.heartbeat(settings.source_alias, settings.target_alias, now)
-        await log.write(target, TOPIC, [record])
+        await log.write(target, HEARTBEATS, [record])
         return []
 
     return {beat: settings.emit_interval} if settings.enabled and settings.emits else {}

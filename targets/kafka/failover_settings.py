@@ -4,7 +4,8 @@ the mirror's, so that one config can serve all three."""
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.config.creation import Count, Patterns, matches
 from tailrace.config.keys import Addresses, key
-from tailrace.targets.kafka.settings import MirrorSettings, patterns
+from tailrace.targets.kafka.settings import MirrorSettings
+from tailrace.targets.kafka.topic_settings import patterns
 
 _REPLICAS = "Of the topic, if it is new; -1 is the broker's. Default: 3, or all of fewer brokers."
 
