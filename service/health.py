@@ -67,7 +67,13 @@ class Health:
                 if end < start:
                     raise Fatal(f"the topic {table.topic} has lost records that this worker read")
             await asyncio.sleep(CHECK_SECONDS)
-            stalled = any(table.position == start < end for table, start, end in checked)
+            for table, _, end in checked:
+                if table.position < end and cluster.workers:
+                    await table.mend()
+            stalled = any(
+                table.position == start < end or table.missed_ends > 1
+                for table, start, end in checked
+            )
             is_out = cluster.app.rebalancing or not cluster.workers
             stuck_checks = stuck_checks + 1 if ends and (stalled or is_out) else 0
         raise Fatal(

@@ -1,5 +1,6 @@
 """One worker's view of its cluster: the specs, the status and who is alive."""
 
+from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from tailrace.tables.shared import Changes, SharedTable
 from tailrace.tables.specs import Specs
 from tailrace.tables.status import Statuses
 from tailrace.tables.topics import COMPACTED, SHORT_LIVED, Topics, with_defaults
+from tailrace.wire.log import Pairs
 
 
 def worker_id(url: str) -> str:
@@ -28,8 +30,8 @@ class Cluster:
         named = (".converter", ".class", ".type")
         keys = {k: text for k, text in settings.keys_under("").items() if not k.endswith(named)}
         self.scrubber = Scrubber(keys, secret_keys(WorkerSettings, keys))
-        self.specs = Specs(app, self.changes, self.scrubber)
-        self.statuses = Statuses(app, self.changes)
+        self.specs = Specs(app, self.changes, self._read, self.scrubber)
+        self.statuses = Statuses(app, self.changes, self._read)
         # No offsets are committed: each new writer replays the commands, which is harmless.
         self.commands = app.topic(
             settings.internal_topic("commands"),
@@ -59,6 +61,9 @@ class Cluster:
     async def catch_up(self, table: SharedTable) -> None:
         """Wait until all that any worker has stored so far is seen here."""
         await table.reach(await self.topics.end(table.topic))
+
+    def _read(self, topic: str, start: int) -> AsyncIterator[tuple[Pairs, int]]:
+        return self.topics.read(topic, start)
 
     async def _on_rebalance_complete(self, *_args: Any, **_kwargs: Any) -> None:
         self.workers = tuple(sorted(self.app.assignor.tables_metadata()))

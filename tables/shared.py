@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -14,6 +14,9 @@ from faust.types import EventT, TopicT
 from mode.utils.queues import ThrowableQueue
 
 from tailrace.core.errors import Fatal, Transient
+
+#: Reads a topic from an offset to its end: rows, and the offset after them.
+Read = Callable[[str, int], AsyncIterator[tuple[list[tuple[bytes, bytes]], int]]]
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +66,9 @@ async def append(topic: TopicT, key: bytes, value: bytes | None) -> int:
 class SharedTable:
     """Subclasses index the rows as they arrive."""
 
-    def __init__(self, app: faust.App, name: str, changes: Changes) -> None:
+    def __init__(self, app: faust.App, name: str, changes: Changes, read: Read) -> None:
+        self._read = read
+        self._reading = asyncio.Lock()
         self._changes = changes
         self._rows = app.GlobalTable(
             name,
@@ -76,6 +81,8 @@ class SharedTable:
         self.topic = self._rows.changelog_topic.get_topic_name()
         #: The changelog's offset up to which this worker has read.
         self.position = 0
+        #: How often it had to be mended since Faust last passed a change on.
+        self.missed_ends = 0
 
     async def reach(self, position: int) -> None:
         await self._changes.until(lambda: self.position >= position)
@@ -88,10 +95,32 @@ class SharedTable:
         raise NotImplementedError
 
     async def _on_changelog_event(self, event: EventT) -> None:
-        message = event.message
+        """Faust may drop changes that come during a rebalance, so gaps are read again."""
+        message, self.missed_ends = event.message, 0
+        async with self._reading:
+            if message.offset > self.position:
+                await self._read_on()
+            elif message.offset == self.position:
+                self._take([(message.key or b"", message.value)], message.offset + 1)
+
+    async def mend(self) -> None:
+        """Read the last changes, which Faust should have passed on by now."""
+        self.missed_ends += 1
+        async with self._reading:
+            await self._read_on()
+
+    async def _read_on(self) -> None:
         try:
-            self._index(message.key or b"", message.value)
-        except (Fatal, ValueError, TypeError) as error:
-            log.warning("Ignoring offset %d of %s: %s", message.offset, self.topic, error)
-        self.position = message.offset + 1
+            async for rows, after in self._read(self.topic, self.position):
+                self._take(rows, after)
+        except Transient as error:
+            log.warning("Cannot read %s: %s", self.topic, error)
+
+    def _take(self, rows: Sequence[tuple[bytes, bytes | None]], position: int) -> None:
+        for key, value in rows:
+            try:
+                self._index(key, value or None)
+            except (Fatal, ValueError, TypeError) as error:
+                log.warning("Ignoring a row of %s below offset %d: %s", self.topic, position, error)
+        self.position = position
         self._changes.notify()

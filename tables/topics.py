@@ -1,15 +1,17 @@
 """The topics behind the tables: creating them, checking them, and asking where they end."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
 from tailrace.config.clients import Client
 from tailrace.config.creation import NewTopic
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
-from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets, topic_configs
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.log import Pairs, read_from
 from tailrace.wire.rights import require_membership, require_read_and_write
+from tailrace.wire.topics import ensure_own_topic, topic_configs
 
 HOUR_MS = str(3_600_000)
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": HOUR_MS}
@@ -42,6 +44,9 @@ class Topics:
                     raise Fatal(f"the topic {name} needs cleanup.policy=compact, and has {policy}")
         await require_read_and_write(self._kafka, self._topics)
         await require_membership(self._kafka, self._group)
+
+    def read(self, topic: str, start: int) -> AsyncIterator[tuple[Pairs, int]]:
+        return read_from(self._kafka, topic, start)
 
     async def end(self, topic: str) -> int:
         partition = TopicPartition(topic, 0)

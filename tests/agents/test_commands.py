@@ -16,17 +16,14 @@ class Replica(Specs):
     """Reads the changelog only when told to, and can be held up before any write."""
 
     def __init__(self, changelog):
-        super().__init__(faust.App("test"), Changes(), Scrubber())
-        self._rows, self._changelog = {}, changelog
+        super().__init__(faust.App("test"), Changes(), None, Scrubber())
+        self._changelog = changelog
         self.turn = asyncio.Semaphore(0)
         self.read()
 
     def read(self):
         for key, value in self._changelog[self.position :]:
             self._index(key, value)
-            self._rows[key] = value
-            if value is None:
-                del self._rows[key]
         self.position = len(self._changelog)
 
     async def _write(self, key, value):

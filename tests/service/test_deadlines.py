@@ -1,6 +1,7 @@
 """What a worker does when its cluster stands still. Faust is never started, so nothing answers."""
 
 import asyncio
+from types import SimpleNamespace
 
 import faust
 import pytest
@@ -44,9 +45,22 @@ async def test_a_worker_that_cannot_join_gives_up(cluster):
         await health.Health(cluster).watch()
 
 
-async def test_a_worker_whose_tables_stall_gives_up(kafka, cluster):
+async def test_a_change_that_faust_drops_is_read_when_the_next_one_comes(kafka, cluster):
+    specs = [Spec(name=name, revision=0, state="RUNNING") for name in "abc"]
+    rows = [{"key": b'["%s",0]' % spec.name.encode(), "value": spec.encode()} for spec in specs]
+    produce(kafka.bootstrap, cluster.specs.topic, rows)
+    for offset in (0, 2):
+        message = SimpleNamespace(offset=offset, **rows[offset])
+        await cluster.specs._on_changelog_event(SimpleNamespace(message=message))
+    assert cluster.specs.existing() == specs
+
+
+async def test_a_worker_reads_a_last_change_itself_but_gives_up_if_faust_stays_deaf(kafka, cluster):
     cluster.workers = (cluster.me,)
     watching = asyncio.create_task(health.Health(cluster).watch())
+    assert not (await asyncio.wait([watching], timeout=0.5))[0]
+    produce(kafka.bootstrap, cluster.specs.topic, [{"key": b"k", "value": b"v"}])
+    await asyncio.wait_for(cluster.specs.reach(1), 60)
     assert not (await asyncio.wait([watching], timeout=0.5))[0]
     produce(kafka.bootstrap, cluster.specs.topic, [{"key": b"k", "value": b"v"}])
     with pytest.raises(Fatal, match="read its topics"):
