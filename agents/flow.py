@@ -1,13 +1,15 @@
 """Batches on their way from the fetcher to a job: opened, converted and counted."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 
 from tailrace.agents.intake import Intake, Prepared
 from tailrace.agents.ledger import Ledger
+from tailrace.agents.link import Screen
 from tailrace.core import metrics
 from tailrace.core.budget import Account
+from tailrace.core.holds import Held
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.fetch import Fetcher
@@ -25,6 +27,8 @@ class Flow:
         memory: Account,
         limits: Mapping[TopicPartition, int],
         is_finite: bool,
+        screen: Screen | None,
+        hold: Callable[[Held], None],
     ) -> None:
         """A partition in `limits` is read up to that offset. A finite flow ends when all are."""
         #: No more batches will come, and the error that is the reason, if any.
@@ -39,7 +43,19 @@ class Flow:
         self._unfinished = set(limits)
         self._is_finite = is_finite
         self._ready: asyncio.Queue[Prepared | None] = asyncio.Queue(1)
-        self._lent = 0
+        self._lent = self._taken = 0
+        self._screen = screen
+        self._hold = hold
+        self._dropped: set[TopicPartition] = set()
+
+    def drop(self, tp: TopicPartition) -> None:
+        """Prepare no more of a partition. One batch may be ready already."""
+        self._dropped.add(tp)
+        self._fetcher.drop(tp)
+
+    def has_passed(self, batches: int) -> bool:
+        """Whether the job has been given this many of the fetcher's batches."""
+        return self._taken - self._ready.qsize() >= batches
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -69,7 +85,12 @@ class Flow:
         try:
             async with aclosing(self._fetcher.batches()) as batches:
                 async for raw in batches:
-                    await self._take(raw)
+                    try:
+                        if raw.origin not in self._dropped:
+                            await self._take(await self._screen(raw) if self._screen else raw)
+                    except Held as held:
+                        self._hold(held)
+                    self._taken += 1
                     if self._is_finite and not self._unfinished:
                         break
         except Exception as error:

@@ -11,9 +11,11 @@ from tailrace.config.connector import ConnectorSettings
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account
 from tailrace.core.events import Event
+from tailrace.core.holds import Held
 from tailrace.core.positions import Pending, TopicPartition
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.produce import Written
+from tailrace.wire.refusals import Judge
 from tailrace.wire.topics import TopicTraits
 
 S = TypeVar("S", bound=ConnectorSettings)
@@ -49,8 +51,11 @@ class Writer(Protocol):
     #: Bytes that are not yet acknowledged.
     queued: int
 
-    async def send(self, tp: TopicPartition, batch: Outgoing) -> None:
-        """Queue a batch, and wait while the queue is full."""
+    async def send(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None = None) -> None:
+        """Queue a batch, and wait while the queue is full.
+
+        `judge` decides about records that the target refuses, which are otherwise fatal.
+        """
 
     async def flush(self) -> dict[TopicPartition, list[Written]]:
         """Wait for every acknowledgement, and return those since the last flush."""
@@ -63,6 +68,15 @@ class Kafka(Protocol):
         """Create the topic if need be, and follow it from its present end."""
 
     async def topic_traits(self, topic: str) -> TopicTraits: ...
+
+    async def write(self, topic: str, messages: list[tuple[bytes, bytes]]) -> None:
+        """Append (key, value) records to partition 0 of a topic, outside any transaction."""
+
+    def address_of(self, topic: str) -> tuple[str, str]:
+        """The broker and the topic's name, as Kafka's own tools need them."""
+
+    async def hold(self, held: Held) -> None:
+        """Deliver no more of a partition for now, and show why. Call it just after a commit."""
 
     @property
     def writer(self) -> Writer:

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
+from tailrace.agents.checks import Checks, Ends
 from tailrace.config.clients import Client, connector_client
 from tailrace.config.connector import INTERNAL_PREFIX, SinkSettings
 from tailrace.config.worker import WorkerSettings
@@ -58,6 +59,8 @@ class Link(ABC):
     transaction_timeout_ms = 0
     #: Whether a partition that is `Held` leaves the others running.
     holds_partitions = False
+    #: If set, the job is told of lulls, with at least this many seconds between them.
+    lull_pause: float | None = None
     #: The tokens of the ways out that have been approved.
     approvals: frozenset[str] = frozenset()
 
@@ -74,6 +77,9 @@ class Link(ABC):
 
     def at_home(self, tp: TopicPartition) -> TopicPartition:
         return TopicPartition(self.home_topic(tp.topic), tp.partition)
+
+    def checks(self, ends: Ends) -> Checks:
+        return Checks(ends)
 
     async def first_positions(
         self, source: Cluster, home: Cluster, partitions: Collection[TopicPartition]

@@ -4,60 +4,42 @@ Every fault ends the shift, and the next starts from the stored positions. So a 
 a rebalance and a crash all recover along the same path.
 """
 
-import asyncio
+import logging
 import math
 import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
-import faust
-
 from tailrace.agents.agent import Exchange, deliver, running
+from tailrace.agents.checks import Ends
 from tailrace.agents.flow import Flow
-from tailrace.agents.health import Health
 from tailrace.agents.intake import Intake, SinkIntake
 from tailrace.agents.job import Messages, Task
 from tailrace.agents.ledger import Ledger
-from tailrace.agents.link import Link
+from tailrace.agents.link import Opening
+from tailrace.agents.lulls import Lulls
 from tailrace.agents.outlet import open_outlet
-from tailrace.agents.plan import Plan
+from tailrace.agents.post import Post
 from tailrace.agents.store import PositionStore
 from tailrace.core import metrics
-from tailrace.core.budget import Budget
-from tailrace.core.errors import Fatal
 from tailrace.core.events import Assigned, Drain, Revoked, Tick
+from tailrace.core.holds import Held
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
-from tailrace.wire.cluster import Cluster
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.group import Assignment, Member
-from tailrace.wire.log import message_topic
-from tailrace.wire.offsets import GroupOffsets
+from tailrace.wire.log_faults import Truncated
 from tailrace.wire.produce import Producer
 from tailrace.wire.topics import TopicTraits, topic_traits
-from tailrace.wire.transaction import Transaction
 
 TICK = 0.1
 LOOK_AROUND_INTERVAL = 0.5
 
-
-@dataclass(frozen=True)
-class Post:
-    """What stays the same across a task's shifts."""
-
-    app: faust.App
-    plan: Plan
-    index: int
-    link: Link
-    source: Cluster
-    home: Cluster
-    offsets: GroupOffsets
-    budget: Budget
-    health: Health
-    stop: asyncio.Event
+logger = logging.getLogger(__name__)
 
 
 class Shift:
@@ -78,19 +60,21 @@ class Shift:
         self._only_finishes = False
         self._replayed = post.plan.settings.replayed_topic if post.plan.pipeline else None
         self._rules_are_kept = False
+        self._flow: Flow | None = None
+        self._lags: dict[TopicPartition, int] = {}
+        self._rewinds: dict[TopicPartition, Truncated] = {}
 
     async def prepare(self) -> None:
         """Settle what earlier owners left open, and read the positions."""
         post = self._post
-        self.writer = Producer(
-            post.home, await self._start_transactions(), post.budget.transfer_size
-        )
-        await self._stack.enter_async_context(self.writer)
-        self._store = PositionStore(
-            post.link, post.source, post.home, post.offsets, self._assignment, self.writer
-        )
         # The group's leader may run another revision of the config for a moment.
         mine = [tp for tp in self._assignment.partitions if post.link.selects(tp.topic)]
+        post.holds.begin_shift(mine)
+        transaction = await post.start_transactions(self._assignment.rank, self._stack)
+        self.writer = Producer(post.home, transaction, post.budget.transfer_size)
+        await self._stack.enter_async_context(self.writer)
+        ends = Ends(post.source, post.home, self._hold, set(post.holds.shown))
+        self._store = PositionStore(post.link, ends, post.offsets, self._assignment, self.writer)
         positions = await self._store.load(mine, self._replayed)
         letters = (tp for tp in mine if tp.topic == self._replayed)
         self._limits = {tp: self._replay_end(tp, positions[tp]) for tp in letters}
@@ -103,17 +87,33 @@ class Shift:
             self._only_finishes = True
             self._limits = {tp: work.end for tp, work in pending.items() if work.rules == rules_id}
             positions = {tp: positions[tp] for tp in self._limits}
+        producer = transaction.producer if transaction else None
+        opening = Opening(post.source, post.home, positions, producer, self._hold)
+        self._screen = await self._stack.enter_async_context(post.link.open_screen(opening))
+        post.holds.publish()
         self._under_way = self._stack.enter_context(post.budget.account(flushable=False))
         self._intake = await self._open_intake(positions)
         self._ledger = Ledger(self._plan.settings.name, self._plan.rules_id, positions, self._save)
 
     async def work(self) -> None:
         post, plan, ledger, stack = self._post, self._plan, self._ledger, self._stack
-        starts = dict(ledger.positions)
-        unread = {tp: at for tp, at in starts.items() if at.offset < self._limits.get(tp, math.inf)}
-        fetcher = Fetcher(post.source, unread, post.budget, partial(self._may_skip, starts))
-        bounds = self._limits, self._only_finishes
-        flow = Flow(plan.settings.name, fetcher, self._intake, ledger, self._under_way, *bounds)
+        starts = self._starts = dict(ledger.positions)
+        unread = {
+            tp: at
+            for tp, at in starts.items()
+            if at.offset < self._limits.get(tp, math.inf) and tp not in post.holds.active
+        }
+        fetcher = Fetcher(
+            post.source,
+            unread,
+            post.budget,
+            self._may_skip,
+            hold=self._hold,
+            approvals=post.link.approvals,
+        )
+        rules = self._limits, self._only_finishes, self._screen, self._hold
+        flow = Flow(plan.settings.name, fetcher, self._intake, ledger, self._under_way, *rules)
+        self._flow = flow
         memory = stack.enter_context(post.budget.account())
         report = partial(post.health.set, "job")
         task = Task(plan.settings, post.index, plan.worker, ledger, memory, self, report)
@@ -126,33 +126,46 @@ class Shift:
                 await self._feed(exchange, flow, fetcher)
             await deliver(exchange, Drain())
             await deliver(exchange, Revoked())
+        await self._rewind()
         if flow.has_ended and flow.error:
             raise flow.error
 
     async def _feed(self, exchange: Exchange, flow: Flow, fetcher: Fetcher) -> None:
+        post = self._post
         tick_at = look_at = time.monotonic() + TICK
-        while self._assignment.is_current and not (self._post.stop.is_set() or flow.has_ended):
-            batch = await flow.next(tick_at - time.monotonic())
+        lulls = Lulls(fetcher, flow, post.link.lull_pause)
+        while self._assignment.is_current and not (
+            post.stop.is_set() or flow.has_ended or post.holds.are_due or self._rewinds
+        ):
+            batch = await flow.next(min(tick_at, lulls.due_at) - time.monotonic())
             if batch is not None:
                 await self._intake.deliver(exchange, batch)
                 del batch
-            if time.monotonic() >= tick_at:
-                await deliver(exchange, Tick())
+                lulls.note_batch()
+            if (is_lull := lulls.has_come()) or time.monotonic() >= tick_at:
+                await deliver(exchange, Tick(is_lull))
                 tick_at = time.monotonic() + TICK
             if time.monotonic() >= look_at:
                 self._look_around(fetcher)
                 look_at = time.monotonic() + LOOK_AROUND_INTERVAL
 
     def _look_around(self, fetcher: Fetcher) -> None:
-        positions = self._ledger.positions
+        post, positions = self._post, self._ledger.positions
         ends = fetcher.ends | ({} if self._only_finishes else self._limits)
         lags = {tp: max(0, end - positions[tp].offset) for tp, end in ends.items()}
         for tp, lag in lags.items():
-            metrics.LAG.labels(self._plan.settings.name, *tp).set(lag)
-        self._post.health.set("fetch", fetcher.trouble)
-        if self._ledger.has_moved or (len(lags) == len(positions) and not any(lags.values())):
+            if lag != self._lags.get(tp):
+                metrics.LAG.labels(self._plan.settings.name, *tp).set(lag)
+        self._lags = lags
+        post.health.set("fetch", fetcher.trouble)
+        post.holds.publish(
+            lambda tp: lags.get(tp) == 0 or positions.get(tp) != self._starts.get(tp)
+        )
+        if self._ledger.has_moved or all(
+            lags.get(tp) == 0 or tp in post.holds.active for tp in positions
+        ):
             self.is_well = True
-            self._post.health.set("work", None)
+            post.health.set("work", None)
 
     def _clear_gauges(self) -> None:
         for tp in self._ledger.positions:
@@ -160,10 +173,8 @@ class Shift:
         for part in ("fetch", "pipeline", "job"):
             self._post.health.set(part, None)
 
-    def _may_skip(
-        self, starts: Mapping[TopicPartition, Position], tp: TopicPartition, offset: int
-    ) -> bool:
-        never_read = tp in self._store.fresh and offset == starts[tp].offset
+    def _may_skip(self, tp: TopicPartition, offset: int) -> bool:
+        never_read = tp in self._store.fresh and offset == self._starts[tp].offset
         return (
             never_read or tp.topic == self._replayed or self._plan.settings.retention_gap == "skip"
         )
@@ -211,22 +222,38 @@ class Shift:
         complete = {tp: await self._intake.to_store(tp, at) for tp, at in positions.items()}
         await self._store.save(complete)
 
-    async def _start_transactions(self) -> Transaction | None:
-        post, link = self._post, self._post.link
-        if link.transactional_prefix is None:
-            return None
-        # Not the task's index: while a task moves, its two runs would fence each other.
-        name = f"{link.transactional_prefix}{self._assignment.rank}"
-        transaction = Transaction(post.home, name, link.transaction_timeout_ms)
-        await self._stack.enter_async_context(transaction)
-        refusal = await transaction.start()
-        if refusal and link.transactions_required:
-            raise Fatal(f"exactly.once.support is required, but {refusal}")
-        post.health.set("delivery", refusal and f"copying at least once, because {refusal}")
-        return None if refusal else transaction
-
     async def messages(self, topic: str) -> Messages:
-        return await self._stack.enter_async_context(message_topic(self._post.home, topic))
+        return await self._stack.enter_async_context(log.message_topic(self._post.home, topic))
 
     async def topic_traits(self, topic: str) -> TopicTraits:
         return await topic_traits(self._post.home, topic)
+
+    async def write(self, topic: str, messages: log.Pairs) -> None:
+        await log.write(self._post.home, topic, messages)
+
+    def address_of(self, topic: str) -> tuple[str, str]:
+        return self._post.home.address, self._post.home.prefix.full(topic)
+
+    async def hold(self, held: Held) -> None:
+        self._hold(held)
+        if self.writer.transaction:
+            # If no position could move, the commit has left it open, with nothing in it.
+            await self.writer.transaction.end(commit=False)
+
+    def _hold(self, held: Held) -> None:
+        if not self._post.link.holds_partitions:
+            raise held
+        if isinstance(held, Truncated) and held.is_approved(self._post.link.approvals):
+            self._rewinds[held.partition] = held
+        else:
+            self._post.holds.add(held)
+        if self._flow:
+            self._flow.drop(held.partition)
+
+    async def _rewind(self) -> None:
+        """Take the way out of each truncation of the source. The next shift reads on."""
+        for tp, held in self._rewinds.items():
+            at = self._ledger.positions[tp]
+            logger.warning("%s. It was approved to go on from there", held.cause)
+            offset = min(at.offset, held.end)
+            await self._store.save({tp: replace(at, offset=offset, epoch=-1, era=at.era + 1)})

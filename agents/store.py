@@ -10,30 +10,29 @@ from dataclasses import replace
 from typing import Any
 
 from tailrace.agents import stored
+from tailrace.agents.checks import Ends
 from tailrace.agents.link import Link
 from tailrace.agents.plan import Plan
 from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.core.concurrency import together
 from tailrace.core.errors import Fatal
+from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
-from tailrace.wire.cluster import Cluster, Topic
-from tailrace.wire.fetch import check_log
 from tailrace.wire.group import Assignment
 from tailrace.wire.offsets import Committed, GroupOffsets
 from tailrace.wire.produce import Producer
 from tailrace.wire.topics import ensure_own_topic
 
 POSITIONS_TOPIC = f"{INTERNAL_PREFIX}positions"
-Topics = Mapping[str, Topic]
 
 
 class PositionStore:
     def __init__(
         self,
         link: Link,
-        source: Cluster,
-        home: Cluster,
+        ends: Ends,
         offsets: GroupOffsets,
         assignment: Assignment,
         producer: Producer,
@@ -42,8 +41,8 @@ class PositionStore:
         self.fresh: set[TopicPartition] = set()
         self._link = link
         self._at_home = link.at_home
-        self._source = source
-        self._home = home
+        self._ends = ends
+        self._source, self._home = ends.source, ends.home
         self._offsets = offsets
         self._assignment = assignment
         self._producer = producer
@@ -52,62 +51,72 @@ class PositionStore:
     async def load(
         self, partitions: Collection[TopicPartition], replayed_topic: str | None
     ) -> dict[TopicPartition, Position]:
-        """Each partition's position, checked against the logs that it speaks of.
+        """The position of each partition that is not held back, checked against its logs.
 
         Dead letters are read from their start, also after their topic was made anew to empty it.
         """
-        if not partitions:
+        checks = self._link.checks(self._ends)
+        if not (partitions := partitions and await checks.reachable(partitions)):
             return {}
-        # A partition that is offline must not keep the others from starting.
-        sources = await self._source.await_partitions(partitions, self._source.knows)
-        homes = await self._home.await_partitions(map(self._at_home, partitions), self._home.knows)
         await ensure_own_topic(self._home, POSITIONS_TOPIC, log.COMPACTED)
+        if transaction := self._producer.transaction:
+            transaction.always_include(TopicPartition(POSITIONS_TOPIC, 0), self._link.group)
         found = await self._from_group(partitions)
         in_group = dict(found)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._from_copy(missing)
         for tp in (tp for tp in partitions if tp.topic == replayed_topic):
-            if tp not in found or found[tp].topic_id not in ("", sources[tp.topic].id):
+            if tp not in found or found[tp].topic_id not in ("", checks.sources[tp.topic].id):
                 found[tp] = Position(0)
         if missing := [tp for tp in partitions if tp not in found]:
-            for tp, first in (
-                await self._link.first_positions(self._source, self._home, missing)
-            ).items():
-                if isinstance(first, Fatal):
-                    raise first
-                found[tp] = first
-        if missing := [tp for tp in partitions if tp not in found]:
-            edge = Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE
-            starts = await list_offsets(self._source, missing, edge)
-            found |= {tp: Position(offset) for tp, offset in starts.items()}
-            self.fresh.update(missing)
-        positions = {tp: self._tied_to_logs(tp, found[tp], sources, homes) for tp in partitions}
-        if self._to_kafka:
-            self._producer.ends |= {self._at_home(tp): at.target_offset for tp, at in found.items()}
+            found |= await self._first_positions(missing)
+        positions = await checks.tied_to_logs({tp: found[tp] for tp in partitions if tp in found})
+        for tp, at in positions.items() if self._to_kafka else ():
+            self._producer.ends[self._at_home(tp)] = at.target_offset
+            self._producer.epochs[self._at_home(tp)] = at.target_epoch
         if unsaved := {tp: at for tp, at in positions.items() if at != in_group.get(tp)}:
             await self.save(unsaved)
         return positions
 
+    async def _first_positions(
+        self, partitions: list[TopicPartition]
+    ) -> dict[TopicPartition, Position]:
+        given = await self._link.first_positions(self._source, self._home, partitions)
+        self.fresh.update(fresh := [tp for tp in partitions if tp not in given])
+        edge = Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE
+        starts = await list_offsets(self._source, fresh, edge)
+        positions = {tp: Position(offset) for tp, offset in starts.items()}
+        for tp, first in given.items():
+            if isinstance(first, Held):
+                self._ends.hold(first)
+            else:
+                positions[tp] = first
+        return positions
+
     async def save(self, positions: Mapping[TopicPartition, Position]) -> None:
         """For a Kafka target, this commits what has been written too."""
+        producer = self._producer
         if self._to_kafka:
-            await self._producer.flush()
+            await producer.flush()
         offsets, copies, now = {}, [], time.time()
         for tp, position in positions.items():
             home = self._at_home(tp)
             if self._to_kafka:
-                position = replace(position, target_offset=self._producer.ends[home])
+                end, epoch = producer.ends[home], producer.epochs[home]
+                position = replace(position, target_offset=end, target_epoch=epoch)
             fields = stored.position_fields(position)
             offsets[home] = Committed(
                 self._group_offset(position), stored.encode(**fields).decode()
             )
             key = stored.position_key(self._link.group, home)
             copies.append((key, stored.encode(at=now, **fields)))
-        transaction = self._producer.transaction
-        await self._offsets.commit(self._assignment, offsets, transaction)
-        await self._copy(copies)
-        if transaction:
-            await transaction.commit()
+        in_group = self._offsets.commit(self._assignment, offsets, producer.transaction)
+        if producer.transaction:
+            await together(in_group, self._copy(copies))
+            await producer.transaction.commit()
+        else:
+            await in_group
+            await self._copy(copies)
 
     async def keep_rules(self, plan: Plan) -> None:
         key = stored.rules_key(self._link.group, plan.rules_id)
@@ -124,17 +133,6 @@ class PositionStore:
 
     def _group_offset(self, position: Position) -> int:
         return position.target_offset if self._to_kafka else position.offset
-
-    def _tied_to_logs(
-        self, tp: TopicPartition, position: Position, sources: Topics, homes: Topics
-    ) -> Position:
-        topic_id = sources[tp.topic].id
-        check_log(tp, position.topic_id, topic_id)
-        if self._to_kafka:
-            target_id = homes[self._at_home(tp).topic].id
-            check_log(self._at_home(tp), position.target_id, target_id)
-            position = replace(position, target_id=target_id)
-        return replace(position, topic_id=topic_id)
 
     async def _from_group(
         self, partitions: Collection[TopicPartition]

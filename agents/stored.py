@@ -10,6 +10,7 @@ from tailrace.core.errors import require_format
 from tailrace.core.positions import Pending, Position, TopicPartition
 
 FORMAT = 1
+_UNSET = list(asdict(Position(-1)).items())
 _MARK = '{"tailrace":'
 
 
@@ -24,8 +25,7 @@ def decode(what: str, stored: str | bytes) -> dict[str, Any]:
 
 
 def position_fields(position: Position) -> dict[str, Any]:
-    unset = asdict(Position(-1))
-    return {name: value for name, value in asdict(position).items() if value != unset[name]}
+    return {name: value for name, unset in _UNSET if (value := getattr(position, name)) != unset}
 
 
 def position_from(fields: Mapping[str, Any]) -> Position:

@@ -2,21 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack
-from typing import Any
 
 import faust
 
 from tailrace.agents.chores import backoff, do_chores
 from tailrace.agents.health import MAX_PROBLEMS, Health
+from tailrace.agents.holds import Holds
 from tailrace.agents.plan import Plan
-from tailrace.agents.shift import Post, Shift
+from tailrace.agents.post import Post
+from tailrace.agents.shift import Shift
 from tailrace.core import metrics
 from tailrace.core.budget import Budget
+from tailrace.core.concurrency import beside, unless
 from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient
 from tailrace.core.holds import Held
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.codes import Denied
 from tailrace.wire.group import Assignment, Member
 from tailrace.wire.offsets import GroupOffsets
 
@@ -47,15 +50,22 @@ async def run_task(
         schedule = chores(plan.settings, plan.worker, stack) if chores and index == 0 else {}
         if plan.connector.has_job:
             link = plan.connector.link(plan.settings, plan.worker)
-            source = stack.enter_context(Cluster(link.source, f"connector-consumer-{name}-{index}"))
-            target = stack.enter_context(Cluster(link.home, f"connector-producer-{name}-{index}"))
+            source, target = (
+                stack.enter_context(
+                    Cluster(client, f"connector-{role}-{name}-{index}", link.holds_partitions)
+                )
+                for role, client in (("consumer", link.source), ("producer", link.home))
+            )
+            holds = Holds(name, health, report_holds)
             home = target if link.transactional_prefix else source
             offsets = GroupOffsets(home, link.group)
-            post = Post(app, plan, index, link, source, home, offsets, budget, health, stop)
+            post = Post(app, plan, index, link, source, home, offsets, budget, health, holds, stop)
             # No fault of a chore may stop the job.
-            work = _beside(_Runner(post).run(), do_chores(name, schedule, health, (Exception,)))
+            work: Awaitable[object] = beside(
+                _Runner(post).run(), do_chores(name, schedule, health, (Exception,))
+            )
         else:
-            work = _unless(do_chores(name, schedule, health, (Transient, Fenced)), stop)
+            work = unless(do_chores(name, schedule, health, (Transient, Fenced)), stop)
         try:
             await work
         except Exception:
@@ -91,15 +101,20 @@ class _Runner:
             await self._member.leave()
 
     async def _next_shift(self) -> None:
-        if not await _unless(self._join(), self._post.stop):
+        if not await unless(self._join(), self._post.stop):
             return
         assignment = self._member.assignment
         assert assignment is not None
         try:
             async with AsyncExitStack() as stack:
                 shift = self._shift = Shift(self._post, self._member, assignment, stack)
-                if await _unless(shift.prepare(), *self._interruptions(assignment)):
-                    await _unless(shift.work(), assignment.lost)
+                if await unless(shift.prepare(), *self._interruptions(assignment)):
+                    await unless(shift.work(), assignment.lost)
+        except Denied as error:
+            if not (self._post.link.holds_partitions and self._shift and self._shift.has_begun):
+                raise
+            # The next shift finds the partitions that the right was taken from.
+            raise Transient(str(error)) from None
         except Fatal:
             # To a task that wakes from a freeze, its heir's work looks like damage.
             await self._member.confirm(assignment)
@@ -145,32 +160,7 @@ class _Runner:
             post.health.set("work", None)
         assignment = self._member.assignment
         wakers = self._interruptions(assignment) if assignment and assignment.is_current else []
-        await _unless(asyncio.sleep(backoff(self._failures)), post.stop, *wakers)
+        await unless(asyncio.sleep(backoff(self._failures)), post.stop, *wakers)
 
     def _interruptions(self, assignment: Assignment) -> list[asyncio.Event]:
         return [self._post.stop, assignment.ending, assignment.lost]
-
-
-async def _unless(work: Coroutine[Any, Any, Any], *events: asyncio.Event) -> bool:
-    """Do the work, but cancel it if one of the events is set first. True if it was done."""
-    task = asyncio.create_task(work)
-    contenders = [task, *(asyncio.create_task(event.wait()) for event in events)]
-    try:
-        done, _ = await asyncio.wait(contenders, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for contender in contenders:
-            contender.cancel()
-        await asyncio.gather(*contenders, return_exceptions=True)
-    if task in done:
-        task.result()
-    return task in done
-
-
-async def _beside(work: Awaitable[None], aside: Coroutine[Any, Any, None]) -> bool:
-    task = asyncio.create_task(aside)
-    try:
-        await work
-    finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
-    return True

@@ -29,6 +29,9 @@ class Batch(Generic[Data]):
 class Tick:
     """Time has passed. It comes about ten times a second, also under load."""
 
+    #: For a Kafka target: it comes early, as the job has been given all that there is to read.
+    is_lull: bool = False
+
 
 @dataclass(frozen=True, slots=True)
 class Drain:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
@@ -39,3 +39,8 @@ class Held(Fatal):
 
     def is_approved(self, tokens: Collection[str]) -> bool:
         return self.way_out is not None and self.way_out.token in tokens
+
+
+def fail(held: Held) -> NoReturn:
+    """What holding a partition comes to where the others cannot go on without it."""
+    raise held

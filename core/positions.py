@@ -36,7 +36,10 @@ class Position:
     #: For a Kafka target: the id of the topic written to, and the offset after the last write.
     target_id: str = ""
     target_offset: int = 0
-    #: Rises when the copy is rewound after a truncation, which voids part of the offset map.
+    #: The epoch of the target's leader when that write was last known to be in its log.
+    target_epoch: int = -1
+    #: Rises when the copy is rewound after a truncation or a recreation, which voids
+    #: part of the offset map.
     era: int = 0
     #: No dead letter of a record from `offset` on lies before this offset of the dead-letter topic.
     letters: int | None = None

@@ -18,6 +18,7 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account, Budget
 from tailrace.core.errors import Fenced
 from tailrace.core.events import Assigned, Batch, Event, Tick
+from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
 from tailrace.testing.outlet import FakeOutlet
@@ -25,6 +26,7 @@ from tailrace.testing.records import Record, from_batch, to_batch
 from tailrace.wire.batches import RawBatch, read_batches
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.produce import Written
+from tailrace.wire.refusals import Judge, narrow
 from tailrace.wire.topics import TopicTraits
 
 
@@ -113,6 +115,8 @@ class FakeTask:
     ) -> None:
         #: What the job last reported for its status.
         self.problem: str | None = None
+        #: The partitions that are held back, and why.
+        self.holds: dict[TopicPartition, Held] = {}
         self.writer = _Writer(kafka)
         self._kafka = kafka
         self._plan = plan
@@ -155,7 +159,7 @@ class FakeTask:
             unread = [record for record in log if start <= record.offset < log_end]
             rows = unread[:limit]
             end = unread[len(rows)].offset if len(rows) < len(unread) else log_end
-            if end > start:
+            if end > start and tp not in self.holds:
                 self._read[tp] = end
                 self._ledger.delivering(tp, end, 0, len(rows))
                 await self._deliver(replace(read_batches(tp, start, to_batch(rows)), end=end))
@@ -165,6 +169,16 @@ class FakeTask:
 
     async def topic_traits(self, topic: str) -> TopicTraits:
         return TopicTraits(self._kafka.max_batch_size, may_be_compacted=True)
+
+    async def write(self, topic: str, messages: list[tuple[bytes, bytes]]) -> None:
+        for message in messages:
+            await _Messages(self._kafka, topic).send(*message)
+
+    def address_of(self, topic: str) -> tuple[str, str]:
+        return "fake:9092", topic
+
+    async def hold(self, held: Held) -> None:
+        self.holds[held.partition] = held
 
     async def _deliver(self, raw: RawBatch) -> None:
         async for prepared in self._intake.prepare(raw):
@@ -229,10 +243,20 @@ class _Writer:
 
     def __init__(self, kafka: FakeKafka) -> None:
         self._kafka = kafka
+        self._stopped: set[Judge] = set()
         self._open: dict[TopicPartition, list[Record]] = defaultdict(list)
         self._written: dict[TopicPartition, list[Written]] = defaultdict(list)
 
-    async def send(self, tp: TopicPartition, batch: Outgoing) -> None:
+    async def send(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None = None) -> None:
+        if judge in self._stopped:
+            return
+        if judge and batch.size > self._kafka.max_batch_size:
+            pieces, goes_on = narrow(tp, batch, "MESSAGE_TOO_LARGE", {}, judge)
+            for piece in pieces:
+                await self.send(tp, piece, judge)
+            if not goes_on:
+                self._stopped.add(judge)
+            return
         self._kafka.on_step("before send")
         offset = len(self._kafka.target[tp]) + len(self._open[tp])
         records = from_batch(b"".join(batch.sealed()))

@@ -25,6 +25,8 @@ async def list_offsets(
 ) -> dict[TopicPartition, int]:
     timestamp, isolation = edge.value
     offsets: dict[TopicPartition, int] = {}
+    if not partitions:
+        return offsets
     async for _ in attempts():
         missing = [tp for tp in partitions if tp not in offsets]
         await cluster.await_leaders(missing)

@@ -110,13 +110,15 @@ FETCH = Api(
                 max_bytes=int32,
             ),
         ),
-        forgotten=rows()(()).since(7),
+        forgotten=rows(name=topic.until(12), id=uuid.since(13), partitions=Array(int32))(()).since(
+            7
+        ),
         rack=text("").since(11),
     ),
     response=message(
         throttle_ms=int32,
         error=int16(0).since(7),
-        session=int32.since(7),
+        session=int32(0).since(7),
         topics=rows(
             name=topic(None).until(12),
             id=uuid.since(13),

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from tailrace.config.clients import Client
 from tailrace.config.renewal import RenewingContext
+from tailrace.config.sasl import Password
 from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.core.positions import TopicPartition
@@ -22,11 +23,14 @@ from tailrace.wire.schema import Api
 
 #: How long a request is repeated, through an election for instance, before its task hears of it.
 PATIENCE = 5.0
+_MISSING = (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE)
 
 
 class Leader(NamedTuple):
     node: int
     epoch: int
+    replicas: int
+    in_sync: int
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,15 @@ class Topic:
     id: str
     internal: bool
     leaders: Mapping[int, Leader]
+    #: The client's rights to it, as a bit for each operation, if they were asked for.
+    rights: int = 0
 
 
 class Cluster:
-    def __init__(self, client: Client, default_client_id: str) -> None:
+    def __init__(self, client: Client, default_client_id: str, lenient: bool = False) -> None:
+        """To a `lenient` one, a topic that it may not describe is missing, and no error."""
+        self.denied: set[str] = set()
+        self._lenient = lenient
         self.id: str | None = None
         self.brokers: dict[int, str] = {}
         self.controller = -1
@@ -57,6 +66,17 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         for connection in self._connections.values():
             connection.close()
+
+    @property
+    def address(self) -> str:
+        return self._client.bootstrap[0]
+
+    @property
+    def user(self) -> str:
+        """Who the brokers take this client for, as far as it can tell."""
+        if isinstance(login := self._client.login, Password):
+            return login.username
+        return "PRINCIPAL" if login or self._client.tls is not None else "ANONYMOUS"
 
     async def connect(self, address: str, lane: object = None) -> Connection:
         """A broker answers a connection's requests in turn, so slow ones get their own lane."""
@@ -99,11 +119,13 @@ class Cluster:
         # Credentials that have never worked are wrong. Those that have are tried again.
         raise Fatal(str(cause)) if isinstance(cause, Refused) and not self._last_good else cause
 
-    async def refresh(self, names: Iterable[str] | None = None) -> dict[str, Topic]:
+    async def refresh(
+        self, names: Iterable[str] | None = None, *, rights: bool = False
+    ) -> dict[str, Topic]:
         """Those of the named topics that exist, or all topics."""
         connection = await self.any_broker()
         wanted = None if names is None else [{"name": name} for name in set(names)]
-        frame = await connection.send(apis.METADATA, {"topics": wanted})
+        frame = await connection.send(apis.METADATA, {"topics": wanted, "topic_rights": rights})
         response = await compute(connection.decode, apis.METADATA, frame)
         self.id, self.controller = response.cluster_id, response.controller
         self.brokers = {broker.node: f"{broker.host}:{broker.port}" for broker in response.brokers}
@@ -111,14 +133,21 @@ class Cluster:
         for topic in response.topics:
             if topic.name is None:
                 continue
-            if topic.error in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE):
+            self.denied.discard(topic.name)
+            if topic.error == Code.TOPIC_AUTHORIZATION_FAILED and self._lenient:
+                self.denied.add(topic.name)
+            if topic.error in _MISSING or topic.name in self.denied:
                 self.topics.pop(topic.name, None)
                 continue
             check(topic.error, f"describe topic {topic.name}")
             found[topic.name] = Topic(
                 "" if topic.id == apis.NO_TOPIC_ID else topic.id.hex(),
                 topic.internal,
-                {part.index: Leader(part.leader, part.epoch) for part in topic.partitions},
+                {
+                    p.index: Leader(p.leader, p.epoch, len(p.replicas), len(p.in_sync))
+                    for p in topic.partitions
+                },
+                topic.rights,
             )
         self.topics |= found
         return found
@@ -140,6 +169,14 @@ class Cluster:
         leader = topic.leaders.get(tp.partition) if topic else None
         return self.brokers.get(leader.node) if leader else None
 
+    def leader_epoch(self, tp: TopicPartition) -> int:
+        return self.topics[tp.topic].leaders[tp.partition].epoch if self.knows(tp) else -1
+
+    def why_offline(self, tp: TopicPartition) -> str:
+        if tp.topic in self.denied:
+            return f"there is no right to describe topic {tp.topic}"
+        return f"{tp} has no leader" if self.knows(tp) else f"{tp} does not exist"
+
     def knows(self, tp: TopicPartition) -> bool:
         return tp.topic in self.topics and tp.partition in self.topics[tp.topic].leaders
 
@@ -156,7 +193,7 @@ class Cluster:
             missing = [tp for tp in partitions if not is_ready(tp)]
             if not missing:
                 return topics
-        raise Transient(f"{missing[0]} does not exist or has no leader")
+        raise Transient(self.why_offline(missing[0]))
 
 
 class Coordinator:

@@ -11,6 +11,10 @@ class Refused(Transient):
     """A certificate or a login was not accepted. Once it has been, that may pass by itself."""
 
 
+class Denied(Fatal):
+    """A right to a topic is missing."""
+
+
 class Code(IntEnum):
     UNKNOWN_SERVER_ERROR = -1
     OFFSET_OUT_OF_RANGE = 1
@@ -21,10 +25,12 @@ class Code(IntEnum):
     REQUEST_TIMED_OUT = 7
     BROKER_NOT_AVAILABLE = 8
     REPLICA_NOT_AVAILABLE = 9
+    MESSAGE_TOO_LARGE = 10
     NETWORK_EXCEPTION = 13
     COORDINATOR_LOAD_IN_PROGRESS = 14
     COORDINATOR_NOT_AVAILABLE = 15
     NOT_COORDINATOR = 16
+    RECORD_LIST_TOO_LARGE = 18
     NOT_ENOUGH_REPLICAS = 19
     NOT_ENOUGH_REPLICAS_AFTER_APPEND = 20
     ILLEGAL_GENERATION = 22
@@ -34,6 +40,7 @@ class Code(IntEnum):
     REBALANCE_IN_PROGRESS = 27
     TOPIC_AUTHORIZATION_FAILED = 29
     GROUP_AUTHORIZATION_FAILED = 30
+    INVALID_TIMESTAMP = 32
     UNSUPPORTED_SASL_MECHANISM = 33
     UNSUPPORTED_VERSION = 35
     TOPIC_ALREADY_EXISTS = 36
@@ -51,6 +58,8 @@ class Code(IntEnum):
     KAFKA_STORAGE_ERROR = 56
     UNKNOWN_PRODUCER_ID = 59
     GROUP_ID_NOT_FOUND = 69
+    FETCH_SESSION_ID_NOT_FOUND = 70
+    INVALID_FETCH_SESSION_EPOCH = 71
     FENCED_LEADER_EPOCH = 74
     UNKNOWN_LEADER_EPOCH = 75
     UNSUPPORTED_COMPRESSION_TYPE = 76
@@ -63,6 +72,7 @@ class Code(IntEnum):
     PRODUCER_FENCED = 90
     UNKNOWN_TOPIC_ID = 100
     INCONSISTENT_TOPIC_ID = 103
+    FETCH_SESSION_TOPIC_ID_ERROR = 106
     TRANSACTION_ABORTABLE = 120
 
 
@@ -115,17 +125,37 @@ FENCED = frozenset(
         Code.TRANSACTION_ABORTABLE,
     }
 )
+#: A batch was not written, because of what it holds.
+REFUSALS = frozenset(
+    {
+        Code.MESSAGE_TOO_LARGE,
+        Code.RECORD_LIST_TOO_LARGE,
+        Code.INVALID_TIMESTAMP,
+        Code.INVALID_RECORD,
+    }
+)
+SESSION_LOST = frozenset(
+    {
+        Code.FETCH_SESSION_ID_NOT_FOUND,
+        Code.INVALID_FETCH_SESSION_EPOCH,
+        Code.FETCH_SESSION_TOPIC_ID_ERROR,
+    }
+)
 
 _NAMES = {code: error.message for code, error in kafka_errors.items()} | {
     code.value: code.name for code in Code
 }
 
 
+def code_name(code: int) -> str:
+    return str(_NAMES.get(code, f"error {code}"))
+
+
 def failure(code: int, doing: str, reason: str | None = None) -> TailraceError:
     """The exception for a code. `doing` completes "cannot ..."."""
     kind = Transient if code in TRANSIENT else Fenced if code in FENCED else Fatal
-    name = _NAMES.get(code, f"error {code}")
-    return kind(f"cannot {doing}: {name}" + (f" ({reason})" if reason else ""))
+    kind = Denied if code == Code.TOPIC_AUTHORIZATION_FAILED else kind
+    return kind(f"cannot {doing}: {code_name(code)}" + (f" ({reason})" if reason else ""))
 
 
 def check(code: int, doing: str, reason: str | None = None) -> None:

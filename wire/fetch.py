@@ -1,22 +1,26 @@
-"""Reading partitions, read committed, and noticing when a log is not the one it was."""
+"""Reading partitions, and noticing when a log is not the one it was."""
 
 import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tailrace.core.budget import Account, Budget
 from tailrace.core.compute import compute
-from tailrace.core.errors import Fatal, Transient
+from tailrace.core.errors import Transient
+from tailrace.core.holds import Held, fail
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.batches import RawBatch, read_batches
 from tailrace.wire.cluster import Cluster, by_topic
-from tailrace.wire.codes import Code, check, failure
+from tailrace.wire.codes import SESSION_LOST, Code, check, failure
+from tailrace.wire.fetch_session import Session
+from tailrace.wire.log_faults import Truncated, check_log, retention_gap
+from tailrace.wire.rights import grant
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +33,14 @@ QUIET_SECONDS = 2.0
 SILENT_SECONDS = 10.0
 
 
-@dataclass
+@dataclass(slots=True)
 class _Cursor:
     offset: int
     epoch: int
     topic_id: str
-    retry_at: float = 0.0
-    #: Why the partition cannot be read, and since when.
-    trouble: tuple[str, float] | None = None
+    #: Where it is fetched from, and that leader's epoch.
+    session: Session | None = None
+    leader_epoch: int = -1
 
 
 class Fetcher:
@@ -48,17 +52,39 @@ class Fetcher:
         positions: Mapping[TopicPartition, Position],
         budget: Budget,
         may_skip: Callable[[TopicPartition, int], bool],
+        *,
+        hold: Callable[[Held], None] = fail,
+        approvals: Collection[str] = (),
+        committed: bool = True,
     ) -> None:
-        """`may_skip` says whether reading may jump from an offset that retention has deleted."""
+        """`may_skip` says whether reading may jump from an offset that retention has deleted.
+
+        A partition that is passed to `hold` is read no further.
+        """
         #: How far each partition can be read, as of its last fetch.
         self.ends: dict[TopicPartition, int] = {}
+        #: The partitions that had more than their last fetch brought.
+        self.behind: set[TopicPartition] = set()
+        #: How many batches have arrived.
+        self.fetched = 0
         self._cluster = cluster
         self._budget = budget
         self._may_skip = may_skip
+        self._hold = hold
+        self._approvals = approvals
+        self._committed = committed
         self._cursors = {
             tp: _Cursor(at.offset, at.epoch, at.topic_id) for tp, at in positions.items()
         }
-        self._flights: dict[asyncio.Task[list[RawBatch]], tuple[str, list[TopicPartition]]] = {}
+        self._sessions: dict[str, Session] = defaultdict(Session)
+        #: The partitions in no session, and when to look for their leaders again.
+        self._unrouted = dict.fromkeys(positions, 0.0)
+        #: Why some cannot be read, and since when.
+        self._troubles: dict[TopicPartition, tuple[str, float]] = {}
+        #: Each topic's id as of when its leaders were looked up, and the reverse.
+        self._ids: dict[str, bytes] = {}
+        self._names: dict[bytes, str] = {}
+        self._flights: dict[asyncio.Task[list[RawBatch]], str] = {}
         self._asked_at: dict[str, float] = {}
 
     @property
@@ -67,12 +93,13 @@ class Fetcher:
             if time.monotonic() - asked_at > SILENT_SECONDS:
                 return f"Kafka at {leader} is not answering"
         long_ago = time.monotonic() - QUIET_SECONDS
-        troubles = (cursor.trouble for cursor in self._cursors.values() if cursor.trouble)
-        return next((cause for cause, since in troubles if since < long_ago), None)
+        return next((cause for cause, since in self._troubles.values() if since < long_ago), None)
 
     def drop(self, tp: TopicPartition) -> None:
         """Fetch no more of a partition. Batches that are under way may still come."""
-        self._cursors[tp].retry_at = float("inf")
+        self._unroute(tp)
+        self._unrouted.pop(tp, None)
+        self._troubles.pop(tp, None)
 
     async def batches(self) -> AsyncGenerator[RawBatch, None]:
         """Each partition's batches in order. One fetch for each broker runs ahead of the caller."""
@@ -104,125 +131,174 @@ class Fetcher:
 
     async def _start_fetches(self, memory: Account) -> None:
         now = time.monotonic()
-        flying = {tp for _, partitions in self._flights.values() for tp in partitions}
-        due = [tp for tp, at in self._cursors.items() if at.retry_at <= now and tp not in flying]
-        if stale := [
-            tp for tp in due if self._cursors[tp].retry_at or not self._cluster.leader(tp)
-        ]:
+        if due := [tp for tp, retry_at in self._unrouted.items() if retry_at <= now]:
+            await self._route(due)
+        busy = set(self._flights.values())
+        for leader, session in self._sessions.items():
+            if session.partitions and leader not in busy:
+                self._flights[asyncio.create_task(self._fetch(leader, session, memory))] = leader
+
+    async def _route(self, due: list[TopicPartition]) -> None:
+        cluster = self._cluster
+        if stale := [tp for tp in due if self._unrouted[tp] or not cluster.leader(tp)]:
             try:
-                await self._cluster.refresh(tp.topic for tp in stale)
+                await cluster.refresh(tp.topic for tp in stale)
             except Transient as error:
                 self._postpone(stale, str(error))
-            else:
-                for tp in stale:
-                    self._cursors[tp].retry_at = 0.0
-        by_leader = defaultdict(list)
-        for tp in due:
-            if self._cursors[tp].retry_at:
+                due = [tp for tp in due if not self._unrouted.get(tp)]
+        for tp in (tp for tp in due if tp in self._unrouted):
+            if not (leader := cluster.leader(tp)):
+                self._postpone([tp], cluster.why_offline(tp))
                 continue
-            if leader := self._cluster.leader(tp):
-                check_log(tp, self._cursors[tp].topic_id, self._cluster.topics[tp.topic].id)
-                by_leader[leader].append(tp)
-            else:
-                self._postpone([tp], f"{tp} does not exist or has no leader")
-        busy = {leader for leader, _ in self._flights.values()}
-        for leader, partitions in by_leader.items():
-            if leader not in busy:
-                fetch = self._fetch(leader, partitions, self._request(partitions), memory)
-                self._flights[asyncio.create_task(fetch)] = (leader, partitions)
+            cursor, topic = self._cursors[tp], cluster.topics[tp.topic]
+            try:
+                check_log(tp, cursor.topic_id, topic.id)
+            except Held as held:
+                self._stop(held)
+                continue
+            self._ids[tp.topic] = bytes.fromhex(topic.id)
+            self._names[self._ids[tp.topic]] = tp.topic
+            cursor.session = self._sessions[leader]
+            cursor.leader_epoch = topic.leaders[tp.partition].epoch
+            cursor.session.move_on(tp)
+            del self._unrouted[tp]
 
-    def _postpone(self, partitions: list[TopicPartition], cause: str) -> None:
+    def _unroute(self, tp: TopicPartition) -> None:
+        self.behind.discard(tp)
+        if (cursor := self._cursors.get(tp)) and cursor.session:
+            cursor.session.remove(tp)
+            cursor.session = None
+
+    def _postpone(self, partitions: Iterable[TopicPartition], cause: str) -> None:
         now = time.monotonic()
-        for cursor in (self._cursors[tp] for tp in partitions):
-            cursor.retry_at = max(cursor.retry_at, now + RETRY_PAUSE)
-            cursor.trouble = (cause, cursor.trouble[1] if cursor.trouble else now)
+        for tp in partitions:
+            if self._cursors[tp].session or tp in self._unrouted:
+                self._unroute(tp)
+                self._unrouted[tp] = now + RETRY_PAUSE
+                self._troubles[tp] = cause, self._troubles.get(tp, ("", now))[1]
 
-    async def _fetch(
-        self, leader: str, partitions: list[TopicPartition], request: Any, memory: Account
-    ) -> list[RawBatch]:
+    def _stop(self, held: Held) -> None:
+        self.drop(held.partition)
+        self._hold(held)
+
+    async def _fetch(self, leader: str, session: Session, memory: Account) -> list[RawBatch]:
         await self._budget.room()
-        self._asked_at[leader] = time.monotonic()
-        try:
-            connection = await self._cluster.connect(leader, self)
-            response = await connection.call(apis.FETCH, request)
-            check(response.error, f"fetch from {leader}")
-        except Transient as error:
-            self._postpone(partitions, str(error))
-            return []
-        finally:
-            del self._asked_at[leader]
-        names = {topic["id"]: topic["name"] for topic in request["topics"]}
         ready, answers = [], {}
-        for topic in response.topics:
+        for topic in await self._call(leader, session):
+            name = topic.name or self._names[topic.id]
             for answer in topic.partitions:
-                tp = TopicPartition(topic.name or names[topic.id], answer.index)
+                tp = TopicPartition(name, answer.index)
+                if tp not in session.partitions:
+                    continue
                 try:
-                    if (gap := await self._inspect(tp, answer)) is not None:
-                        ready.append(gap)
-                    elif answer.records:
+                    if answer.error:
+                        ready.append(await self._gap_or_error(tp, answer.error))
+                    elif self._inspect(tp, answer):
                         answers[tp] = answer
-                    else:
-                        self._cursors[tp].trouble = None
                 except Transient as error:
                     self._postpone([tp], str(error))
+                except Held as held:
+                    self._stop(held)
         for tp, raw in (await compute(self._scan, answers) if answers else {}).items():
             if isinstance(raw, Transient):
                 self._postpone([tp], str(raw))
             elif raw.end > raw.start:
+                self._troubles.pop(tp, None)
                 ready.append(raw)
+        ready = [raw for raw in ready if raw.origin in session.partitions]
         for raw in ready:
-            # Those served go to the back: a broker fills its response in request order.
-            cursor = self._cursors[raw.origin] = self._cursors.pop(raw.origin)
-            cursor.offset, cursor.epoch, cursor.trouble = raw.end, raw.epoch, None
+            cursor = self._cursors[raw.origin]
+            cursor.offset, cursor.epoch = raw.end, raw.epoch
+            session.move_on(raw.origin)
+            if raw.end >= self.ends.get(raw.origin, 0):
+                self.behind.discard(raw.origin)
             memory.add(len(raw.data))
+        self.fetched += len(ready)
         return ready
 
-    def _request(self, partitions: list[TopicPartition]) -> dict[str, Any]:
-        size = self._budget.transfer_size() // len({*map(self._cluster.leader, self._cursors)})
+    async def _call(self, leader: str, session: Session) -> list[Any]:
+        """The response's topics, or none if it has failed."""
+        self._asked_at[leader] = time.monotonic()
+        try:
+            connection = await self._cluster.connect(leader, self)
+            response = await connection.call(apis.FETCH, self._request(session))
+            if response.error in SESSION_LOST:
+                session.restart()
+                return []
+            check(response.error, f"fetch from {leader}")
+        except Transient as error:
+            session.restart()
+            self._postpone([*session.partitions], str(error))
+            return []
+        finally:
+            del self._asked_at[leader]
+        session.answered(response.session)
+        return list(response.topics)
+
+    def _request(self, session: Session) -> dict[str, Any]:
+        brokers = sum(bool(each.partitions) for each in self._sessions.values())
+        size, ask = self._budget.transfer_size() // max(1, brokers), session.ask()
         entries = []
-        for tp in partitions:
+        for tp in ask.partitions:
             cursor = self._cursors[tp]
             entry = {
                 "index": tp.partition,
-                "current_epoch": self._cluster.topics[tp.topic].leaders[tp.partition].epoch,
+                "current_epoch": cursor.leader_epoch,
                 "offset": cursor.offset,
                 "last_epoch": cursor.epoch,
                 "max_bytes": min(size, MAX_PARTITION_FETCH),
             }
             entries.append((tp, entry))
-        topics = by_topic(entries)
-        for topic_entry in topics:
-            topic_entry["id"] = bytes.fromhex(self._cluster.topics[topic_entry["name"]].id)
-        return {"max_wait_ms": MAX_WAIT_MS, "max_bytes": size, "topics": topics}
+        topics, forgotten = by_topic(entries), by_topic((tp, tp.partition) for tp in ask.forgotten)
+        for topic in (*topics, *forgotten):
+            topic["id"] = self._ids[topic["name"]]
+        return {
+            "max_wait_ms": MAX_WAIT_MS,
+            "max_bytes": size,
+            "isolation": apis.READ_COMMITTED if self._committed else apis.READ_UNCOMMITTED,
+            "session": ask.session,
+            "session_epoch": ask.epoch,
+            "topics": topics,
+            "forgotten": forgotten,
+        }
 
-    async def _inspect(self, tp: TopicPartition, answer: Any) -> RawBatch | None:
-        """Raise what is wrong with a partition's answer, or return a gap that may be skipped."""
-        offset = self._cursors[tp].offset
-        if answer.error == Code.OFFSET_OUT_OF_RANGE:
-            return await self._out_of_range(tp, offset)
-        if answer.error:
-            raise failure(answer.error, f"fetch {tp}")
+    def _inspect(self, tp: TopicPartition, answer: Any) -> bool:
+        """Whether an answer without an error has records."""
+        cursor = self._cursors[tp]
         if answer.diverging and answer.diverging.end >= 0:
-            if answer.diverging.end < offset:
-                raise _truncated(tp, offset, answer.diverging.end)
+            if answer.diverging.end < cursor.offset:
+                raise Truncated(tp, cursor.topic_id, cursor.offset, answer.diverging.end)
             # A replica built from a compacted log does not know the epochs that left no record.
-            self._cursors[tp].epoch = answer.diverging.epoch
-        self.ends[tp] = answer.last_stable
-        return None
+            cursor.epoch = answer.diverging.epoch
+            assert cursor.session
+            cursor.session.move_on(tp)
+        self.ends[tp] = answer.last_stable if self._committed else answer.high_watermark
+        if cursor.offset < self.ends[tp]:
+            self.behind.add(tp)
+        if not answer.records:
+            self._troubles.pop(tp, None)
+        return bool(answer.records)
 
-    async def _out_of_range(self, tp: TopicPartition, offset: int) -> RawBatch:
-        earliest = (await list_offsets(self._cluster, [tp], Edge.EARLIEST))[tp]
-        check_log(tp, self._cursors[tp].topic_id, self._cluster.topics[tp.topic].id)
-        if offset >= earliest:
-            end = (await list_offsets(self._cluster, [tp], Edge.END))[tp]
-            if offset > end:
-                raise _truncated(tp, offset, end)
-            raise Transient(f"the leader of {tp} does not know the epoch of offset {offset}")
-        loss = f"{tp} has lost offsets {offset} to {earliest - 1} to retention or deletion"
-        if not self._may_skip(tp, offset):
-            raise Fatal(f"{loss}; set tailrace.retention.gap=skip to go on without them")
-        log.warning("%s; going on from offset %d", loss, earliest)
-        return RawBatch.empty(tp, offset, earliest)
+    async def _gap_or_error(self, tp: TopicPartition, code: int) -> RawBatch:
+        """Return a gap that may be skipped, or raise what is wrong."""
+        cluster, cursor = self._cluster, self._cursors[tp]
+        if code == Code.TOPIC_AUTHORIZATION_FAILED:
+            cause = str(failure(code, f"fetch {tp}"))
+            raise Held(tp, cause, grant(cluster, "Read", "topic", tp.topic))
+        if code != Code.OFFSET_OUT_OF_RANGE:
+            raise failure(code, f"fetch {tp}")
+        earliest = (await list_offsets(cluster, [tp], Edge.EARLIEST))[tp]
+        check_log(tp, cursor.topic_id, cluster.topics[tp.topic].id)
+        if cursor.offset >= earliest:
+            end = (await list_offsets(cluster, [tp], Edge.END))[tp]
+            if cursor.offset > end:
+                raise Truncated(tp, cursor.topic_id, cursor.offset, end)
+            raise Transient(f"the leader of {tp} does not know the epoch of offset {cursor.offset}")
+        gap = retention_gap(tp, cursor.topic_id, cursor.offset, earliest)
+        if not (self._may_skip(tp, cursor.offset) or gap.is_approved(self._approvals)):
+            raise gap
+        log.warning("%s; going on from offset %d", gap.cause, earliest)
+        return RawBatch.empty(tp, cursor.offset, earliest)
 
     def _scan(self, answers: Mapping[TopicPartition, Any]) -> dict[TopicPartition, Any]:
         scanned: dict[TopicPartition, RawBatch | Transient] = {}
@@ -233,15 +309,3 @@ class Fetcher:
             except Transient as error:
                 scanned[tp] = error
         return scanned
-
-
-def check_log(tp: TopicPartition, stored_id: str, current_id: str) -> None:
-    if stored_id and current_id and stored_id != current_id:
-        raise Fatal(
-            f"topic {tp.topic} was recreated, or is on another cluster: the position belongs to"
-            f" topic id {stored_id}, not {current_id}. A connector of a new name starts afresh"
-        )
-
-
-def _truncated(tp: TopicPartition, offset: int, end: int) -> Fatal:
-    return Fatal(f"{tp} was truncated: it was read up to offset {offset}, but diverges at {end}")

@@ -8,7 +8,7 @@ from tailrace.core.budget import Budget
 from tailrace.core.compute import compute
 from tailrace.core.errors import Transient
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire.admin import Edge, ensure_own_topic, list_offsets
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.columns import to_records
@@ -16,6 +16,7 @@ from tailrace.wire.fetch import Fetcher
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.packing import pack_pairs
 from tailrace.wire.produce import Producer
+from tailrace.wire.topics import ensure_own_topic
 
 Pairs = list[tuple[bytes, bytes]]
 Send = Callable[[TopicPartition, Outgoing], Awaitable[None]]
@@ -35,26 +36,36 @@ async def append(send: Send, topic: str, pairs: Pairs) -> None:
 
 async def read_all(cluster: Cluster, topic: str) -> AsyncIterator[Pairs]:
     """Everything committed so far. It waits for open transactions, which may hide later records."""
+    async for pairs, _ in read_from(cluster, topic, 0):
+        yield pairs
+
+
+async def read_from(cluster: Cluster, topic: str, start: int) -> AsyncIterator[tuple[Pairs, int]]:
+    """The same from an offset on, each part with the offset after it."""
     tp = TopicPartition(topic, 0)
     end = (await list_offsets(cluster, [tp], Edge.END))[tp]
-    async with aclosing(read_between(cluster, tp, 0, end)) as batches:
+    async with aclosing(read_between(cluster, tp, start, end)) as batches:
         async for raw in batches:
-            yield await compute(_pairs, raw)
+            yield await compute(_pairs, raw), raw.end
 
 
 async def read_between(
-    cluster: Cluster, tp: TopicPartition, start: int, end: int
+    cluster: Cluster, tp: TopicPartition, start: int, end: int, *, committed: bool = True
 ) -> AsyncGenerator[RawBatch, None]:
     """What retention has left of a range of offsets, which must not reach past the log's end."""
     at = max(start, (await list_offsets(cluster, [tp], Edge.EARLIEST))[tp])
-    async with aclosing(_follow(cluster, tp, at)) as batches:
+    async with aclosing(_follow(cluster, tp, at, committed)) as batches:
         while at < end:
-            try:
-                raw = await asyncio.wait_for(anext(batches), STALL_TIMEOUT)
-            except TimeoutError:
-                raise Transient(f"cannot read {tp} past offset {at}") from None
+            raw = await next_batch(batches, f"{tp} past offset {at}")
             yield raw.until(end)
             at = raw.end
+
+
+async def next_batch(batches: AsyncIterator[RawBatch], what: str) -> RawBatch:
+    try:
+        return await asyncio.wait_for(anext(batches), STALL_TIMEOUT)
+    except TimeoutError:
+        raise Transient(f"cannot read {what}") from None
 
 
 class Tail:
@@ -115,9 +126,12 @@ async def message_topic(cluster: Cluster, topic: str) -> AsyncIterator[MessageTo
         yield MessageTopic(cluster, topic, batches)
 
 
-def _follow(cluster: Cluster, tp: TopicPartition, offset: int) -> AsyncGenerator[RawBatch, None]:
+def _follow(
+    cluster: Cluster, tp: TopicPartition, offset: int, committed: bool = True
+) -> AsyncGenerator[RawBatch, None]:
     # With a budget of its own, since these records are what lets full buffers be committed.
-    return Fetcher(cluster, {tp: Position(offset)}, Budget(4 << 20), lambda *_: True).batches()
+    start, budget = {tp: Position(offset)}, Budget(4 << 20)
+    return Fetcher(cluster, start, budget, lambda *_: True, committed=committed).batches()
 
 
 def _pairs(raw: RawBatch) -> Pairs:

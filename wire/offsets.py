@@ -36,20 +36,24 @@ class GroupOffsets:
         """Every offset as it stands, without waiting for open transactions."""
         return await self._fetch({"topics": None, "stable": False})
 
-    async def advance(self, offsets: Mapping[TopicPartition, Committed]) -> None:
-        """From outside the group, commit those offsets that are higher than its own.
+    async def advance(
+        self, offsets: Mapping[TopicPartition, Committed], *, lower: bool = False
+    ) -> bool:
+        """From outside the group, commit those offsets that are higher than its own, or all.
 
-        A group that has members is left alone: the broker refuses it such a commit.
+        False if the broker refuses, as it does while the group has members.
         """
-        own = await self._fetch(
-            {"topics": by_topic((tp, tp[1]) for tp in offsets), "stable": False}
-        )
-        higher = {tp: at for tp, at in offsets.items() if tp not in own or at[0] > own[tp].offset}
+        if not lower:
+            topics = by_topic((tp, tp[1]) for tp in offsets)
+            own = await self._fetch({"topics": topics, "stable": False})
+            offsets = {tp: at for tp, at in offsets.items() if tp not in own or at[0] > own[tp][0]}
         request = {"group": self._group, "generation": -1, "member": ""}
-        for topics in self._in_parts(higher) if higher else ():
+        for topics in self._in_parts(offsets) if offsets else ():
             code, _ = await self._coordinator.call(apis.OFFSET_COMMIT, request | {"topics": topics})
-            if code not in _HAS_MEMBERS:
-                check(code, f"commit for group {self._group}")
+            if code in _HAS_MEMBERS:
+                return False
+            check(code, f"commit for group {self._group}")
+        return True
 
     def close(self) -> None:
         self._coordinator.close()

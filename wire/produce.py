@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from tailrace.core.budget import MAX_TRANSFER
-from tailrace.core.errors import Fatal, TailraceError, Transient
+from tailrace.core.compute import compute
+from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.kernels import Int64s
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.cluster import PATIENCE, Cluster, by_partition, by_topic
-from tailrace.wire.codes import failure
+from tailrace.wire.codes import REFUSALS, Code, code_name, failure
 from tailrace.wire.connection import Connection
 from tailrace.wire.outgoing import Outgoing
+from tailrace.wire.refusals import Judge, narrow
 from tailrace.wire.transaction import Transaction
 
 #: A broker recognises a repeat of only the last five batches of a partition.
@@ -32,17 +34,27 @@ class Written(NamedTuple):
     target_offset: int
 
 
-@dataclass
+class _Entry(NamedTuple):
+    batch: Outgoing
+    judge: Judge | None
+    sequence: int
+    sealed: list[Any]
+
+
+@dataclass(slots=True)
 class _Lane:
     """One partition's batches that are not yet acknowledged, the first `flying` of them sent."""
 
-    queue: deque[tuple[Outgoing, list[Any]]] = field(default_factory=deque)
+    queue: deque[_Entry] = field(default_factory=deque)
     flying: int = 0
     #: Where they were sent. Answers from two brokers could overtake each other.
     leader: str | None = None
     failed: bool = False
+    #: The answer that refused the first batch for what it holds.
+    refusal: Any = None
+    #: A batch in the queue may be in the log already.
+    is_unclear: bool = False
     sequence: int = 0
-    written: list[Written] = field(default_factory=list)
 
 
 class _Flight(NamedTuple):
@@ -63,13 +75,18 @@ class Producer:
         self.queued = 0
         #: The offset after the last acknowledged record of each partition.
         self.ends: dict[TopicPartition, int] = {}
+        #: The epoch of each partition's leader, as known when that record was acknowledged.
+        self.epochs: dict[TopicPartition, int] = {}
         self._cluster = cluster
         self._max_queued = max_queued
         self.transaction = transaction
         self._lanes: dict[TopicPartition, _Lane] = defaultdict(_Lane)
         self._active: dict[TopicPartition, _Lane] = {}
+        self._written: dict[TopicPartition, list[Written]] = {}
+        self._stopped: set[Judge] = set()
         self._flights: dict[Connection, deque[_Flight]] = defaultdict(deque)
         self._work, self._progress = asyncio.Event(), asyncio.Event()
+        self._refused: list[TopicPartition] = []
         self._trouble: TailraceError | None = None
         self._troubled_since: float | None = None
 
@@ -82,26 +99,31 @@ class Producer:
         self._sender.cancel()
         await asyncio.gather(self._sender, return_exceptions=True)
 
-    async def send(self, tp: TopicPartition, batch: Outgoing) -> None:
-        """Queue a batch, and wait while the queue is full."""
-        lane = self._active[tp] = self._lanes[tp]
-        if self.transaction:
-            sealed = batch.sealed(self.transaction.producer, self.transaction.epoch, lane.sequence)
-            lane.sequence = (lane.sequence + len(batch.offsets)) % 2**31
-        else:
-            sealed = batch.sealed()
-        lane.queue.append((batch, sealed))
-        self.queued += batch.size
-        self._work.set()
+    async def send(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None = None) -> None:
+        """Queue a batch, and wait while the queue is full.
+
+        With no `judge`, a record that the broker refuses is fatal. A judge runs off the loop.
+        """
+        if judge not in self._stopped:
+            self._queue(tp, batch, judge)
+            self._work.set()
         await self._until_at_most(self._max_queued())
 
     async def flush(self) -> dict[TopicPartition, list[Written]]:
         """Wait for every acknowledgement, and return those since the last flush."""
         await self._until_at_most(0)
-        written = {tp: lane.written for tp, lane in self._lanes.items() if lane.written}
-        for tp in written:
-            self._lanes[tp].written = []
+        written, self._written = self._written, {}
         return written
+
+    def _queue(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None) -> None:
+        lane = self._active[tp] = self._lanes[tp]
+        if self.transaction:
+            sealed = batch.sealed(self.transaction.producer, self.transaction.epoch, lane.sequence)
+        else:
+            sealed = batch.sealed()
+        lane.queue.append(_Entry(batch, judge, lane.sequence, sealed))
+        lane.sequence = (lane.sequence + len(batch.offsets)) % 2**31
+        self.queued += batch.size
 
     async def _until_at_most(self, queued: int) -> None:
         while not self._sender.done():
@@ -116,53 +138,82 @@ class Producer:
             await self._work.wait()
             self._work.clear()
             self._take_responses()
-            if self._trouble is None:
+            if not (self._trouble or self._refused):
                 try:
                     await self._send_ready()
                 except Transient as error:
                     self._trouble = error
-            if self._trouble and not any(self._flights.values()):
-                await self._recover(self._trouble)
+            if (self._trouble or self._refused) and not any(self._flights.values()):
+                await self._start_again()
 
-    async def _recover(self, trouble: TailraceError) -> None:
+    async def _start_again(self) -> None:
         """With nothing in flight, start again from each partition's oldest batch."""
-        self._troubled_since = self._troubled_since or time.monotonic()
-        if time.monotonic() - self._troubled_since > PATIENCE:
-            raise trouble
-        await asyncio.sleep(RETRY_PAUSE)
-        with suppress(Transient):
-            await self._cluster.refresh(tp.topic for tp in self._active)
+        while self._refused:
+            await self._settle(self._refused.pop())
+        if self._trouble:
+            self._troubled_since = self._troubled_since or time.monotonic()
+            if time.monotonic() - self._troubled_since > PATIENCE:
+                raise self._trouble
+            await asyncio.sleep(RETRY_PAUSE)
+            with suppress(Transient):
+                await self._cluster.refresh(tp.topic for tp in self._active)
         for lane in self._active.values():
             lane.flying, lane.failed = 0, False
         self._trouble = None
         self._work.set()
 
+    async def _settle(self, tp: TopicPartition) -> None:
+        """Replace a refused batch, and renumber those behind it, none of which was written."""
+        lane = self._lanes[tp]
+        answer, head, lane.refusal = lane.refusal, lane.queue[0], None
+        if lane.is_unclear:
+            raise Transient(f"{tp} refuses a batch that it may have accepted before")
+        assert head.judge
+        name = code_name(answer.error)
+        blamed = {row.index: f"{name} ({row.reason})" for row in answer.bad_records}
+        pieces, goes_on = await compute(narrow, tp, head.batch, name, blamed, head.judge)
+        if not goes_on:
+            self._stopped.add(head.judge)
+        _, *behind = lane.queue
+        self.queued -= sum(entry.batch.size for entry in lane.queue)
+        lane.queue.clear()
+        lane.sequence, lane.flying, lane.failed = head.sequence, 0, False
+        del self._active[tp]
+        for batch in pieces:
+            self._queue(tp, batch, head.judge)
+        for entry in behind:
+            if goes_on or entry.judge != head.judge:
+                self._queue(tp, entry.batch, entry.judge)
+        self._progress.set()
+
     async def _send_ready(self) -> None:
         lanes = list(self._active.items())
-        if self.transaction:
-            await self.transaction.include(tp for tp, _ in lanes)
         by_leader = defaultdict(list)
         for tp, lane in lanes:
             if not lane.flying:
                 lane.leader = self._cluster.leader(tp)
             if lane.leader is None:
-                raise Transient(f"{tp} does not exist or has no leader")
+                raise Transient(self._cluster.why_offline(tp))
             by_leader[lane.leader].append((tp, lane))
+        if self.transaction:
+            await self.transaction.include(tp for tp, _ in lanes)
         for leader, its_lanes in by_leader.items():
             connection = await self._cluster.connect(leader, Producer)
             while len(self._flights[connection]) < IN_FLIGHT and (
-                ready := [(tp, lane) for tp, lane in its_lanes if self._may_send(lane)]
+                ready := [(tp, lane) for tp, lane in its_lanes if self._may_send(tp, lane)]
             ):
                 self._send(connection, ready)
 
-    def _may_send(self, lane: _Lane) -> bool:
+    def _may_send(self, tp: TopicPartition, lane: _Lane) -> bool:
         # Sequence numbers keep order only once the broker has this transaction's first batch:
         # before that, it accepts a gap.
-        window = IN_FLIGHT if self.transaction and lane.written else 1
+        window = IN_FLIGHT if self.transaction and tp in self._written else 1
         return lane.flying < min(window, len(lane.queue))
 
     def _send(self, connection: Connection, lanes: list[tuple[TopicPartition, _Lane]]) -> None:
-        entries = [(tp, {"index": tp[1], "records": at.queue[at.flying][1]}) for tp, at in lanes]
+        entries = [
+            (tp, {"index": tp[1], "records": at.queue[at.flying].sealed}) for tp, at in lanes
+        ]
         request = {
             "transactional_id": self.transaction.id if self.transaction else None,
             "timeout_ms": BROKER_TIMEOUT_MS,
@@ -183,7 +234,7 @@ class Producer:
                 except Transient as error:
                     self._trouble = error
                     for tp in partitions:
-                        self._lanes[tp].failed = True
+                        self._lanes[tp].failed = self._lanes[tp].is_unclear = True
                 else:
                     for tp, answer in by_partition(topics):
                         self._take_answer(tp, answer)
@@ -193,23 +244,32 @@ class Producer:
     def _take_answer(self, tp: TopicPartition, answer: Any) -> None:
         lane = self._lanes[tp]
         if lane.failed:
-            return  # It follows a batch that will be sent again, and so will this one.
-        batch, _ = lane.queue[0]
+            # It follows a batch that will be sent again, and so will this one.
+            lane.is_unclear |= answer.error not in (Code.OUT_OF_ORDER_SEQUENCE_NUMBER, *REFUSALS)
+            return
+        batch, judge = lane.queue[0][:2]
+        if answer.error in REFUSALS and judge:
+            lane.failed, lane.refusal = True, answer
+            self._refused.append(tp)
+            return
         if answer.error:
             span = f"offsets {batch.offsets[0]} to {batch.offsets[-1]}"
             error = failure(answer.error, f"write source {span} to {tp}", answer.reason)
             if not isinstance(error, Transient):
                 raise error
-            lane.failed, self._trouble = True, error
+            lane.failed, lane.is_unclear, self._trouble = True, True, error
             return
         if answer.offset < self.ends.get(tp, 0):
-            raise Fatal(f"{tp} has lost acknowledged records: its log is back at {answer.offset}")
+            raise Transient(f"{tp} has lost acknowledged records: its log is at {answer.offset}")
         self.ends[tp] = answer.offset + len(batch.offsets)
-        lane.written.append(Written(batch.offsets, answer.offset))
+        if tp not in self._written:
+            self._written[tp], self.epochs[tp] = [], self._cluster.leader_epoch(tp)
+        self._written[tp].append(Written(batch.offsets, answer.offset))
         lane.queue.popleft()
         lane.flying -= 1
         if not lane.queue:
             del self._active[tp]
+            lane.is_unclear = False
         self.queued -= batch.size
         self._troubled_since = None
         self._progress.set()

@@ -1,18 +1,23 @@
 """One epoch of a transactional id."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
-from tailrace.core.errors import TailraceError
+from tailrace.core.concurrency import together
+from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, Coordinator, by_topic
-from tailrace.wire.codes import Code, check
+from tailrace.wire.codes import Code, check, failure
 from tailrace.wire.schema import Api
 
 ABORT_TIMEOUT = 1.0
+
+
+class Stuck(Transient):
+    """The id's last transaction cannot end while a partition that it wrote is offline."""
 
 
 class Transaction:
@@ -25,7 +30,9 @@ class Transaction:
         self._timeout_ms = timeout_ms
         self._coordinator = Coordinator(cluster, Coordinator.TRANSACTION, transactional_id)
         self._partitions: set[TopicPartition] = set()
+        self._groups: set[str] = set()
         self._is_open = False
+        self._usual: tuple[Collection[TopicPartition], Collection[str]] = (), ()
 
     async def __aenter__(self) -> Self:
         return self
@@ -33,10 +40,9 @@ class Transaction:
     async def __aexit__(self, *_: object) -> None:
         """Abort what is open, so that readers need not wait for its timeout."""
         try:
-            if self._is_open:
-                with suppress(TailraceError, TimeoutError):
-                    async with asyncio.timeout(ABORT_TIMEOUT):
-                        await self._abort()
+            with suppress(TailraceError, TimeoutError):
+                async with asyncio.timeout(ABORT_TIMEOUT):
+                    await self.end(commit=False)
         finally:
             self._coordinator.close()
 
@@ -52,6 +58,8 @@ class Transaction:
         code, response = await self._coordinator.call(apis.INIT_PRODUCER_ID, request)
         if code == Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
             return f"there is no right to the transactional id {self.id}"
+        if code == Code.CONCURRENT_TRANSACTIONS:
+            raise Stuck(str(failure(code, f"start transactions as {self.id}")))
         check(code, f"start transactions as {self.id}")
         self.producer, self.epoch = response.producer, response.epoch
         return None
@@ -60,25 +68,43 @@ class Transaction:
     def identity(self) -> dict[str, Any]:
         return {"transactional_id": self.id, "producer": self.producer, "epoch": self.epoch}
 
+    def always_include(self, tp: TopicPartition, group: str) -> None:
+        """Add these as each transaction begins, which spares its commit two round trips."""
+        self._usual = [tp], [group]
+
     async def include(self, partitions: Iterable[TopicPartition]) -> None:
-        if new := [tp for tp in partitions if tp not in self._partitions]:
-            topics = by_topic((tp, tp.partition) for tp in new)
-            doing = f"write to topic {new[0].topic} in a transaction"
-            await self._add(apis.ADD_PARTITIONS_TO_TXN, doing, topics=topics)
-            self._partitions.update(new)
+        await self._add(partitions, ())
 
     async def include_group(self, group: str) -> None:
-        await self._add(apis.ADD_OFFSETS_TO_TXN, f"add group {group} to a transaction", group=group)
+        await self._add((), [group])
 
     async def commit(self) -> None:
-        request = self.identity | {"commit": True}
-        await self._coordinator.require(apis.END_TXN, request, "commit a transaction")
-        self._partitions.clear()
-        self._is_open = False
+        await self.end(commit=True)
 
-    async def _add(self, api: Api, doing: str, **fields: Any) -> None:
-        self._is_open = True
+    async def end(self, *, commit: bool) -> None:
+        if self._is_open:
+            doing = "commit a transaction" if commit else "abort a transaction"
+            await self._coordinator.require(apis.END_TXN, self.identity | {"commit": commit}, doing)
+        self._partitions, self._groups, self._is_open = set(), set(), False
+
+    async def _add(self, partitions: Iterable[TopicPartition], groups: Iterable[str]) -> None:
+        new = [tp for tp in partitions if tp not in self._partitions]
+        new_groups = set(groups) - self._groups
+        if (new or new_groups) and not self._is_open:
+            new, new_groups = list({*new, *self._usual[0]}), {*new_groups, *self._usual[1]}
+            self._is_open = True
+        calls = [
+            self._ask(apis.ADD_OFFSETS_TO_TXN, f"add group {group} to a transaction", group=group)
+            for group in new_groups
+        ]
+        if new:
+            topics = by_topic((tp, tp.partition) for tp in new)
+            names = ", ".join(sorted(topic["name"] for topic in topics)[:3])
+            doing = f"write to topic {names} in a transaction"
+            calls.append(self._ask(apis.ADD_PARTITIONS_TO_TXN, doing, topics=topics))
+        await together(*calls)
+        self._partitions.update(new)
+        self._groups |= new_groups
+
+    async def _ask(self, api: Api, doing: str, **fields: Any) -> None:
         await self._coordinator.require(api, self.identity | fields, doing)
-
-    async def _abort(self) -> None:
-        await self._coordinator.call(apis.END_TXN, self.identity | {"commit": False})

@@ -1,14 +1,14 @@
-"""The mirror: copies batches from one cluster to another, in transactions."""
+"""The mirror's job: copies batches from one cluster to another, in transactions."""
 
 import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 from contextlib import suppress
-from itertools import starmap
 
-from tailrace.agents.job import Messages, Task
+from tailrace.agents.job import Task
+from tailrace.agents.mirror.verdicts import Verdicts
 from tailrace.core.compute import compute
-from tailrace.core.errors import Fatal, Transient
+from tailrace.core.errors import Transient
 from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map
@@ -17,9 +17,11 @@ from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire import log
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.outgoing import copies
+from tailrace.wire.rows import Unreadable
 from tailrace.wire.topics import TopicTraits
 
 RELEASE_TIMEOUT = 3.0
+RELEASE_INTERVAL = 1.0
 
 
 async def mirror(
@@ -32,7 +34,7 @@ async def mirror(
                 copy.start(positions)
             case Batch(raw):
                 await copy.send(raw)
-            case Tick() if copy.is_due or task.memory.must_flush:
+            case Tick(is_lull) if is_lull or copy.is_due or task.memory.must_flush:
                 await copy.commit()
                 await copy.release_runs(everything=False)
             case Drain():
@@ -47,16 +49,18 @@ class _Copy:
         self._task = task
         self._writer = task.kafka.writer
         self._traits: dict[str, TopicTraits] = {}
+        self._targets: dict[TopicPartition, TopicPartition] = {}
+        self._verdicts: dict[TopicPartition, Verdicts] = {}
         self._maps: dict[TopicPartition, OffsetMap] = {}
-        self._map_topic: Messages | None = None
         self._sent: dict[TopicPartition, int] = {}
-        self._committed_at = -math.inf
+        self._committed_at = self._released_at = -math.inf
 
     def start(self, positions: Mapping[TopicPartition, Position]) -> None:
         settings = self._task.settings
         for tp, position in positions.items():
-            target = TopicPartition(settings.target_topic(tp.topic), tp.partition)
+            target = self._targets[tp] = tp._replace(topic=settings.target_topic(tp.topic))
             self._maps[target] = OffsetMap(settings.group, target, position)
+            self._verdicts[tp] = Verdicts(settings, self._task.kafka, tp, position)
 
     @property
     def is_due(self) -> bool:
@@ -64,35 +68,44 @@ class _Copy:
         return not 0 <= elapsed < self._task.settings.commit_interval_ms / 1000
 
     async def send(self, raw: RawBatch) -> None:
-        topic = self._task.settings.target_topic(raw.origin.topic)
-        if topic not in self._traits:
-            self._traits[topic] = await self._task.kafka.topic_traits(topic)
-        limit = self._traits[topic].max_batch_size
-        target = TopicPartition(topic, raw.origin.partition)
-        pieces, has_more = copies(raw, limit), True
-        while has_more:
-            batches, has_more = await compute(pieces.__next__)
-            for batch in batches:
-                if batch.size > limit:
-                    self._sent[raw.origin] = offset = int(batch.offsets[0])
-                    await self.commit()
-                    raise Fatal(
-                        f"the record at {raw.origin} offset {offset} takes {batch.size} bytes,"
-                        f" and topic {topic} allows {limit}: raise its max.message.bytes"
-                    )
-                await self._writer.send(target, batch)
-        self._sent[raw.origin] = raw.end
+        target, verdicts = self._targets[raw.origin], self._verdicts[raw.origin]
+        if verdicts.held:
+            return
+        if target.topic not in self._traits:
+            self._traits[target.topic] = await self._task.kafka.topic_traits(target.topic)
+        pieces, has_more = copies(raw, self._traits[target.topic].max_batch_size), True
+        unsent = raw.start
+        try:
+            while has_more:
+                batches, has_more = await compute(pieces.__next__)
+                for batch in batches:
+                    await self._writer.send(target, batch, verdicts.on_refusal)
+                    unsent = int(batch.offsets[-1]) + 1
+        except Unreadable as batch:
+            rest = raw.since(unsent)
+            self._sent[raw.origin] = unsent
+            if batch.first > unsent:
+                await self.send(rest.until(batch.first))
+            if verdicts.on_unreadable(batch):
+                await self.send(rest.since(batch.last + 1))
+        else:
+            self._sent[raw.origin] = raw.end
 
     async def commit(self) -> None:
         """The records, their anchors in the offset map and the positions commit as one."""
         if not self._sent:
             return
         anchors: log.Pairs = []
+        now = self._task.clock()
         for target, written in (await self._writer.flush()).items():
             self._maps[target].is_compacted = self._traits[target.topic].may_be_compacted
-            anchors += self._maps[target].records(written, self._task.clock())
+            anchors += self._maps[target].records(written, now)
         await log.append(self._writer.send, offset_map.TOPIC, anchors)
-        await self._task.positions.commit(self._sent)
+        reached = {tp: self._verdicts[tp].limit(end) for tp, end in self._sent.items()}
+        await self._task.positions.commit(reached)
+        for tp in self._sent:
+            if held := self._verdicts[tp].held:
+                await self._task.kafka.hold(held)
         self._sent = {}
         self._committed_at = self._task.clock()
 
@@ -100,10 +113,11 @@ class _Copy:
         """Write the saved runs of quiet partitions. They describe what is committed, so they
         need no transaction, and translation is safe without them."""
         now = self._task.clock()
+        if not everything and 0 <= now - self._released_at < RELEASE_INTERVAL:
+            return
+        self._released_at = now
         due = [each for each in self._maps.values() if everything or each.is_due(now)]
         if records := [record for each in due for record in each.release()]:
             with suppress(Transient, TimeoutError):
                 async with asyncio.timeout(RELEASE_TIMEOUT):
-                    if not self._map_topic:
-                        self._map_topic = await self._task.kafka.messages(offset_map.TOPIC)
-                    await asyncio.gather(*starmap(self._map_topic.send, records))
+                    await self._task.kafka.write(offset_map.TOPIC, records)

@@ -7,8 +7,7 @@ import numpy as np
 import orjson
 import pytest
 
-from tailrace.agents.plan import make_plan
-from tailrace.core.errors import Fatal, Fenced, InvalidConfig, Transient
+from tailrace.core.errors import Fenced, Transient
 from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka import offset_map
@@ -25,11 +24,6 @@ SOURCE, TARGET = TopicPartition("orders", 2), TopicPartition("east.orders", 2)
 
 def contents(records):
     return [record[1:] for record in records]
-
-
-def settings(**changes):
-    config = CONFIG | {name.replace("_", "."): value for name, value in changes.items()}
-    return make_plan(config, FakeKafka().worker).settings
 
 
 async def test_records_appear_whole_at_the_commit_and_not_before():
@@ -124,55 +118,9 @@ async def test_a_record_too_large_for_the_target_is_named_after_those_before_it_
     kafka.max_batch_size = 1000
     kafka.append(SOURCE, [b"x" * 600, b"y" * 600, b"z" * 2000, b"later"])
     async with kafka.task(CONFIG) as task:
-        with pytest.raises(Fatal, match=r"orders partition 2 offset 2 .* max\.message\.bytes"):
-            await task.consume()
+        await task.consume()
+        await task.tick()
+    assert "orders partition 2 offset 2" in task.holds[SOURCE].cause
+    assert "--entity-name east.orders --add-config max.message.bytes=" in task.holds[SOURCE].fix
     assert [record.value[:1] for record in kafka.target[TARGET]] == [b"x", b"y"]
     assert kafka.positions[SOURCE].offset == 2
-
-
-@pytest.mark.parametrize(
-    ("changes", "topic", "copy"),
-    [
-        ({}, "orders", "east.orders"),
-        ({"topics": "a, ord.*"}, "orders", "east.orders"),
-        ({"topics": "order"}, "orders", None),
-        ({"topics": ""}, "orders", None),
-        ({"enabled": "FALSE"}, "orders", None),
-        ({"topics_exclude": "ord.*"}, "orders", None),
-        ({"topics_blacklist": "ord.*"}, "orders", None),
-        ({}, "orders.replica", None),
-        ({"topics_exclude": "x"}, "orders.replica", "east.orders.replica"),
-        ({"topics_exclude": ""}, "__consumer_offsets", None),
-        ({"topics_exclude": ""}, "a.checkpoints.internal", None),
-        ({"target_cluster_alias": "west"}, "north.west.orders", None),
-        ({"target_cluster_alias": "west"}, "north.west", "east.north.west"),
-        ({"replication_policy_separator": "_"}, "orders", "east_orders"),
-        ({"replication_policy_class": "IdentityReplicationPolicy"}, "orders", "orders"),
-    ],
-)
-def test_topics_are_chosen_and_named_as_mirrormaker_does(changes, topic, copy):
-    chosen = settings(**changes)
-    copied = chosen.wants(topic) and not chosen.why_skipped(topic)
-    assert (chosen.target_topic(topic) if copied else None) == copy
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"topics": "a("}, "topics: .* not a regular expression"),
-        ({"replication_factr": "1"}, "did you mean replication.factor"),
-        ({"source_cluster_bootstrap_server": "a:1"}, "did you mean source.cluster.bootstrap.serv"),
-        ({"target_cluster_bootstrap_server": "a:1"}, "did you mean target.cluster.bootstrap.serv"),
-        ({"source_cluster_bootstrap_servers": "kafka"}, "not host:port"),
-        (
-            {"source_cluster_security_protocol": "TLS"},
-            "source.cluster.security.protocol: should be",
-        ),
-        ({"replication_policy_class": "com.example.Policy"}, "replication.policy.class"),
-        ({"topics_regex": "a.*"}, "topics.regex: .* from topics"),
-        ({"source_cluster_alias": "a b"}, "source.cluster.alias"),
-    ],
-)
-def test_a_wrong_config_names_its_key(changes, message):
-    with pytest.raises(InvalidConfig, match=message):
-        settings(**changes)

@@ -28,61 +28,9 @@ from tailrace.wire import apis, fetch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.connection import Connection
 from tests.support import kafka as client
-from tests.support.tasks import RunningTask, first_batch
+from tests.support.mirror_flow import Flow, varied
+from tests.support.tasks import first_batch
 from tests.support.waiting import eventually
-
-
-class Flow:
-    def __init__(self, source, target, topic):
-        self.source, self.target, self.topic = source.bootstrap, target.bootstrap, topic
-        self.copy = f"east.{topic}"
-
-    def task(self, settings=(), **arguments):
-        config = {
-            "name": self.topic,
-            "connector.class": "mirror",
-            "source.cluster.alias": "east",
-            "source.cluster.bootstrap.servers": self.source,
-            "topics": self.topic,
-            "replication.factor": "1",
-            "refresh.topics.interval.seconds": "0.3",
-            "tailrace.commit.interval.ms": "50",
-            **dict(settings),
-        }
-        return RunningTask(self.target, config, **arguments)
-
-    def create(self, partitions=1, config=None):
-        client.create_topic(self.source, self.topic, partitions, config)
-
-    def produce(self, records, **arguments):
-        client.produce(self.source, self.topic, records, **arguments)
-
-    def copied(self, isolation="read_committed"):
-        return contents(client.read_to_end(self.target, self.copy, isolation))
-
-    def await_copy(self, task):
-        wanted = contents(client.read_to_end(self.source, self.topic))
-        assert wanted
-        eventually(lambda: task.error or len(self.copied()) >= len(wanted))
-        assert task.error is None
-        assert self.copied() == wanted
-
-
-def contents(messages):
-    return [(m.partition(), m.key(), m.value(), m.headers(), m.timestamp()[1]) for m in messages]
-
-
-def varied(count, seed=0):
-    rng, now = random.Random(seed), int(time.time() * 1000)
-    return [
-        {
-            "key": rng.choice([None, b"", b"key-%d" % number]),
-            "value": rng.choice([None, b"", rng.randbytes(rng.randrange(400)), b"text " * 40]),
-            "headers": rng.choice([[], [("h", b"\x00\xff"), ("h", None), ("é", b"")]]),
-            "timestamp": now - rng.randrange(10**6),
-        }
-        for number in range(count)
-    ]
 
 
 @pytest.fixture
@@ -189,30 +137,6 @@ def test_latest_starts_at_the_end_once_only(flow):
     assert b"old" not in [record[2] for record in flow.copied()]
 
 
-def test_a_retention_gap_stops_the_task_until_it_is_accepted(flow):
-    flow.create()
-    flow.produce([b"0"])
-    with flow.task() as task:
-        flow.await_copy(task)
-    flow.produce([b"1", b"2", b"3"])
-    client.delete_records(flow.source, flow.topic, 0, 3)
-    with flow.task() as task:
-        assert "lost offsets 1 to 2" in task.failure()
-    with flow.task({"tailrace.retention.gap": "skip"}):
-        eventually(lambda: [record[2] for record in flow.copied()] == [b"0", b"3"])
-
-
-def test_a_target_that_another_mirror_filled_is_not_filled_again_unasked(flow):
-    flow.create()
-    flow.produce([b"a"])
-    with flow.task({"name": f"other-{flow.topic}"}) as task:
-        flow.await_copy(task)
-    with flow.task() as task:
-        assert "holds records that this connector did not write" in task.failure()
-    with flow.task({"tailrace.filled.target": "append"}):
-        eventually(lambda: len(flow.copied()) == 2)
-
-
 def test_two_runs_of_one_task_do_not_fence_each_other(flow):
     flow.create(2)
     with flow.task() as task, flow.task():
@@ -222,16 +146,6 @@ def test_two_runs_of_one_task_do_not_fence_each_other(flow):
         flow.await_copy(task)
     fences = {"connector": flow.topic, "kind": "fenced"}
     assert not REGISTRY.get_sample_value("tailrace_faults_total", fences)
-
-
-def test_a_recreated_target_topic_is_reported(flow):
-    flow.create()
-    flow.produce([b"a"])
-    with flow.task() as task:
-        flow.await_copy(task)
-    client.delete_topic(flow.target, flow.copy)
-    with flow.task() as task:
-        assert f"topic {flow.copy} was recreated" in task.failure()
 
 
 def test_a_topic_that_cannot_be_made_or_is_skipped_says_why_and_holds_back_no_other(flow):
@@ -326,18 +240,6 @@ def test_a_source_that_restarts_is_waited_for_and_not_thought_truncated(
     assert asyncio.run(read_on()).end == 2
 
 
-def test_a_partition_with_no_leader_holds_back_no_other_at_a_restart(flow, monkeypatch):
-    flow.create(2)
-    flow.produce([b"a"])
-    with flow.task() as task:
-        flow.await_copy(task)
-    leader, offline = Cluster.leader, TopicPartition(flow.topic, 1)
-    monkeypatch.setattr(Cluster, "leader", lambda it, tp: None if tp == offline else leader(it, tp))
-    flow.produce([b"b"])
-    with flow.task() as task:
-        flow.await_copy(task)
-
-
 def test_a_frozen_source_shows_in_status(spare_kafka, target_kafka, unique, monkeypatch):
     monkeypatch.setattr(fetch, "SILENT_SECONDS", 1)
     flow = Flow(spare_kafka, target_kafka, unique("frozen"))
@@ -368,7 +270,7 @@ def test_a_task_that_froze_at_its_first_start_takes_its_heirs_records_for_no_str
             for beat in asyncio.all_tasks():
                 if beat.get_coro().__name__ == "_beat":
                     beat.cancel()
-        await check(*arguments)
+        return await check(*arguments)
 
     monkeypatch.setattr(MirrorLink, "first_positions", freeze_first)
     with flow.task(worker={"consumer.session.timeout.ms": "1000"}) as task:

@@ -21,6 +21,7 @@ class RunningTask:
         worker = {"bootstrap.servers": bootstrap, "heartbeat.interval.ms": "100", **dict(worker)}
         self.plan = make_plan(config, WorkerSettings.parse(worker)[0])
         self.trace = self.error = None
+        self.holds = []
         self._index = index
         self._memory = memory
         self._started = threading.Event()
@@ -47,12 +48,23 @@ class RunningTask:
         self._started.set()
         app = faust.App("test", store="memory://", web_enabled=False)
         try:
-            await run_task(app, self.plan, self._index, self.budget, self._stop, self._report)
+            await run_task(
+                app,
+                self.plan,
+                self._index,
+                self.budget,
+                self._stop,
+                self._report,
+                self._report_holds,
+            )
         except Exception as error:
             self.error = error
 
     def _report(self, trace):
         self.trace = trace
+
+    def _report_holds(self, holds):
+        self.holds = list(holds)
 
 
 async def first_batch(cluster, tp, position):

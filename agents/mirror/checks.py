@@ -1,0 +1,205 @@
+"""What a mirror checks of each partition and its copy, and the ways out that it takes."""
+
+import logging
+from collections.abc import Collection, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from shlex import quote
+
+from tailrace.agents.checks import Checks, Ends
+from tailrace.agents.link import Link
+from tailrace.agents.mirror.rewind import resume_point
+from tailrace.core.budget import MAX_TRANSFER, Budget
+from tailrace.core.errors import Fatal
+from tailrace.core.holds import Held, WayOut
+from tailrace.core.positions import Position, TopicPartition
+from tailrace.wire import log
+from tailrace.wire.admin import Edge, list_offsets
+from tailrace.wire.batches import RawBatch, scan_headers
+from tailrace.wire.cluster import Cluster, Topic, attempts
+from tailrace.wire.fetch import Fetcher
+from tailrace.wire.log_faults import recreation
+from tailrace.wire.rights import grant, lacking
+from tailrace.wire.topics import topic_configs
+
+#: How long a partition that has just been made may take to be known.
+NEW_PARTITION_PATIENCE = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+class CopyChecks(Checks):
+    def __init__(self, link: Link, ends: Ends) -> None:
+        super().__init__(ends)
+        self._link = link
+        self._copies: Mapping[str, Topic] = {}
+        self._min_in_sync: dict[str, int] = {}
+
+    async def reachable(self, partitions: Collection[TopicPartition]) -> list[TopicPartition]:
+        source, home, at_home = self._ends.source, self._ends.home, self._link.at_home
+        awaited = [tp for tp in partitions if tp not in self._ends.were_held]
+        async for _ in attempts(NEW_PARTITION_PATIENCE):
+            self.sources = await source.refresh(tp.topic for tp in partitions)
+            self._copies = await home.refresh((at_home(tp).topic for tp in partitions), rights=True)
+            if all(source.leader(tp) and home.leader(at_home(tp)) for tp in awaited):
+                break
+        reachable = []
+        for tp in partitions:
+            if held := await self._obstacle(tp, at_home(tp)):
+                self._ends.hold(held)
+            else:
+                reachable.append(tp)
+        return reachable
+
+    async def _obstacle(self, tp: TopicPartition, copy: TopicPartition) -> Held | None:
+        home = self._ends.home
+        sides = (self._ends.source, tp, "source", "Read"), (home, copy, "target", "Write")
+        for cluster, partition, side, right in sides:
+            if not cluster.leader(partition):
+                is_denied = partition.topic in cluster.denied
+                fix = grant(cluster, right, "topic", partition.topic) if is_denied else ""
+                return Held(tp, f"on the {side}, {cluster.why_offline(partition)}", fix)
+        topic = self._copies[copy.topic]
+        for right in lacking(topic.rights):
+            cause = f"there is no right to {right} topic {copy.topic} on the target"
+            return Held(tp, cause, grant(home, right, "topic", copy.topic))
+        leader = topic.leaders[copy.partition]
+        # A transaction that touches it could not end, and no later one could begin.
+        if leader.in_sync < leader.replicas and leader.in_sync < await self._needed(copy.topic):
+            cause = f"on the target, {copy} has fewer replicas in sync than min.insync.replicas"
+            return Held(tp, cause, "start the brokers that hold its replicas")
+        return None
+
+    async def _needed(self, topic: str) -> int:
+        if topic not in self._min_in_sync:
+            self._min_in_sync[topic] = 1
+            with suppress(Fatal):  # Reading configs is a right that a mirror can do without.
+                configs = await topic_configs(self._ends.home, topic, defaults=True)
+                self._min_in_sync[topic] = int(configs.get("min.insync.replicas", 1))
+        return self._min_in_sync[topic]
+
+    async def tied_to_logs(
+        self, positions: Mapping[TopicPartition, Position]
+    ) -> dict[TopicPartition, Position]:
+        at_home, home = self._link.at_home, self._ends.home
+        written = {
+            at_home(tp): at
+            for tp, at in positions.items()
+            if at.target_offset and not self._is_recreated(at_home(tp), at)
+        }
+        truncated, unproven = await self._truncated(written)
+        tied = {}
+        for tp, position in positions.items():
+            copy = at_home(tp)
+            try:
+                if position.target_offset and self._is_recreated(copy, position):
+                    position = await self._onto_new_copy(tp, copy, position)
+                elif copy in truncated:
+                    position = await self._rewound(tp, copy, position)
+                if held := recreation(tp, position.topic_id, self.sources[tp.topic].id):
+                    self._pass(held)
+                    position = await self._from_start(tp, position)
+            except Held as held:
+                self._ends.hold(held)
+            else:
+                tied[tp] = replace(
+                    position,
+                    topic_id=self.sources[tp.topic].id,
+                    target_id=self._copies[copy.topic].id,
+                    target_epoch=position.target_epoch
+                    if copy in unproven
+                    else home.leader_epoch(copy),
+                )
+        return tied
+
+    def _pass(self, held: Held) -> None:
+        """Raise it, unless its way out has been approved."""
+        if not (held.way_out and held.is_approved(self._link.approvals)):
+            raise held
+        logger.warning("%s. It was approved to %s", held.cause, held.way_out.effect)
+
+    def _is_recreated(self, copy: TopicPartition, position: Position) -> bool:
+        return recreation(copy, position.target_id, self._copies[copy.topic].id) is not None
+
+    async def _onto_new_copy(
+        self, tp: TopicPartition, copy: TopicPartition, position: Position
+    ) -> Position:
+        ids = position.target_id, self._copies[copy.topic].id
+        cause = (
+            f"on the target, topic {copy.topic} was recreated, or is on another cluster: the"
+            f" position belongs to topic id {ids[0]}, not {ids[1]}"
+        )
+        effect = "copy all that the source holds into it again"
+        self._pass(Held(tp, cause, way_out=WayOut.of(effect, "new copy", tp, *ids)))
+        return replace(await self._from_start(tp, position), target_offset=0)
+
+    async def _from_start(self, tp: TopicPartition, position: Position) -> Position:
+        start = (await list_offsets(self._ends.source, [tp], Edge.EARLIEST))[tp]
+        return replace(position, offset=start, topic_id="", epoch=-1, era=position.era + 1)
+
+    async def _rewound(
+        self, tp: TopicPartition, copy: TopicPartition, position: Position
+    ) -> Position:
+        home = self._ends.home
+        cause = (
+            f"on the target, {copy} was truncated: it has lost records that were copied,"
+            f" up to its offset {position.target_offset - 1}"
+        )
+        stable = (await list_offsets(home, [copy], Edge.STABLE))[copy]
+        if stable < (await list_offsets(home, [copy], Edge.END))[copy]:
+            fix = (
+                f"kafka-transactions.sh --bootstrap-server {quote(home.address)} abort --topic"
+                f" {home.prefix.full(copy.topic)} --partition {copy.partition}"
+                f" --start-offset {stable}"
+            )
+            raise Held(tp, f"{cause}, and a transaction that was cut short is still open", fix)
+        facts = "lost", tp, position.target_id, position.target_offset, position.era
+        self._pass(Held(tp, cause, way_out=WayOut.of("copy those records again", *facts)))
+        end = min(stable, position.target_offset)
+        if point := await resume_point(home, self._link.group, copy, end):
+            offsets = {"offset": point[0], "target_offset": point[1]}
+            return replace(position, **offsets, epoch=-1, era=position.era + 1)
+        return replace(await self._from_start(tp, position), target_offset=0)
+
+    async def _truncated(
+        self, positions: Mapping[TopicPartition, Position]
+    ) -> tuple[set[TopicPartition], set[TopicPartition]]:
+        """The copies that have lost their last copied record, and those that cannot tell yet.
+
+        A log loses records only when its leader changes. It may have grown again since.
+        """
+        home = self._ends.home
+        ends = await list_offsets(home, positions, Edge.END)
+        lost = {copy for copy, at in positions.items() if ends[copy] < at.target_offset}
+        lasts = {
+            copy: at.target_offset - 1
+            for copy, at in positions.items()
+            if copy not in lost and at.target_epoch != home.leader_epoch(copy)
+        }
+        stable = await list_offsets(home, lasts, Edge.STABLE)
+        unproven = {copy for copy, last in lasts.items() if stable[copy] <= last}
+        readable = {copy: last for copy, last in lasts.items() if copy not in unproven}
+        return lost | await _overwritten(home, readable), unproven
+
+
+async def _overwritten(home: Cluster, lasts: Mapping[TopicPartition, int]) -> set[TopicPartition]:
+    """The partitions in which something else has taken the offset of the last copied record."""
+    starts = {copy: Position(last) for copy, last in lasts.items()}
+    fetcher = Fetcher(home, starts, Budget(4 * MAX_TRANSFER), lambda *_: True)
+    unread, overwritten = set(lasts), set()
+    async with aclosing(fetcher.batches()) as batches:
+        while unread:
+            raw = await log.next_batch(batches, f"{next(iter(unread))} on the target")
+            if raw.origin in unread:
+                unread.remove(raw.origin)
+                fetcher.drop(raw.origin)
+                if not _ends_a_committed_batch(raw):
+                    overwritten.add(raw.origin)
+    return overwritten
+
+
+def _ends_a_committed_batch(raw: RawBatch) -> bool:
+    """Of `raw.start`. What retention or the cleaner has removed cannot be told, and passes."""
+    every, _ = scan_headers(raw.data)
+    around = every[(every["base"] <= raw.start) & (every["last"] >= raw.start)]
+    return not around["records"].any() or raw.start in raw.headers["last"]

@@ -1,0 +1,58 @@
+"""What stays the same across a task's shifts."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import faust
+
+from tailrace.agents.health import Health
+from tailrace.agents.holds import Holds
+from tailrace.agents.link import Link
+from tailrace.agents.plan import Plan
+from tailrace.core.budget import Budget
+from tailrace.core.errors import Fatal
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.offsets import GroupOffsets
+from tailrace.wire.transaction import Stuck, Transaction
+
+SPARE_IDS = 8
+
+
+@dataclass
+class Post:
+    app: faust.App
+    plan: Plan
+    index: int
+    link: Link
+    source: Cluster
+    home: Cluster
+    offsets: GroupOffsets
+    budget: Budget
+    health: Health
+    holds: Holds
+    stop: asyncio.Event
+    _spare: int = 0
+
+    async def start_transactions(self, rank: int, stack: AsyncExitStack) -> Transaction | None:
+        """None for a sink, and where the target refuses them."""
+        link = self.link
+        if link.transactional_prefix is None:
+            return None
+        # Not the task's index: while a task moves, its two runs would fence each other.
+        name = f"{link.transactional_prefix}{rank}" + f"-spare{self._spare}" * bool(self._spare)
+        transaction = Transaction(self.home, name, link.transaction_timeout_ms)
+        await stack.enter_async_context(transaction)
+        try:
+            refusal = await transaction.start()
+        except Stuck:
+            # Any id will do, as it is the group's generation that fences old owners.
+            self._spare = (self._spare + 1) % SPARE_IDS
+            raise
+        if refusal and self._spare:
+            self._spare = 0
+            raise Stuck(f"a transaction cannot end while a partition is offline, and {refusal}")
+        if refusal and link.transactions_required:
+            raise Fatal(f"exactly.once.support is required, but {refusal}")
+        self.health.set("delivery", refusal and f"copying at least once, because {refusal}")
+        return None if refusal else transaction
