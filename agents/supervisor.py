@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
@@ -13,11 +14,15 @@ from tailrace.config.pipeline import REPLAY
 from tailrace.config.providers import Resolution, Unresolved
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Budget
+from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
+from tailrace.core.holds import Held
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.tables.cluster import Cluster
+from tailrace.tables.holds import pack
 from tailrace.tables.specs import Spec
 from tailrace.tables.status import Report, TaskId
+from tailrace.targets.kafka.settings import MirrorSettings
 
 DRAIN_SECONDS = 20.0
 RETRY_SECONDS = 1.0
@@ -31,7 +36,11 @@ def plan_of(spec: Spec, worker: WorkerSettings) -> Plan:
     """It blocks. What it raises shows no secret."""
     config = spec.config | ({REPLAY: spec.replay} if spec.replay else {})
     with Resolution.of_connector(config, worker).hiding_values():
-        return make_plan(config, worker)
+        plan = make_plan(config, worker)
+    if not (spec.resolved and isinstance(plan.settings, MirrorSettings)):
+        return plan
+    resolved = (*plan.settings.resolved, *spec.resolved)
+    return replace(plan, settings=plan.settings.model_copy(update={"resolved": resolved}))
 
 
 class Run:
@@ -42,6 +51,7 @@ class Run:
         self._label = f"Connector {spec.name} task {index}"
         self._stop = asyncio.Event()
         self._unresolved = ""
+        self._new_holds: Sequence[Held] | None = None
         self.report = Report(state="RUNNING", run=spec.run_of(index))
         #: False until the spec has proved usable here.
         self.has_report = False
@@ -55,6 +65,13 @@ class Run:
             deadline = asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._abort)
             self.running.add_done_callback(lambda _: deadline.cancel())
 
+    async def pack_holds(self) -> None:
+        """Put the latest holds in the report. Thousands may have come, one at a time."""
+        holds, self._new_holds = self._new_holds, None
+        if holds is not None:
+            packed = await compute(pack, holds, self._clean)
+            self.report = self.report.model_copy(update={"held": len(holds), "holds": packed})
+
     def _abort(self) -> None:
         log.warning("%s did not drain in time; its next run will redo the rest", self._label)
         self.running.cancel()
@@ -65,8 +82,10 @@ class Run:
         self._show_fault(None)
         log.info("%s starts", self._label)
         try:
-            await run_task(self._cluster.app, plan, index, budget, self._stop, self._show_fault)
+            reporters = self._show_fault, self._show_holds
+            await run_task(self._cluster.app, plan, index, budget, self._stop, *reporters)
         except Exception as error:
+            self._show_holds(())
             self._fail("FAILED", error)
         else:
             log.info("%s has stopped", self._label)
@@ -90,6 +109,10 @@ class Run:
     def _show_fault(self, cause: str | None) -> None:
         self._show("RUNNING", cause)
 
+    def _show_holds(self, holds: Sequence[Held]) -> None:
+        self._new_holds = list(holds)
+        self._cluster.changes.notify()
+
     def _fail(self, state: str, error: Exception) -> None:
         is_bug = not isinstance(error, TailraceError)
         trace = "".join(traceback.format_exception(error)) if is_bug else str(error)
@@ -99,15 +122,17 @@ class Run:
             self._show(state, trace)
 
     def _show(self, state: str, trace: str | None) -> None:
-        if trace:
-            trace = self._cluster.scrubber.scrub(trace)
-            if len(trace) > MAX_TRACE_LENGTH:
-                trace = f"{trace[: MAX_TRACE_LENGTH // 2]}\n...\n{trace[-MAX_TRACE_LENGTH // 2 :]}"
-            trace = trace.encode(errors="replace").decode()
+        trace = trace and self._clean(trace, MAX_TRACE_LENGTH)
         report = self.report.model_copy(update={"state": state, "trace": trace})
         if report != self.report or not self.has_report:
             self.report, self.has_report = report, True
             self._cluster.changes.notify()
+
+    def _clean(self, text: str, length: int) -> str:
+        text = self._cluster.scrubber.scrub(text)
+        if len(text) > length:
+            text = f"{text[: length // 2]}\n...\n{text[-length // 2 :]}"
+        return text.encode(errors="replace").decode()
 
 
 class Supervisor:
@@ -128,6 +153,8 @@ class Supervisor:
         cluster = self._cluster
         while True:
             change = cluster.changes.upcoming()
+            for run in list(self._runs.values()):
+                await run.pack_holds()
             writes = [cluster.statuses.store(*row, report) for row, report in self._edits().items()]
             try:
                 await asyncio.gather(*writes)

@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tailrace.agents.placement import place
-from tailrace.service.status import connector_status
+from tailrace.service.status import connector_status, running_reports
 from tailrace.tables.cluster import Cluster
 
 
@@ -47,10 +47,17 @@ class WorkerMetrics(Collector):
             "1 while a running task is waiting out a fault.",
             labels=["connector", "task"],
         )
+        held = GaugeMetricFamily(
+            "tailrace_held_partitions",
+            "Partitions that a running task holds back.",
+            labels=["connector", "task"],
+        )
         for spec in cluster.specs.existing():
+            counts = {index: each.held for index, each in running_reports(cluster, spec).items()}
             for task in connector_status(cluster, spec)["tasks"]:
                 if place(spec.name, task["id"], cluster.workers) == cluster.me:
                     labels = [spec.name, str(task["id"])]
                     states.add_metric([*labels, task["state"]], 1)
                     retrying.add_metric(labels, task["state"] == "RUNNING" and "trace" in task)
-        yield from (states, retrying)
+                    held.add_metric(labels, counts.get(task["id"], 0))
+        yield from (states, retrying, held)

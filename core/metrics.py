@@ -20,6 +20,21 @@ LAG = Gauge(
     "Offsets between the committed position and the readable end of a partition.",
     ["connector", "topic", "partition"],
 )
+UNCOPIED = Gauge(
+    "tailrace_uncopied_records",
+    "Committed source records that a mirror has not copied, held partitions included.",
+    ["connector", "topic", "partition"],
+)
+LAG_SECONDS = Gauge(
+    "tailrace_lag_seconds",
+    "The age of the oldest record that a mirror has not copied.",
+    ["connector", "topic", "partition"],
+)
+RETENTION_LEFT = Gauge(
+    "tailrace_retention_left_seconds",
+    "How long the source will keep what a mirror has not copied, were copying to stop.",
+    ["connector", "topic", "partition"],
+)
 FAULTS = Counter(
     "tailrace_faults", "Faults of tasks: transient, fenced or fatal.", ["connector", "kind"]
 )

@@ -15,10 +15,12 @@ from tailrace.agents.plan import Plan
 from tailrace.agents.supervisor import plan_of
 from tailrace.config.files import Definition, TargetState, named, without_nulls
 from tailrace.config.secrets import masked, unmasked
+from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
+from tailrace.service.holds import Choice, Resolving, described, holds_in, why_unresolvable
 from tailrace.service.letters import Cursor, letter_box
-from tailrace.service.status import Json, connector_status, task_status
+from tailrace.service.status import Json, connector_status, running_reports, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
@@ -137,7 +139,8 @@ class Connectors:
     async def delete(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             _existing(spec)
-            return {"state": "DELETED", "config": {}, "tasks": 0, "replay": "", "unreadable": ""}
+            approvals = {"replay": "", "resolved": []}
+            return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": "", **approvals}
 
         await self._change(name, edit, even_if_unreadable=True)
 
@@ -190,6 +193,37 @@ class Connectors:
             reply["topic"] = plan.settings.dead_letter_topic
             reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
             return {"replay": str(goal)} | _restart_all() if goal else {}
+
+        await self._change(name, edit)
+        return reply
+
+    async def holds(self, name: str) -> Json:
+        reports = [*running_reports(self._cluster, _existing(self._cluster.specs[name])).values()]
+        holds = await compute(holds_in, reports)
+        unlisted = max(0, sum(report.held for report in reports) - len(holds))
+        return {"name": name, "holds": described(holds), "unlisted": unlisted}
+
+    async def resolve(self, name: str, choice: Choice, *, dry_run: bool) -> Json:
+        """Approve the ways out of some holds.
+
+        Every task restarts, since the rebalance may give a held partition to any of them.
+        """
+        reply: Json = {"name": name, "dry_run": dry_run}
+
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            if _existing(spec).state != "RUNNING":
+                raise Conflict(f"Connector {name} is {spec.state}, and so holds nothing: resume it")
+            await self._cluster.catch_up(self._cluster.statuses)
+            holds = await compute(holds_in, [*running_reports(self._cluster, spec).values()])
+            resolving = Resolving.of(holds, choice)
+            if not any(resolving):
+                others = f"; `tailrace holds` lists {len(holds)} that it does" if holds else ""
+                raise NotFound(f"Connector {name} does not hold back {choice}{others}")
+            if not resolving.approved:
+                raise Conflict(why_unresolvable(resolving.remaining))
+            reply.update({part: described(each) for part, each in resolving._asdict().items()})
+            approval = {"resolved": resolving.tokens_after(spec.resolved)} | _restart_all()
+            return {} if dry_run else approval
 
         await self._change(name, edit)
         return reply

@@ -21,6 +21,16 @@ def _reports(cluster: Cluster, spec: Spec, index: int) -> dict[str, Report]:
     return {worker: reports[worker] for worker in workers if worker in reports}
 
 
+def running_reports(cluster: Cluster, spec: Spec) -> dict[int, Report]:
+    """What each task that is running under the present spec says of itself."""
+    return {
+        index: report
+        for index in range(spec.tasks)
+        for report in reversed(_reports(cluster, spec, index).values())
+        if report.state == "RUNNING" and report.is_about(spec, index)
+    }
+
+
 def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
     if failure := cluster.statuses.failure(spec, index):
         return {"id": index} | _entry("FAILED", failure[0], failure[1].trace)

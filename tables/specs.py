@@ -5,6 +5,7 @@ connector, a thawed writer's late copy of an old revision would be the one that 
 For the same reason a deleted connector keeps a last, empty revision.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -16,7 +17,7 @@ from pydantic import Field
 from tailrace.config.files import TargetState
 from tailrace.config.secrets import Scrubber
 from tailrace.core.errors import Fatal
-from tailrace.tables.shared import Changes, SharedTable
+from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.stored import Stored
 
 
@@ -38,6 +39,8 @@ class Spec(Stored):
     file_digest: str = ""
     #: How far its dead letters are to be replayed. A new config leaves it alone.
     replay: str = ""
+    #: The tokens of the ways out that were approved, oldest first. A new config leaves them too.
+    resolved: list[str] = Field(default_factory=list)
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 
@@ -54,10 +57,11 @@ def _key(name: str, revision: int) -> bytes:
 
 
 class Specs(SharedTable):
-    def __init__(self, app: faust.App, changes: Changes, scrubber: Scrubber) -> None:
-        super().__init__(app, "specs", changes)
+    def __init__(self, app: faust.App, changes: Changes, read: Read, scrubber: Scrubber) -> None:
+        super().__init__(app, "specs", changes, read)
         self._scrubber = scrubber
         self._latest: dict[str, Spec] = {}
+        self._revisions: dict[str, set[int]] = defaultdict(set)
         self._watchers: dict[object, list[Spec]] = {}
 
     def __getitem__(self, name: str) -> Spec:
@@ -79,14 +83,17 @@ class Specs(SharedTable):
 
     async def store(self, spec: Spec) -> None:
         await self._write(_key(spec.name, spec.revision), spec.encode())
-        prefix = _key(spec.name, 0).removesuffix(b"0]")
-        for key in [key for key in self._rows if key.startswith(prefix)]:
-            if orjson.loads(key)[1] < spec.revision:
-                await self._write(key, None)
+        for revision in sorted(self._revisions[spec.name]):
+            if revision < spec.revision:
+                await self._write(_key(spec.name, revision), None)
 
     def _index(self, key: bytes, value: bytes | None) -> None:
         name, revision = orjson.loads(key)
-        if value is None or revision <= self[name].revision:
+        if value is None:
+            self._revisions[name].discard(revision)
+            return
+        self._revisions[name].add(revision)
+        if revision <= self[name].revision:
             return
         try:
             spec = Spec.decode(value)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import faust
 import orjson
 
-from tailrace.tables.shared import Changes, SharedTable
+from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.specs import Spec
 from tailrace.tables.stored import Stored
 
@@ -22,14 +22,17 @@ class Report(Stored):
     state: Literal["RUNNING", "PAUSED", "FAILED", "REFUSED"]
     run: str
     trace: str | None = None
+    #: How many partitions the task holds back, and those of them that `holds.pack` has room for.
+    held: int = 0
+    holds: str = ""
 
     def is_about(self, spec: Spec, task: int) -> bool:
         return task < spec.tasks and self.run == spec.run_of(task)
 
 
 class Statuses(SharedTable):
-    def __init__(self, app: faust.App, changes: Changes) -> None:
-        super().__init__(app, "status", changes)
+    def __init__(self, app: faust.App, changes: Changes, read: Read) -> None:
+        super().__init__(app, "status", changes, read)
         self._reports: dict[TaskId, dict[str, Report]] = {}
 
     def of(self, task: TaskId) -> Mapping[str, Report]:
