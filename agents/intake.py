@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -33,9 +34,21 @@ from tailrace.wire.rows import Unreadable
 FIRST_RETRY_SECONDS = 0.3
 
 
+class Stretch(Protocol):
+    """Some records of one partition, and the offset that follows them."""
+
+    @property
+    def origin(self) -> TopicPartition: ...
+
+    @property
+    def end(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    batch: Records | RawBatch
+    batch: Stretch
     nbytes: int
     #: The records as they were fetched, where letters, reports or the log will need them.
     originals: Records | None = None

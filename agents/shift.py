@@ -20,6 +20,8 @@ from tailrace.agents.job import Messages, Task
 from tailrace.agents.ledger import Ledger
 from tailrace.agents.link import Opening
 from tailrace.agents.lulls import Lulls
+from tailrace.agents.mirror.destinations import Destinations
+from tailrace.agents.mirror.transforming import MirrorIntake
 from tailrace.agents.outlet import open_outlet
 from tailrace.agents.post import Post
 from tailrace.agents.store import PositionStore
@@ -28,6 +30,7 @@ from tailrace.core.events import Assigned, Drain, Revoked, Tick
 from tailrace.core.holds import Held
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.fetch import Fetcher
@@ -187,6 +190,10 @@ class Shift:
 
     async def _open_intake(self, positions: Mapping[TopicPartition, Position]) -> Intake:
         post, settings, pipeline = self._post, self._plan.settings, self._plan.pipeline
+        report = partial(post.health.set, "pipeline")
+        if isinstance(settings, MirrorSettings) and settings.transforms:
+            admit = Destinations(post, self._assignment.topics, positions).admit
+            return MirrorIntake(settings, positions, post.holds.shown, admit, report)
         if pipeline is None or not positions:
             return Intake()
         outlets = {
@@ -195,7 +202,6 @@ class Shift:
             )
             for role, topic in settings.side_topics(settings.name).items()
         }
-        report = partial(post.health.set, "pipeline")
         intake = SinkIntake(
             settings, pipeline, post.index, outlets, self._under_way, self._fence, report
         )

@@ -13,6 +13,7 @@ from tailrace.agents.agent import deliver, job_agent
 from tailrace.agents.intake import Intake, Prepared, SinkIntake
 from tailrace.agents.job import Task
 from tailrace.agents.ledger import Ledger
+from tailrace.agents.mirror.transforming import MirrorIntake
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account, Budget
@@ -21,6 +22,7 @@ from tailrace.core.events import Assigned, Batch, Event, Tick
 from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
+from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.testing.outlet import FakeOutlet
 from tailrace.testing.records import Record, from_batch, to_batch
 from tailrace.wire.batches import RawBatch, read_batches
@@ -47,6 +49,7 @@ class FakeKafka:
         #: Called before and after each announce, commit and send. Raise to stop a job there.
         self.on_step: Callable[[str], None] = lambda step: None
         self._owners: dict[TopicPartition, FakeTask] = {}
+        self._holds: dict[TopicPartition, Held] = {}
         self._new_message = asyncio.Condition()
 
     def append(
@@ -126,7 +129,11 @@ class FakeTask:
             plan.settings, index, plan.worker, self._ledger, memory, self, self._report, self._clock
         )
         self._intake, self._replays = Intake(), {}
-        if plan.pipeline:
+        if isinstance(plan.settings, MirrorSettings) and plan.settings.transforms:
+            self._intake = MirrorIntake(
+                plan.settings, starts, kafka._holds, self._admit, self._report
+            )
+        elif plan.pipeline:
             settings = plan.settings
             outlets = {
                 role: FakeOutlet(kafka, topic.name)
@@ -178,11 +185,19 @@ class FakeTask:
         return "fake:9092", topic
 
     async def hold(self, held: Held) -> None:
-        self.holds[held.partition] = held
+        self.holds[held.partition] = self._kafka._holds[held.partition] = held
+
+    async def _admit(self, origin: TopicPartition, target: TopicPartition, first: int) -> None:
+        """Here every topic exists, and takes any record."""
 
     async def _deliver(self, raw: RawBatch) -> None:
-        async for prepared in self._intake.prepare(raw):
-            await self._intake.deliver(self._exchange, prepared)
+        try:
+            async for prepared in self._intake.prepare(raw):
+                await self._intake.deliver(self._exchange, prepared)
+        except Held as held:
+            if not isinstance(self._intake, MirrorIntake):
+                raise
+            await self.hold(held)
 
     async def _start(self) -> None:
         if not isinstance(self._intake, SinkIntake):

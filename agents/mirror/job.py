@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 from contextlib import suppress
 
 from tailrace.agents.job import Task
+from tailrace.agents.mirror.transforming import Recalled, Routed
 from tailrace.agents.mirror.verdicts import Verdicts
 from tailrace.core.compute import compute
 from tailrace.core.errors import Transient
@@ -32,6 +34,8 @@ async def mirror(
         match event:
             case Assigned(positions):
                 copy.start(positions)
+            case Batch(Routed() as routed):
+                await copy.send_routed(routed)
             case Batch(raw):
                 await copy.send(raw)
             case Tick(is_lull) if is_lull or copy.is_due or task.memory.must_flush:
@@ -53,6 +57,8 @@ class _Copy:
         self._verdicts: dict[TopicPartition, Verdicts] = {}
         self._maps: dict[TopicPartition, OffsetMap] = {}
         self._sent: dict[TopicPartition, int] = {}
+        #: Where transforms have sent each partition's records since the last commit.
+        self._routed_to: dict[TopicPartition, set[TopicPartition]] = defaultdict(set)
         self._committed_at = self._released_at = -math.inf
 
     def start(self, positions: Mapping[TopicPartition, Position]) -> None:
@@ -68,12 +74,35 @@ class _Copy:
         return not 0 <= elapsed < self._task.settings.commit_interval_ms / 1000
 
     async def send(self, raw: RawBatch) -> None:
-        target, verdicts = self._targets[raw.origin], self._verdicts[raw.origin]
+        await self._forward(raw, self._targets[raw.origin])
+
+    async def send_routed(self, routed: Routed) -> None:
+        origin, verdicts = routed.origin, self._verdicts[routed.origin]
+        if routed.is_suspect:
+            await self.commit()
         if verdicts.held:
             return
+        self._routed_to[origin].update(routed.shares)
+        for target, share in routed.shares.items():
+            if isinstance(share, RawBatch):
+                await self._forward(share, target)
+            else:
+                for batch in await compute(routed.packed, share, await self._size_limit(target)):
+                    await self._writer.send(target, batch, verdicts.on_refusal)
+        self._sent[origin] = routed.end
+        if routed.is_suspect:
+            await self.commit()
+
+    async def _size_limit(self, target: TopicPartition) -> int:
         if target.topic not in self._traits:
             self._traits[target.topic] = await self._task.kafka.topic_traits(target.topic)
-        pieces, has_more = copies(raw, self._traits[target.topic].max_batch_size), True
+        return self._traits[target.topic].max_batch_size
+
+    async def _forward(self, raw: RawBatch, target: TopicPartition) -> None:
+        verdicts = self._verdicts[raw.origin]
+        if verdicts.held:
+            return
+        pieces, has_more = copies(raw, await self._size_limit(target)), True
         unsent = raw.start
         try:
             while has_more:
@@ -85,9 +114,9 @@ class _Copy:
             rest = raw.since(unsent)
             self._sent[raw.origin] = unsent
             if batch.first > unsent:
-                await self.send(rest.until(batch.first))
+                await self._forward(rest.until(batch.first), target)
             if verdicts.on_unreadable(batch):
-                await self.send(rest.since(batch.last + 1))
+                await self._forward(rest.since(batch.last + 1), target)
         else:
             self._sent[raw.origin] = raw.end
 
@@ -98,8 +127,10 @@ class _Copy:
         anchors: log.Pairs = []
         now = self._task.clock()
         for target, written in (await self._writer.flush()).items():
-            self._maps[target].is_compacted = self._traits[target.topic].may_be_compacted
-            anchors += self._maps[target].records(written, now)
+            if of_copy := self._maps.get(target):
+                of_copy.is_compacted = self._traits[target.topic].may_be_compacted
+                anchors += of_copy.records(written, now)
+        await self._recall_overtakers()
         await log.append(self._writer.send, offset_map.TOPIC, anchors)
         reached = {tp: self._verdicts[tp].limit(end) for tp, end in self._sent.items()}
         await self._task.positions.commit(reached)
@@ -108,6 +139,19 @@ class _Copy:
                 await self._task.kafka.hold(held)
         self._sent = {}
         self._committed_at = self._task.clock()
+
+    async def _recall_overtakers(self) -> None:
+        """A refusal stops one target at once, but others may have records from beyond it."""
+        routed_to, self._routed_to = self._routed_to, defaultdict(set)
+        recalls = [
+            Recalled(held, self._verdicts[tp].limit(self._sent[tp]))
+            for tp, targets in routed_to.items()
+            if len(targets) > 1 and (held := self._verdicts[tp].held)
+        ]
+        for held in recalls:
+            await self._task.kafka.hold(held)
+        if recalls:
+            raise Transient(f"starting again from the last commit, as {recalls[0].cause}")
 
     async def release_runs(self, *, everything: bool) -> None:
         """Write the saved runs of quiet partitions. They describe what is committed, so they
