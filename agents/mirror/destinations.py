@@ -92,12 +92,12 @@ class Destinations:
         if denied := await missing_rights(home, [topic], "Write"):
             raise _held(origin, topic, str(denied[topic]))
         existing = (await home.refresh([topic])).get(topic)
-        if self._is_copy(topic, existing and existing.id):
+        if self._is_copy(topic, existing.id if existing else None):
             raise _held(
                 origin,
                 topic,
-                "it is the copy of a topic, and its offsets could no longer be translated",
-                f"route to a new topic, and list that in {MERGED} if a router always chooses it",
+                "it is the copy of a topic, or was, and its offsets are translated",
+                f"route them to a new topic, and name that in {MERGED} if topics are to share it",
             )
         count = self._sources[origin.topic]
         if existing and len(existing.leaders) >= count:
