@@ -1,14 +1,32 @@
 """Where a mirror starts a partition for which it has no position."""
 
+import asyncio
+import logging
+import time
 from collections.abc import Collection
+from contextlib import ExitStack
 
 from tailrace.agents.mirror import loops
+from tailrace.agents.mirror.history import map_history
+from tailrace.agents.mirror.predecessor import Predecessor
+from tailrace.agents.mirror.proof import Case, prove, record_ends
 from tailrace.config.worker import WorkerSettings
-from tailrace.core.holds import Held
+from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.targets.kafka.alignment import Seam
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+#: For how long the copies must stand still before they are taken over.
+QUIET_SECONDS = 2.0
+STOP_IT = "stop MirrorMaker 2, and the copy goes on by itself"
+
+#: A partition that is held is asked about again and again, and a search may read much. This has
+#: the last failure of each, with the facts that it rests on.
+_doubts: dict[tuple[str, TopicPartition], tuple[object, str]] = {}
 
 
 async def first_positions(
@@ -18,20 +36,201 @@ async def first_positions(
     home: Cluster,
     partitions: Collection[TopicPartition],
 ) -> dict[TopicPartition, Position | Held]:
-    if settings.offset_reset == "latest" or settings.filled_target == "append":
-        return {}
-    copies = {tp._replace(topic=settings.target_topic(tp.topic)): tp for tp in partitions}
-    starts = await list_offsets(home, copies, Edge.EARLIEST)
-    ends = await list_offsets(home, copies, Edge.END)
-    filled = {tp: copy for copy, tp in copies.items() if ends[copy] > starts[copy]}
-    shared = await loops.two_way(settings, source, home, filled)
-    return {
-        tp: Held(
-            tp,
-            f"{copy} holds records that this connector did not write. If another mirror did,"
-            " copying from the start would double them",
-            "set tailrace.filled.target=append to copy all the same",
+    with ExitStack() as stack:
+        predecessor = Predecessor(settings, worker, source, home, stack)
+        start = _Start(settings, source, home, predecessor, partitions)
+        await start.decide()
+    return start.outcomes
+
+
+class _Start:
+    def __init__(
+        self,
+        settings: MirrorSettings,
+        source: Cluster,
+        home: Cluster,
+        predecessor: Predecessor,
+        partitions: Collection[TopicPartition],
+    ) -> None:
+        #: A partition that is missing here starts as `auto.offset.reset` says.
+        self.outcomes: dict[TopicPartition, Position | Held] = {}
+        self._settings = settings
+        self._source = source
+        self._home = home
+        self._predecessor = predecessor
+        self._copies = {tp: tp._replace(topic=settings.target_topic(tp.topic)) for tp in partitions}
+        self._logs: dict[TopicPartition, range] = {}
+
+    async def decide(self) -> None:
+        settings, predecessor = self._settings, self._predecessor
+        self._logs = await _logs(self._home, self._copies.values())
+        measured_at = time.monotonic()
+        used = [tp for tp, copy in self._copies.items() if self._logs[copy].stop]
+        shared = await loops.two_way(settings, self._source, self._home, used) if used else set()
+        used = [tp for tp in used if tp not in shared]
+        cases = []
+        if settings.takes_over:
+            stored = await predecessor.load()
+            cases = await self._cases(stored, used)
+            if cases or any(self._is_contested(tp.topic) for tp in stored):
+                await self._hold_while_running()
+            await self._take_over(self._unheld(cases), measured_at)
+        for tp in set(used) - {case.source for case in cases} - self.outcomes.keys():
+            self._refuse_filled(tp)
+
+    def _is_contested(self, topic: str) -> bool:
+        """Every flow copies heartbeats, so they do not show that two flows are the same."""
+        spellings = topic, self._source.prefix.short(topic)
+        return any(map(self._settings.wants, spellings)) and not topic.endswith("heartbeats")
+
+    async def _cases(
+        self, stored: dict[TopicPartition, int], used: list[TopicPartition]
+    ) -> list[Case]:
+        """The partitions that MirrorMaker may have copied."""
+        predecessor = self._predecessor
+        syncs = await predecessor.syncs(used)
+        lasts = {tp: stored.get(predecessor.spelt(tp)) for tp in self._copies}
+        copied = {tp for tp, last in lasts.items() if last is not None}
+        copied.update(used if predecessor.has_run else syncs)
+        logs = await _logs(self._source, copied)
+        stable = await list_offsets(self._source, copied, Edge.STABLE)
+        return [
+            Case(tp, copy, logs[tp], self._logs[copy], stable[tp], lasts[tp], syncs.get(tp))
+            for tp, copy in self._copies.items()
+            if tp in copied
+        ]
+
+    async def _hold_while_running(self) -> None:
+        if running := await self._predecessor.running():
+            for tp in self._copies:
+                self._hold_beside(tp, f"its group {running.group} has members", running.members)
+
+    def _hold_beside(self, tp: TopicPartition, sign: str, facts: object) -> None:
+        effect = "start beside it, which doubles all that it still copies of this partition"
+        way_out = WayOut.of(effect, "running", tp, facts)
+        self._hold(Held(tp, f"MirrorMaker 2 seems to be running: {sign}", STOP_IT, way_out))
+
+    def _hold(self, held: Held) -> bool:
+        """False if its way out has been approved."""
+        if not held.is_approved(self._settings.resolved):
+            self.outcomes[held.partition] = held
+            return True
+        log.warning("%s: approved to go on, although %s", held.partition, held.cause)
+        return False
+
+    async def _take_over(self, cases: list[Case], measured_at: float) -> None:
+        settings = self._settings
+        for case in cases:
+            facts, doubt = _doubts.get((settings.group, case.source), (None, None))
+            case.doubt = doubt if facts == self._facts(case) else None
+        if new := [case for case in cases if case.is_open]:
+            await asyncio.sleep(measured_at + QUIET_SECONDS - time.monotonic())
+            await self._hold_unsettled(new)
+            await self._prove(new)
+            await self._hold_unsettled(self._unheld(new))
+        for case in self._unheld(cases):
+            _doubts.pop((settings.group, case.source), None)
+            if case.doubt:
+                _doubts[settings.group, case.source] = self._facts(case), case.doubt
+                self._hold_unproven(case)
+        seams = {case: case.seam for case in self._unheld(cases) if case.seam}
+        for case, end in (await record_ends(self._home, list(seams))).items():
+            log.info("%s: taking over from MirrorMaker 2 at %d", case.source, seams[case].offset)
+            self.outcomes[case.source] = Position(seams[case].offset, target_offset=end)
+
+    def _unheld(self, cases: list[Case]) -> list[Case]:
+        return [case for case in cases if case.source not in self.outcomes]
+
+    async def _prove(self, cases: list[Case]) -> None:
+        source, home, settings = self._source, self._home, self._settings
+        while cases := self._unheld(cases):
+            try:
+                await prove(source, home, cases)
+                await map_history(source, home, settings.group, cases, settings.history_bytes)
+            except Held as held:  # One topic may not be read.
+                topic = held.partition.topic
+                barred = [c.source for c in cases if topic in (c.source.topic, c.copy.topic)]
+                if not barred:
+                    raise
+                self.outcomes |= {tp: Held(tp, held.cause, held.fix) for tp in barred}
+            else:
+                return
+
+    def _facts(self, case: Case) -> object:
+        ids = self._source.topics[case.source.topic].id, self._home.topics[case.copy.topic].id
+        return case.source, ids, case.stored, case.copy_log.stop
+
+    async def _hold_unsettled(self, cases: list[Case]) -> None:
+        """A copy that grows shows that MirrorMaker runs, also for the partitions that are idle."""
+        copies = [case.copy for case in cases]
+        stable = await list_offsets(self._home, copies, Edge.STABLE)
+        ends = await list_offsets(self._home, copies, Edge.END)
+        grown = [case for case in cases if ends[case.copy] != case.copy_log.stop]
+        if sign := next(
+            (case.copy for case in grown if case.stored is not None or case.sync), None
+        ):
+            for tp in self._copies.keys() - self.outcomes.keys():
+                self._hold_beside(tp, f"{sign} is growing", self._home.topics[sign.topic].id)
+        for case in cases:
+            if case in grown and case.stored is None and not case.sync:
+                case.seam, case.doubt = None, "another program writes to it"
+            elif case in grown:
+                cause = f"MirrorMaker 2 seems to be running: {case.copy} is growing"
+                self.outcomes[case.source] = Held(case.source, cause, STOP_IT)
+            elif stable[case.copy] < ends[case.copy]:
+                self.outcomes[case.source] = Held(
+                    case.source,
+                    f"a transaction of MirrorMaker 2 is still open in {case.copy}",
+                    "stop MirrorMaker 2, and wait until its transaction.timeout.ms has passed",
+                )
+
+    def _hold_unproven(self, case: Case) -> None:
+        if case.stored is None:
+            self._refuse_filled(case.source, case.doubt, is_mirrormakers=case.sync is not None)
+            return
+        offset = case.stored + 1
+        if offset > case.source_log.stop:
+            offset = case.source_log.start
+            effect = "copy the source from its start, after what the copy holds"
+        else:
+            effect = f"go on from offset {offset}, which may double records or leave some out"
+        held = Held(
+            case.source,
+            f"MirrorMaker 2 stored offset {case.stored} as the last that it copied to {case.copy},"
+            f" and the logs do not show where to go on: {case.doubt}",
+            "if it crashed, start it, let it copy a record of this partition and stop it cleanly."
+            " To ignore its positions, set tailrace.takeover.enabled=false",
+            WayOut.of(effect, "unproven", self._facts(case)),
         )
-        for tp, copy in filled.items()
-        if tp not in shared
-    }
+        if not self._hold(held):
+            case.seam = Seam(offset)
+
+    def _refuse_filled(
+        self, tp: TopicPartition, doubt: str | None = None, *, is_mirrormakers: bool = False
+    ) -> None:
+        settings, copy = self._settings, self._copies[tp]
+        refused = [store for store in self._predecessor.stores if store.refusal]
+        is_expected = is_mirrormakers or any(store.is_named for store in refused)
+        is_harmless = settings.offset_reset == "latest" or not self._logs[copy]
+        if settings.filled_target == "append" or (is_harmless and not is_expected):
+            return
+        cause = (
+            f"{copy} holds records that this connector did not write. If another mirror did,"
+            f" copying from the {settings.offset_reset} offset would double some or leave a gap"
+        )
+        fix = "set tailrace.filled.target=append to copy all the same"
+        if doubt:
+            cause += f". MirrorMaker 2 stored no position for it, and {doubt}"
+        if refused:
+            cause += f". MirrorMaker 2's positions are out of reach ({refused[0].refusal})"
+            fix = f"allow reading topic {refused[0].topic}, or {fix}"
+        effect = f"copy from the {settings.offset_reset} offset, after those records"
+        self._hold(Held(tp, cause, fix, WayOut.of(effect, tp, self._home.topics[copy.topic].id)))
+
+
+async def _logs(
+    cluster: Cluster, partitions: Collection[TopicPartition]
+) -> dict[TopicPartition, range]:
+    starts = await list_offsets(cluster, partitions, Edge.EARLIEST)
+    ends = await list_offsets(cluster, partitions, Edge.END)
+    return {tp: range(starts[tp], ends[tp]) for tp in partitions}
