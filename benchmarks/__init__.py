@@ -1,1 +1,1 @@
-"""A Tailrace worker and the Java connectors, side by side. See docs/benchmarks.md."""
+"""A Tailrace worker and its peers, side by side. See docs/benchmarks.md."""

@@ -2,35 +2,53 @@
 
 import os
 import platform
+import shutil
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 import orjson
 
-from benchmarks.jobs import JOBS, Job
-from benchmarks.measure import PEER, TAILRACE, Options, measure, say
+from benchmarks.jobs import FRANZ, JOBS, SIDES, TAILRACE, Job, Options
+from benchmarks.latency import measure_latency
+from benchmarks.measure import measure, say
 from benchmarks.peers import AIVEN
 from benchmarks.report import Comparison, Side, as_json, as_markdown
 from benchmarks.rig import BenchmarkError, Rig, running_rig
 from tailrace.testing.sandbox import SandboxError
 from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
 
-_JSON_FORMAT = 1
+_JSON_FORMAT = 2
 _FAILED = "failed"
-_SKIPPED = "skipped: needs --aiven"
 _POSITIVE = click.IntRange(min=1)
 
 
-def _parse_jobs(context: click.Context, parameter: click.Parameter, names: str) -> list[Job]:
-    choice = click.Choice(list(JOBS), case_sensitive=False)
-    return [JOBS[choice.convert(name.strip(), parameter, context)] for name in names.split(",")]
+def _matching(patterns: str, names: list[str]) -> list[str]:
+    chosen = []
+    for pattern in patterns.lower().split(","):
+        found = [name for name in names if fnmatchcase(name, pattern.strip())]
+        if not found:
+            raise click.BadParameter(f"{pattern.strip()!r} is none of {', '.join(names)}.")
+        chosen += found
+    return list(dict.fromkeys(chosen))
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--jobs", default=", ".join(JOBS), callback=_parse_jobs, help="A comma list.")
-@click.option("--only", type=click.Choice([TAILRACE, PEER]), help="Run one side alone.")
+@click.option(
+    "--jobs",
+    default=", ".join(JOBS),
+    callback=lambda _, __, patterns: [JOBS[name] for name in _matching(patterns, [*JOBS])],
+    help="A comma list, in which * matches anything.",
+)
+@click.option(
+    "--only",
+    "side_names",
+    default=", ".join(SIDES),
+    callback=lambda _, __, patterns: _matching(patterns, [*SIDES]),
+    help="A comma list of the sides to run.",
+)
 @click.option("--records", type=_POSITIVE, help="The timed backlog, instead of each job's own.")
 @click.option(
     "--scale",
@@ -50,7 +68,7 @@ def _parse_jobs(context: click.Context, parameter: click.Parameter, names: str) 
 )
 def main(
     jobs: list[Job],
-    only: str | None,
+    side_names: list[str],
     records: int | None,
     scale: float,
     runs: int,
@@ -58,13 +76,12 @@ def main(
     aiven: Path | None,
     json_file: BinaryIO | None,
 ) -> None:
-    """Drain the same backlogs with a Tailrace worker and with the Java connectors."""
+    """Drain the same backlogs with a Tailrace worker and with its peers."""
     if sys.platform != "linux":
         raise click.ClickException("The benchmarks read peak memory from /proc, so need Linux.")
     if aiven and not any(aiven.rglob("*.jar")):
         raise click.BadParameter(f"{aiven} holds no jars.", param_hint="--aiven")
     options = Options(records, scale, interval_ms, aiven)
-    side_names = [only] if only else [PEER, TAILRACE]
     try:
         with sigterm_as_interrupt(), running_rig() as rig:
             comparisons = [_compare(rig, job, side_names, runs, options) for job in jobs]
@@ -85,15 +102,21 @@ def main(
 
 
 def _compare(rig: Rig, job: Job, side_names: list[str], runs: int, options: Options) -> Comparison:
-    sides = {name: Side() for name in side_names if job.peer or name != PEER}
-    if PEER in sides and job.peer is AIVEN and options.aiven is None:
-        sides[PEER].problem = _SKIPPED
+    sides = {name: Side() for name in side_names if name in (TAILRACE, *job.peers)}
+    for name, side in sides.items():
+        if job.peers.get(name) is AIVEN and options.aiven is None:
+            side.problem = "skipped: needs --aiven"
+        elif name == FRANZ and not shutil.which("go"):
+            side.problem = "skipped: needs go on PATH"
+        if side.problem:
+            say(job, name, side.problem)
+    run = measure_latency if job.steady_rate else measure
     # The sides take turns, so that a drift in the machine's speed reaches both.
     for name in [*sides] * runs:
         if sides[name].problem:
             continue
         try:
-            sides[name].runs.append(measure(rig, job, name, options))
+            sides[name].runs.append(run(rig, job, name, options))
         except (BenchmarkError, SandboxError) as error:
             say(job, name, f"failed. {error}")
             sides[name].problem = _FAILED

@@ -1,4 +1,4 @@
-"""A topic that holds a warm-up backlog and, hidden behind an open transaction, a timed one."""
+"""Topics that hold a warm-up backlog and, hidden behind an open transaction, a timed one."""
 
 import itertools
 import socket
@@ -6,7 +6,7 @@ import struct
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
@@ -14,13 +14,18 @@ from confluent_kafka.admin import OffsetSpec
 
 from benchmarks.encodings import PLAIN, Encoding
 from benchmarks.rig import PARTITIONS, BenchmarkError, Broker, wait_until
-from benchmarks.segments import Batch, LogReader, compressed, in_transaction, write_log
+from benchmarks.segments import Batch, LogReader, compressed, in_transaction, marker, write_log
 from tailrace.testing.events import events
 from tailrace.testing.sandbox.server import HOST
+
+EVENT_BYTES = 277
 
 # A partition repeats itself after 14 MB, which is beyond every codec's window.
 _POOL_EVENTS_PER_PARTITION = 50_000
 _GATE_PRODUCER_ID = 1 << 40
+_PRODUCER_ID = _GATE_PRODUCER_ID + 1
+_BATCHES_PER_TRANSACTION = 5
+_COMMITS_PER_ABORT = 9
 _WRITE_TXN_MARKERS = 27
 
 
@@ -32,72 +37,129 @@ class Shape:
     batch_bytes: int
     batch_records: int | None = None
     encoding: Encoding = PLAIN
+    #: Any other size is cut from the events' text, so it is no longer JSON.
+    value_bytes: int = EVENT_BYTES
+    transactional: bool = False
+    topics: int = 1
+    partitions: int = PARTITIONS
+
+    def topic_names(self, name: str) -> list[str]:
+        return [name, *(f"{name}-t{number}" for number in range(1, self.topics))]
+
+    def partitions_of(self, name: str) -> list[tuple[str, int]]:
+        return list(itertools.product(self.topic_names(name), range(self.partitions)))
 
 
 class Backlog:
-    """Counts are rounded up to whole batches."""
+    """The counts are of each partition's committed records, rounded up to whole batches."""
 
-    def __init__(self, broker: Broker, topic: str) -> None:
-        self.topic = topic
-        self.warm_up_ends: list[int] = []
-        self.ends: list[int] = []
+    def __init__(self, broker: Broker, name: str, shape: Shape) -> None:
+        self.warm_up_counts: list[int] = []
+        self.counts: list[int] = []
+        self.size = 0
         self._broker = broker
+        self._shape = shape
+        self._topics = shape.topic_names(name)
+        self._partitions = shape.partitions_of(name)
+        self._gates: list[int] = []
+        self._ends: list[int] = []
 
-    def load(self, shape: Shape, registry: str, warm_up: int, timed: int) -> None:
+    def load(self, registry: str, warm_up: int, timed: int) -> None:
         # Producing millions of tiny batches takes minutes, so the log files are written
         # first. The broker checks and adopts them as it creates the topic.
-        for partition in range(PARTITIONS):
-            pool = itertools.cycle(_pool(shape, registry, partition))
-            first, second = _take(pool, warm_up / PARTITIONS), _take(pool, timed / PARTITIONS)
-            second[0] = in_transaction(second[0], _GATE_PRODUCER_ID)
-            write_log(self._broker.partition_folder(self.topic, partition), first + second)
-            self.warm_up_ends.append(sum(batch.records for batch in first))
-            self.ends.append(self.warm_up_ends[-1] + sum(batch.records for batch in second))
-        self._broker.create_topic(self.topic, PARTITIONS)
-        wait_until(self._is_served, f"the broker to adopt {self.topic}")
+        pools = _pools(self._shape, registry)
+        ways = len(self._partitions)
+        for number, partition in enumerate(self._partitions):
+            skipped, pool = divmod(number, len(pools))
+            batches = itertools.islice(itertools.cycle(pools[pool]), skipped, None)
+            first, second = _take(batches, warm_up / ways), _take(batches, timed / ways)
+            self.warm_up_counts.append(_records(first))
+            self.counts.append(_records(first) + _records(second))
+            gate = in_transaction(second.pop(0), _GATE_PRODUCER_ID, 0)
+            if self._shape.transactional:
+                producer = _TransactionalProducer(batches)
+                first, second = [*producer.write(first)], [*producer.write(second)]
+            log = [*first, gate, *second]
+            self.size += write_log(self._broker.partition_folder(*partition), log)
+            self._gates.append(_records(first))
+            self._ends.append(_records(log))
+        self._broker.create_topics(self._topics, self._shape.partitions)
+        wait_until(self._is_served, f"the broker to adopt {self._topics[0]}")
 
     def release(self) -> None:
         """Commit the open transaction. No client library can commit one that it did not begin."""
-        topic = self.topic.encode()
+        count = self._shape.partitions
+        partitions = struct.pack(f">B{count}ix", count + 1, *range(count))
         request = b"".join(
             (
                 struct.pack(">hhihx", _WRITE_TXN_MARKERS, 1, 0, -1),
-                struct.pack(">Bqh?", 2, _GATE_PRODUCER_ID, 0, True),
-                bytes((2, len(topic) + 1)) + topic,
-                struct.pack(f">B{PARTITIONS}ix", PARTITIONS + 1, *range(PARTITIONS)),
+                struct.pack(">Bqh?B", 2, _GATE_PRODUCER_ID, 0, True, len(self._topics) + 1),
+                *(bytes([len(topic) + 1]) + topic.encode() + partitions for topic in self._topics),
                 struct.pack(">ixx", 0),
             )
         )
-        with socket.create_connection((HOST, self._broker.port), timeout=30) as connection:
+        with socket.create_connection((HOST, self._broker.port), timeout=60) as connection:
             connection.sendall(len(request).to_bytes(4) + request)
-            connection.recv(4096)
-        if self._offsets(IsolationLevel.READ_COMMITTED) != [end + 1 for end in self.ends]:
-            raise BenchmarkError(f"The broker did not release the backlog of {self.topic}.")
+            connection.recv(1 << 20)
+        if self._offsets(IsolationLevel.READ_COMMITTED) != [end + 1 for end in self._ends]:
+            raise BenchmarkError(f"The broker did not release the backlog of {self._topics[0]}.")
 
     def describe(self) -> str:
         """The shape of the batches, as the broker's log has them."""
-        log = LogReader(self._broker.partition_folder(self.topic, 0))
-        sample = [header for header, _ in itertools.islice(log.new_batches(), 1000)]
+        log = LogReader(self._broker.partition_folder(*self._partitions[0]))
+        headers = (header for header, _ in log.new_batches() if not header.is_marker)
+        sample = list(itertools.islice(headers, 1000))
         records = sum(header.records for header in sample) / len(sample)
         size = sum(header.size for header in sample) / len(sample)
         return f"{sample[0].codec}, {records:.0f} records and {size:,.0f} stored bytes a batch"
 
+    def remove(self) -> None:
+        self._broker.delete_topics(self._topics)
+
     def _is_served(self) -> bool:
         try:
             # Asked for offsets too early, the client remembers that the topic has no leaders.
-            return self._broker.has_topic(self.topic) and (
-                self._offsets(IsolationLevel.READ_UNCOMMITTED) == self.ends
-                and self._offsets(IsolationLevel.READ_COMMITTED) == self.warm_up_ends
+            return self._broker.topics().issuperset(self._topics) and (
+                self._offsets(IsolationLevel.READ_UNCOMMITTED) == self._ends
+                and self._offsets(IsolationLevel.READ_COMMITTED) == self._gates
             )
         except KafkaException:
             return False
 
     def _offsets(self, isolation: IsolationLevel) -> list[int]:
-        partitions = [TopicPartition(self.topic, number) for number in range(PARTITIONS)]
+        partitions = [TopicPartition(*partition) for partition in self._partitions]
         answers = self._broker.admin.list_offsets(
             dict.fromkeys(partitions, OffsetSpec.latest()), isolation_level=isolation
         )
         return [answers[partition].result().offset for partition in partitions]
+
+
+class _TransactionalProducer:
+    """Commits the batches that it is given, and aborts some of `spare` in between."""
+
+    def __init__(self, spare: Iterator[Batch]) -> None:
+        self._spare = spare
+        self._sequence = 0
+
+    def write(self, batches: list[Batch]) -> Iterator[Batch]:
+        starts = range(0, len(batches), _BATCHES_PER_TRANSACTION)
+        for number, start in enumerate(starts):
+            # Counted from the end, so that the records that are compared span an abort.
+            if (len(starts) - 1 - number) % _COMMITS_PER_ABORT == 0:
+                aborted = itertools.islice(self._spare, _BATCHES_PER_TRANSACTION)
+                yield from self._transaction(list(aborted), commit=False)
+            committed = batches[start : start + _BATCHES_PER_TRANSACTION]
+            yield from self._transaction(committed, commit=True)
+
+    def _transaction(self, batches: list[Batch], commit: bool) -> Iterator[Batch]:
+        for batch in batches:
+            yield in_transaction(batch, _PRODUCER_ID, self._sequence)
+            self._sequence += batch.records
+        yield marker(_PRODUCER_ID, commit)
+
+
+def _records(batches: list[Batch]) -> int:
+    return sum(batch.records for batch in batches)
 
 
 def _take(pool: Iterator[Batch], records: float) -> list[Batch]:
@@ -109,20 +171,29 @@ def _take(pool: Iterator[Batch], records: float) -> list[Batch]:
 
 
 @cache
-def _events(partition: int) -> list[bytes]:
-    return list(events(_POOL_EVENTS_PER_PARTITION, seed=partition))
+def pool_events(seed: int) -> list[bytes]:
+    return list(events(_POOL_EVENTS_PER_PARTITION, seed=seed))
 
 
-@cache
-def _pool(shape: Shape, registry: str, partition: int) -> list[Batch]:
-    values = list(map(shape.encoding.encoder(registry), _events(partition)))
+@lru_cache(maxsize=1)
+def _pools(shape: Shape, registry: str) -> list[list[Batch]]:
+    return [_pool(shape, registry, seed) for seed in range(PARTITIONS)]
+
+
+def _pool(shape: Shape, registry: str, seed: int) -> list[Batch]:
+    values = list(map(shape.encoding.encoder(registry), pool_events(seed)))
+    if (size := shape.value_bytes) < EVENT_BYTES:
+        values = [value[:size] for value in values]
+    elif size > EVENT_BYTES:
+        text = b"\n".join(values)
+        values = [text[end - size : end] for end in range(size, len(text), size)]
     first_timestamp = int(time.time() * 1000) - len(values)
     batches = []
     number = 0
     while number < len(values):
         builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, shape.batch_bytes)
         for delta in range(shape.batch_records or len(values)):
-            key = b"%d-%d" % (partition, number)
+            key = b"%d-%d" % (seed, number)
             if number == len(values) or not builder.append(
                 delta, first_timestamp + number, key, values[number], []
             ):

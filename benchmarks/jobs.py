@@ -1,18 +1,44 @@
 """The jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from benchmarks import encodings
 from benchmarks.backlog import Shape
-from benchmarks.outputs import IcebergTable, JsonLines, MirroredTopic, Output, RawLines
-from benchmarks.peers import AIVEN, ICEBERG, Peer, mirror_maker
-from benchmarks.rig import Rig
+from benchmarks.mirrored import MirroredTopics, Route
+from benchmarks.outputs import IcebergTable, JsonLines, Output, RawLines
+from benchmarks.peers import (
+    AIVEN,
+    ICEBERG,
+    CopyLoop,
+    Peer,
+    mirror_maker,
+    prompt_mirror_maker,
+    roomy_mirror_maker,
+)
+from benchmarks.rig import Listener, Rig
+
+TAILRACE = "tailrace"
+PEER = "peer"
+AT_LEAST_ONCE = "at-least-once"
+FRANZ = "franz"
+SIDES = (PEER, AT_LEAST_ONCE, FRANZ, TAILRACE)
 
 _LZ4 = Shape("lz4", batch_bytes=64 << 10)
 _PLAIN = Shape("none", batch_bytes=16 << 10)
 _PAIRS = Shape("lz4", batch_bytes=64 << 10, batch_records=2)
+_DIRECT = Route()
+_FAR_FETCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Options:
+    records: int | None
+    scale: float
+    interval_ms: int
+    aiven: Path | None
 
 
 @dataclass(frozen=True)
@@ -20,20 +46,89 @@ class Job:
     """`peer_share` is the part of `records` that a peer gets if all would take it minutes.
 
     A job with no peer is held against Tailrace's own rate on the job that `baseline` names.
+    One with a `steady_rate` has no backlog: it is fed so many records a second.
     """
 
     name: str
     shape: Shape
     output: Callable[[Rig, str], Output]
-    peer: Peer | None
+    peers: Mapping[str, Peer | CopyLoop]
     records: int
     peer_share: float = 1
     baseline: str | None = None
+    steady_rate: int = 0
 
 
-def _mirror(name: str, shape: Shape, records: int) -> Job:
-    output = partial(MirroredTopic, codec=shape.codec)
-    return Job(name, shape, output, mirror_maker(shape.codec), records)
+def _mirror(
+    name: str,
+    shape: Shape,
+    records: int,
+    peer_share: float = 1,
+    route: Route = _DIRECT,
+    peer: Peer | None = None,
+    loop_flags: Mapping[str, int] | None = None,
+) -> Job:
+    peers = {
+        PEER: peer or mirror_maker(shape.codec, {}),
+        FRANZ: CopyLoop({"linger": "50ms", **(loop_flags or {})}),
+    }
+    output = partial(MirroredTopics, shape=shape, route=route)
+    return Job(f"mirror-{name}", shape, output, peers, records, peer_share)
+
+
+_MIRRORS = (
+    _mirror("lz4", _LZ4, 10_000_000, 0.8),
+    _mirror("plain", _PLAIN, 7_000_000),
+    _mirror("small", _PAIRS, 5_000_000),
+    _mirror(
+        "wide",
+        replace(_LZ4, topics=100, partitions=20),
+        8_000_000,
+        0.75,
+        peer=roomy_mirror_maker("lz4", {}),
+    ),
+    _mirror("100b", replace(_LZ4, value_bytes=100), 22_000_000, 0.45),
+    _mirror(
+        "500k",
+        replace(_LZ4, value_bytes=500_000),
+        8_000,
+        peer=roomy_mirror_maker(
+            "lz4", {"consumer.max.partition.fetch.bytes": 4 << 20, "consumer.max.poll.records": 50}
+        ),
+        loop_flags={"partition-fetch-bytes": 4 << 20},
+    ),
+    _mirror("zstd", replace(_LZ4, codec="zstd"), 9_000_000, 0.55),
+    _mirror("transactional", replace(_LZ4, transactional=True), 10_000_000, 0.7),
+    _mirror("tls", _LZ4, 8_000_000, 0.8, Route(Listener.TLS, Listener.TLS)),
+    _mirror(
+        "delay",
+        _LZ4,
+        8_000_000,
+        0.8,
+        Route(source=Listener.FAR),
+        roomy_mirror_maker("lz4", {"consumer.max.partition.fetch.bytes": _FAR_FETCH_BYTES}),
+        {"partition-fetch-bytes": _FAR_FETCH_BYTES // 2},
+    ),
+    _mirror(
+        "delay-target",
+        _LZ4,
+        8_000_000,
+        0.8,
+        Route(target=Listener.FAR),
+        roomy_mirror_maker("lz4", {}),
+        {"buffered-records": 500_000},
+    ),
+    _mirror("transforms", _LZ4, 6_000_000, 0.8, Route(transformed=True)),
+    replace(
+        _mirror("latency", _LZ4, 150_000),
+        peers={
+            PEER: prompt_mirror_maker("lz4", exactly_once=True),
+            AT_LEAST_ONCE: prompt_mirror_maker("lz4", exactly_once=False),
+            FRANZ: CopyLoop({"linger": "0"}),
+        },
+        steady_rate=10_000,
+    ),
+)
 
 
 def _variants(plain: Job, prefix: str) -> list[Job]:
@@ -43,7 +138,7 @@ def _variants(plain: Job, prefix: str) -> list[Job]:
             plain,
             name=f"{prefix}-{suffix}",
             shape=replace(plain.shape, encoding=encoding),
-            peer=plain.peer if has_peer else None,
+            peers=plain.peers if has_peer else {},
             peer_share=plain.peer_share / 2,
             baseline=plain.name,
         )
@@ -57,17 +152,15 @@ def _variants(plain: Job, prefix: str) -> list[Job]:
     ]
 
 
-_JSONL = Job("s3-jsonl", _LZ4, JsonLines, AIVEN, 8_000_000, peer_share=1 / 8)
-_ICEBERG = Job("iceberg", _LZ4, IcebergTable, ICEBERG, 5_000_000)
+_JSONL = Job("s3-jsonl", _LZ4, JsonLines, {PEER: AIVEN}, 8_000_000, peer_share=1 / 8)
+_ICEBERG = Job("iceberg", _LZ4, IcebergTable, {PEER: ICEBERG}, 5_000_000)
 
 JOBS = {
     job.name: job
     for job in (
-        _mirror("mirror-lz4", _LZ4, 10_000_000),
-        _mirror("mirror-plain", _PLAIN, 6_000_000),
-        _mirror("mirror-small", _PAIRS, 5_000_000),
+        *_MIRRORS,
         _JSONL,
-        Job("s3-raw", _LZ4, RawLines, AIVEN, 7_000_000),
+        Job("s3-raw", _LZ4, RawLines, {PEER: AIVEN}, 7_000_000),
         _ICEBERG,
         *_variants(_JSONL, "s3"),
         *_variants(_ICEBERG, "iceberg"),

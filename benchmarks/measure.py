@@ -1,49 +1,44 @@
-"""One run: one job, on one side, in a fresh worker."""
+"""One run that drains a backlog: one job, on one side, in a fresh worker."""
 
 import contextlib
-import os
 import secrets
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
-
-import psutil
-from confluent_kafka import ConsumerGroupState, KafkaException
 
 from benchmarks.backlog import Backlog
-from benchmarks.jobs import Job
+from benchmarks.jobs import Job, Options
 from benchmarks.outputs import Output
-from benchmarks.peers import ConnectWorker
-from benchmarks.rig import POLL_SECONDS, TASKS, BenchmarkError, Rig, wait_until
+from benchmarks.rig import POLL_SECONDS, BenchmarkError, Rig, cpu_seconds, wait_until
 from benchmarks.segments import LogReader
-from tailrace.testing.sandbox import Worker
-
-TAILRACE = "tailrace"
-PEER = "peer"
+from benchmarks.workers import has_settled, peak_memory_bytes, running_worker, task_states
+from tailrace.testing.sandbox.server import Server
 
 _WARM_UP_SHARE = 0.3
 _HEALTH_CHECK_SECONDS = 5
 _CPU_CLOCK_TICK_SECONDS = 0.01
-_SLOWEST_RECORDS_PER_SECOND = 10_000
+_SLOWEST_STORED_BYTES_PER_SECOND = 1e6
 
 
 @dataclass(frozen=True)
-class Options:
-    records: int | None
-    scale: float
-    interval_ms: int
-    aiven: Path | None
+class Usage:
+    """What the timed part of a run took."""
+
+    seconds: float
+    cpu_seconds: float
+    server_cpu_seconds: dict[str, float]
+    peak_memory_bytes: int
+
+    def __str__(self) -> str:
+        servers = ", ".join(f"{name} {used:.1f}" for name, used in self.server_cpu_seconds.items())
+        return f"{self.seconds:.1f} s and {self.cpu_seconds:.1f} CPU-seconds (besides {servers})"
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Usage):
     source_batches: str
     warm_up_records: int
     records: int
-    seconds: float
-    cpu_seconds: float
-    peak_memory_bytes: int
     output_bytes: int
 
     @property
@@ -59,52 +54,77 @@ class Run:
         return self.output_bytes / (self.warm_up_records + self.records)
 
 
+class Meter:
+    """Starts when it is made."""
+
+    def __init__(self, rig: Rig, worker: Server) -> None:
+        self._rig = rig
+        self._worker = worker
+        self._servers_before = rig.cpu_seconds()
+        self._cpu_before = cpu_seconds(worker)
+        self._started = time.time()
+
+    def read(self, ended: float) -> Usage:
+        return Usage(
+            seconds=ended - self._started,
+            cpu_seconds=cpu_seconds(self._worker) - self._cpu_before,
+            server_cpu_seconds={
+                name: round(used - self._servers_before[name], 2)
+                for name, used in self._rig.cpu_seconds().items()
+            },
+            peak_memory_bytes=peak_memory_bytes(self._worker),
+        )
+
+
 def say(job: Job, side: str, text: str) -> None:
     print(f"{time.strftime('%X')} {job.name}, {side}: {text}", file=sys.stderr)
 
 
+def run_name(job: Job) -> str:
+    return f"{job.name}-{secrets.token_hex(3)}"
+
+
 def measure(rig: Rig, job: Job, side: str, options: Options) -> Run:
-    name = f"{job.name}-{secrets.token_hex(3)}"
+    name = run_name(job)
     with contextlib.ExitStack() as cleanup:
-        backlog = Backlog(rig.source, name)
-        cleanup.callback(rig.source.delete_topic, name)
-        backlog.load(job.shape, rig.registry.url, *_sizes(job, side, options))
-        warm_up, total = sum(backlog.warm_up_ends), sum(backlog.ends)
-        say(job, side, f"loaded {warm_up:,} + {total - warm_up:,} records ({backlog.describe()})")
+        backlog = Backlog(rig.source, name, job.shape)
+        cleanup.callback(backlog.remove)
+        backlog.load(rig.registry.url, *_sizes(job, side, options))
+        warm_up, total = sum(backlog.warm_up_counts), sum(backlog.counts)
+        loaded = f"{warm_up:,} + {total - warm_up:,} records, {backlog.size / 1e6:,.0f} MB"
+        say(job, side, f"loaded {loaded} ({backlog.describe()})")
 
         output = job.output(rig, name)
         output.bad_among = job.shape.encoding.bad_among
-        cleanup.callback(rig.source.delete_topic, f"{name}-dead")
+        cleanup.callback(rig.source.delete_topics, [f"{name}-dead"])
         cleanup.callback(output.remove)
-        with _worker(job, side, output, options) as worker:
-            _create_connector(worker, job, side, output, options)
-            _wait_for(backlog.warm_up_ends, worker, output, options)
-            wait_until(lambda: _tasks_have_settled(worker, output), "both tasks to run")
-            # The disk must not write out the backlog while the clock runs.
-            os.sync()
+        patience = (
+            60 + 2 * options.interval_ms / 1000 + backlog.size / _SLOWEST_STORED_BYTES_PER_SECOND
+        )
+        with running_worker(job, side, output, options) as worker:
+            _wait_for(backlog.warm_up_counts, worker, output, patience)
+            wait_until(lambda: has_settled(worker, output), "both tasks to run")
+            rig.settle()
 
             say(job, side, f"timing starts, worker pid {worker.pid}")
-            cpu_before, started = _cpu_seconds(worker), time.monotonic()
+            meter = Meter(rig, worker)
             backlog.release()
-            _wait_for(backlog.ends, worker, output, options)
-            seconds, cpu_seconds = time.monotonic() - started, _cpu_seconds(worker) - cpu_before
-            peak_memory = _peak_memory_bytes(worker)
+            _wait_for(backlog.counts, worker, output, patience)
+            usage = meter.read(output.reached_at())
 
-        say(job, side, f"took {seconds:.1f} s and {cpu_seconds:.1f} CPU-seconds; counting")
+        say(job, side, f"took {usage}; counting")
         found = output.read_back()
-        bad = sum(map(output.bad_among, backlog.ends))
+        bad = sum(map(output.bad_among, backlog.counts))
         if (found.records, letters := _dead_letters(rig, name)) != (total - bad, bad):
             raise BenchmarkError(
                 f"The output holds {found.records:,} records and {letters:,} dead letters,"
                 f" not {total - bad:,} and {bad:,}."
             )
         return Run(
+            **vars(usage),
             source_batches=backlog.describe(),
             warm_up_records=warm_up,
             records=total - warm_up,
-            seconds=seconds,
-            cpu_seconds=cpu_seconds,
-            peak_memory_bytes=peak_memory,
             output_bytes=found.size,
         )
 
@@ -117,80 +137,19 @@ def _dead_letters(rig: Rig, name: str) -> int:
 
 def _sizes(job: Job, side: str, options: Options) -> tuple[int, int]:
     """The warm-up and the timed backlog. A longer backlog needs no longer warm-up."""
-    usual = job.records * (job.peer_share if side == PEER else 1)
+    usual = job.records * (job.peer_share if side in job.peers else 1)
     timed = (options.records or usual) * options.scale
     return max(1, round(min(usual, timed) * _WARM_UP_SHARE)), max(1, round(timed))
 
 
-def _worker(job: Job, side: str, output: Output, options: Options) -> Worker:
-    bootstrap = output.worker_broker.bootstrap
-    properties = {"offset.flush.interval.ms": options.interval_ms}
-    if side == PEER and job.peer:
-        return ConnectWorker(bootstrap, properties, job.peer, options.aiven)
-    return Worker(bootstrap, group=output.name, properties=properties)
-
-
-def _create_connector(
-    worker: Worker, job: Job, side: str, output: Output, options: Options
-) -> None:
-    config = {
-        "topics": output.name,
-        "tasks.max": str(TASKS),
-        **output.connector(options.interval_ms),
-        **(job.peer.connector_keys if side == PEER and job.peer else {}),
-    }
-    for key, value in job.shape.encoding.keys.items():
-        config[key] = value.format(registry=output.rig.registry.url, name=output.name)
-    status, answer = worker.request("POST", "/connectors", {"name": output.name, "config": config})
-    if status != 201:
-        raise BenchmarkError(f"The worker refused the connector with {status}: {answer}")
-
-
-def _wait_for(ends: list[int], worker: Worker, output: Output, options: Options) -> None:
-    patience = 60 + 2 * options.interval_ms / 1000 + sum(ends) / _SLOWEST_RECORDS_PER_SECOND
+def _wait_for(counts: list[int], worker: Server, output: Output, patience: float) -> None:
     started = checked = time.monotonic()
-    while not output.has_reached(ends):
+    while not output.has_reached(counts):
         time.sleep(POLL_SECONDS)
         if time.monotonic() - checked > _HEALTH_CHECK_SECONDS:
             checked = time.monotonic()
-            states = _task_states(worker, output)
+            states = task_states(worker, output)
             if checked - started > patience:
                 raise BenchmarkError(
                     f"Not done after {patience:.0f} s. Tasks: {states}\n{worker.log_tail()}"
                 )
-
-
-def _task_states(worker: Worker, output: Output) -> list[str]:
-    """Raises if the worker, its connector or a task has failed."""
-    if not worker.running:
-        raise BenchmarkError(f"The worker exited. Its log ends:\n{worker.log_tail()}")
-    code, status = worker.request("GET", f"/connectors/{output.name}/status")
-    if code != 200:
-        return []
-    for part in (status["connector"], *status["tasks"]):
-        if part["state"] == "FAILED":
-            raise BenchmarkError(f"The connector failed: {part.get('trace')}")
-    return [task["state"] for task in status["tasks"]]
-
-
-def _tasks_have_settled(worker: Worker, output: Output) -> bool:
-    """Whether no rebalance is still to come. MirrorMaker's tasks form no group."""
-    if _task_states(worker, output) != ["RUNNING"] * TASKS:
-        return False
-    name = f"connect-{output.name}"
-    try:
-        group = output.worker_broker.admin.describe_consumer_groups([name])[name].result()
-    except KafkaException:
-        return False
-    is_shared = group.state == ConsumerGroupState.STABLE and len(group.members) == TASKS
-    return is_shared or group.state == ConsumerGroupState.DEAD
-
-
-def _cpu_seconds(worker: Worker) -> float:
-    times = psutil.Process(worker.pid).cpu_times()
-    return times.user + times.system
-
-
-def _peak_memory_bytes(worker: Worker) -> int:
-    status = Path(f"/proc/{worker.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

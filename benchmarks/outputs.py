@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +15,11 @@ from isal import igzip
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import StaticTable
 
-from benchmarks.rig import PARTITIONS, BenchmarkError, Broker, Rig
-from benchmarks.segments import LogReader
+from benchmarks.rig import PARTITIONS, Broker, Rig
 
-BYTES_CONVERTER = "org.apache.kafka.connect.converters.ByteArrayConverter"
+_BYTES_CONVERTER = "org.apache.kafka.connect.converters.ByteArrayConverter"
 
-_BYTES = {"key.converter": BYTES_CONVERTER, "value.converter": BYTES_CONVERTER}
+BYTES = {"key.converter": _BYTES_CONVERTER, "value.converter": _BYTES_CONVERTER}
 _JSON = {
     "key.converter": "org.apache.kafka.connect.storage.StringConverter",
     "value.converter": "org.apache.kafka.connect.json.JsonConverter",
@@ -49,59 +49,23 @@ class Output(ABC):
     def connector(self, interval_ms: int) -> dict[str, str]:
         """The config that both sides are given."""
 
+    def java_keys(self) -> dict[str, str]:
+        """What a Java connector needs besides, to do the same."""
+        return {}
+
     @abstractmethod
-    def has_reached(self, ends: list[int]) -> bool:
-        """Whether the records below these source offsets are durable and visible. Cheap."""
+    def has_reached(self, counts: list[int]) -> bool:
+        """Whether so many records of each source partition are durable and visible. Cheap."""
+
+    def reached_at(self) -> float:
+        """The time at which `has_reached`, which was just called, became true."""
+        return time.time()
 
     @abstractmethod
     def read_back(self) -> Contents: ...
 
     @abstractmethod
     def remove(self) -> None: ...
-
-
-class MirroredTopic(Output):
-    def __init__(self, rig: Rig, name: str, codec: str) -> None:
-        super().__init__(rig, name)
-        self._codec = codec
-        self._topic = f"source.{name}"
-        self._logs = [
-            LogReader(rig.target.partition_folder(self._topic, number))
-            for number in range(PARTITIONS)
-        ]
-
-    @property
-    def worker_broker(self) -> Broker:
-        return self.rig.target
-
-    def connector(self, interval_ms: int) -> dict[str, str]:
-        return {
-            "connector.class": "org.apache.kafka.connect.mirror.MirrorSourceConnector",
-            "source.cluster.alias": "source",
-            "target.cluster.alias": "target",
-            "source.cluster.bootstrap.servers": self.rig.source.bootstrap,
-            "target.cluster.bootstrap.servers": self.rig.target.bootstrap,
-            "replication.factor": "1",
-            **_BYTES,
-        }
-
-    def has_reached(self, ends: list[int]) -> bool:
-        return all(count >= end for count, end in zip(self._counts(), ends, strict=True))
-
-    def read_back(self) -> Contents:
-        records = sum(self._counts())
-        codecs = {codec for log in self._logs for codec in log.codecs}
-        if codecs != {self._codec}:
-            raise BenchmarkError(f"The target holds {sorted(codecs)} batches, not {self._codec}.")
-        return Contents(records, sum(log.size for log in self._logs))
-
-    def remove(self) -> None:
-        self.rig.target.delete_topic(self._topic)
-
-    def _counts(self) -> list[int]:
-        for log in self._logs:
-            log.catch_up()
-        return [log.records for log in self._logs]
 
 
 class _InBucket(Output):
@@ -145,10 +109,10 @@ class _Lines(_InBucket):
             **self.format_keys,
         }
 
-    def has_reached(self, ends: list[int]) -> bool:
+    def has_reached(self, counts: list[int]) -> bool:
         partitions = [TopicPartition(self.name, number) for number in range(PARTITIONS)]
         committed = self._group.committed(partitions, timeout=60)
-        return all(position.offset >= ends[position.partition] for position in committed)
+        return all(position.offset >= counts[position.partition] for position in committed)
 
     def read_back(self) -> Contents:
         objects = self._objects()
@@ -176,7 +140,7 @@ class JsonLines(_Lines):
 
 
 class RawLines(_Lines):
-    format_keys = _BYTES | {
+    format_keys = BYTES | {
         "format.output.type": "csv",
         "format.output.fields": "value",
         "format.output.fields.value.encoding": "none",
@@ -199,7 +163,7 @@ class IcebergTable(_InBucket):
             "s3.secret-access-key": rig.store.secret_key,
             "client.region": rig.store.region,
         }
-        rig.source.create_topic(self._control_topic, 1)
+        rig.source.create_topics([self._control_topic], 1)
         # Of two Java tasks that create it at once, one fails.
         SqlCatalog("iceberg", uri=f"sqlite:///{self._catalog}").create_namespace("shop")
 
@@ -223,7 +187,7 @@ class IcebergTable(_InBucket):
             **_JSON,
         }
 
-    def has_reached(self, ends: list[int]) -> bool:
+    def has_reached(self, counts: list[int]) -> bool:
         location = self._current_metadata_location()
         if location and location != self._metadata_location:
             self._metadata_location = location
@@ -232,7 +196,7 @@ class IcebergTable(_InBucket):
             for snapshot in metadata.get("snapshots", ()):
                 if snapshot["snapshot-id"] == metadata.get("current-snapshot-id"):
                     self._records = int(snapshot["summary"]["total-records"])
-        return self._records >= sum(end - self.bad_among(end) for end in ends)
+        return self._records >= sum(count - self.bad_among(count) for count in counts)
 
     def read_back(self) -> Contents:
         table = StaticTable.from_metadata(self._current_metadata_location(), self._store_access)
@@ -241,7 +205,7 @@ class IcebergTable(_InBucket):
         return Contents(rows, sum(task.file.file_size_in_bytes for task in scan.plan_files()))
 
     def remove(self) -> None:
-        self.rig.source.delete_topic(self._control_topic)
+        self.rig.source.delete_topics([self._control_topic])
         super().remove()
 
     def _current_metadata_location(self) -> str:

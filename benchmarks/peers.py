@@ -1,8 +1,8 @@
-"""The Java connectors, in a standalone Kafka Connect worker that is tuned for throughput."""
+"""What Tailrace is held against, and how each is tuned."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tailrace.testing import sandbox
@@ -27,23 +27,80 @@ _WORKER = {
 
 @dataclass(frozen=True)
 class Peer:
-    """A peer without `jars` comes as a plugin folder."""
+    """A Java connector. One without `jars` comes as a plugin folder."""
 
     name: str
     jars: tuple[str, ...] = ()
     heap_gb: int = 2
+    jvm_flags: tuple[str, ...] = ()
+    distributed: bool = False
     worker_keys: Mapping[str, str] = field(default_factory=dict)
     connector_keys: Mapping[str, str] = field(default_factory=dict)
 
 
-def mirror_maker(codec: str) -> Peer:
+@dataclass(frozen=True)
+class CopyLoop:
+    """`flags` are those of franz/main.go."""
+
+    flags: Mapping[str, object]
+    name: str = "franz-go 1.22.3 loop"
+
+
+def mirror_maker(codec: str, tuning: Mapping[str, object]) -> Peer:
+    """`tuning` holds `producer.` and `consumer.` keys."""
+    keys = {
+        **{f"consumer.{key}": value for key, value in _CONSUMER.items()},
+        "producer.compression.type": codec,
+        # Connect's default is one request at a time. Idempotence keeps five in order.
+        "producer.enable.idempotence": "true",
+        "producer.max.in.flight.requests.per.connection": "5",
+        **{key: str(value) for key, value in tuning.items()},
+    }
     return Peer(
         "MirrorMaker 2 4.0.0",
         jars=("org.apache.kafka:connect-mirror:4.0.0",),
-        worker_keys={"producer.compression.type": codec},
+        worker_keys={key: value for key, value in keys.items() if key.startswith("producer.")},
         connector_keys={
             "offset-syncs.topic.replication.factor": "1",
-            **{f"source.consumer.{key}": value for key, value in _CONSUMER.items()},
+            "offset.lag.max": "10000",
+            **{
+                f"source.{key}": value for key, value in keys.items() if key.startswith("consumer.")
+            },
+        },
+    )
+
+
+def roomy_mirror_maker(codec: str, tuning: Mapping[str, object]) -> Peer:
+    """For jobs that keep many bytes under way."""
+    room = {"producer.buffer.memory": 256 << 20, "producer.max.request.size": 16 << 20}
+    # In G1's usual regions, each large buffer would take its slow path.
+    flags = ("-XX:G1HeapRegionSize=16m",)
+    return replace(mirror_maker(codec, room | dict(tuning)), heap_gb=3, jvm_flags=flags)
+
+
+def prompt_mirror_maker(codec: str, exactly_once: bool) -> Peer:
+    """Tuned for delay."""
+    peer = mirror_maker(
+        codec,
+        {
+            "producer.batch.size": 64 << 10,
+            # A commit ends the wait, so lingering only gathers a poll into one request.
+            "producer.linger.ms": 5 if exactly_once else 0,
+            "producer.retry.backoff.ms": 1,
+        },
+    )
+    peer = replace(peer, jvm_flags=("-XX:MaxGCPauseMillis=10",))
+    if not exactly_once:
+        return replace(peer, name=f"{peer.name}, at least once")
+    return replace(
+        peer,
+        name=f"{peer.name}, exactly once",
+        distributed=True,
+        worker_keys={**peer.worker_keys, "exactly.once.source.support": "enabled"},
+        connector_keys={
+            **peer.connector_keys,
+            "exactly.once.support": "required",
+            "transaction.boundary": "poll",
         },
     )
 
@@ -71,12 +128,19 @@ ICEBERG = Peer(
 
 class ConnectWorker(sandbox.ConnectWorker):
     def __init__(
-        self, bootstrap: str, properties: Mapping[str, object], peer: Peer, plugin: Path | None
+        self,
+        bootstrap: str,
+        group: str,
+        properties: Mapping[str, object],
+        peer: Peer,
+        plugin: Path | None,
     ) -> None:
         if peer.jars:
             jars = [Path(jar) for jar in classpath(*peer.jars).split(os.pathsep)]
         else:
             jars = list(plugin.rglob("*.jar")) if plugin else []
         settings = {**_WORKER, **properties, **peer.worker_keys}
-        flags = (f"-Xmx{peer.heap_gb}g", "-XX:+UseG1GC")
-        super().__init__(bootstrap, settings, jars, flags, _CONNECT_VERSION)
+        flags = (f"-Xmx{peer.heap_gb}g", "-XX:+UseG1GC", *peer.jvm_flags)
+        super().__init__(
+            bootstrap, settings, jars, flags, _CONNECT_VERSION, group if peer.distributed else None
+        )

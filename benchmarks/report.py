@@ -1,10 +1,11 @@
-"""The results, as a Markdown table and as JSON."""
+"""The results, as Markdown tables and as JSON."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from benchmarks.jobs import Job
-from benchmarks.measure import PEER, TAILRACE, Run
+from benchmarks.jobs import TAILRACE, Job
+from benchmarks.latency import LatencyRun
+from benchmarks.measure import Run
 
 
 class _Column(NamedTuple):
@@ -14,11 +15,19 @@ class _Column(NamedTuple):
     decimals: int = 0
 
 
-_COLUMNS = (
+_MEMORY = _Column("peak_memory_bytes", "Peak memory, MB", unit=1e6)
+_THROUGHPUT = (
     _Column("records_per_second", "Records/s"),
     _Column("records_per_cpu_second", "Records/CPU-s"),
-    _Column("peak_memory_bytes", "Peak memory, MB", unit=1e6),
+    _MEMORY,
     _Column("output_bytes_per_record", "Output, bytes/record", decimals=1),
+)
+_LATENCY = (
+    _Column("p50_ms", "p50, ms", decimals=1),
+    _Column("p99_ms", "p99, ms", decimals=1),
+    _Column("max_ms", "Max, ms", decimals=1),
+    _Column("cpu_percent", "CPU, % of a core"),
+    _MEMORY,
 )
 
 
@@ -26,16 +35,19 @@ _COLUMNS = (
 class Side:
     """`problem` says why there is no figure. One failed run voids the others."""
 
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Run | LatencyRun] = field(default_factory=list)
     problem: str | None = None
 
     def figures(self) -> dict[str, float]:
-        """Those of the fastest run, but the highest memory of any."""
+        """Those of the best run, but the highest memory of any."""
         if self.problem:
             return {}
-        fastest = max(self.runs, key=lambda run: run.records_per_second)
-        figures = {column.figure: getattr(fastest, column.figure) for column in _COLUMNS}
-        return figures | {"peak_memory_bytes": max(run.peak_memory_bytes for run in self.runs)}
+        if isinstance(self.runs[0], LatencyRun):
+            columns, best = _LATENCY, min(self.runs, key=lambda run: run.p99_ms)
+        else:
+            columns, best = _THROUGHPUT, max(self.runs, key=lambda run: run.records_per_second)
+        figures = {column.figure: getattr(best, column.figure) for column in columns}
+        return figures | {_MEMORY.figure: max(run.peak_memory_bytes for run in self.runs)}
 
 
 @dataclass
@@ -43,57 +55,76 @@ class Comparison:
     job: Job
     sides: dict[str, Side]
 
-    @property
-    def peer_name(self) -> str | None:
-        return self.job.peer.name if self.job.peer else None
-
-    def ratios(self, other: Side | None) -> dict[str, float]:
-        ours, theirs = (
-            side.figures() if side else {} for side in (self.sides.get(TAILRACE), other)
-        )
-        return {name: ours[name] / theirs[name] for name in ours if name in theirs}
+    def worker_name(self, side: str) -> str:
+        return "Tailrace" if side == TAILRACE else self.job.peers[side].name
 
 
 def as_markdown(comparisons: list[Comparison]) -> str:
-    rows = [
-        ["Job", "Worker", "Records", *(column.title for column in _COLUMNS)],
-        ["---", "---", "--:", *("--:" for _ in _COLUMNS)],
-    ]
-    for comparison in comparisons:
-        job, peer = comparison.job, comparison.peer_name or ""
-        for name, side in comparison.sides.items():
-            rows.append([job.name, peer if name == PEER else "Tailrace", *_cells(side)])
-        against = "peer" if job.peer else job.baseline
-        if ratios := _ratios(comparison, comparisons):
-            cells = (f"**{ratios[column.figure]:.2f}x**" for column in _COLUMNS)
-            rows.append([job.name, f"**Tailrace / {against}**", "", *cells])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    tables = []
+    for columns, is_steady in ((_THROUGHPUT, False), (_LATENCY, True)):
+        rows = [
+            row
+            for comparison in comparisons
+            if bool(comparison.job.steady_rate) == is_steady
+            for row in _rows(comparison, comparisons, columns)
+        ]
+        head = [
+            ["Job", "Worker", "Records", *(column.title for column in columns)],
+            ["---", "---", "--:", *("--:" for _ in columns)],
+        ]
+        if rows:
+            tables.append("\n".join(f"| {' | '.join(row)} |" for row in head + rows))
+    return "\n\n".join(tables)
 
 
 def as_json(comparisons: list[Comparison]) -> dict[str, Any]:
     return {
         comparison.job.name: {
-            "peer_name": comparison.peer_name,
             "ratios": _ratios(comparison, comparisons),
-            **{name: side.figures() | asdict(side) for name, side in comparison.sides.items()},
+            **{
+                name: {"worker": comparison.worker_name(name), **side.figures(), **asdict(side)}
+                for name, side in comparison.sides.items()
+            },
         }
         for comparison in comparisons
     }
 
 
-def _ratios(comparison: Comparison, comparisons: list[Comparison]) -> dict[str, float]:
-    """Against the peer, or else against the job's baseline if that has run too."""
-    if comparison.job.peer:
-        return comparison.ratios(comparison.sides.get(PEER))
-    baselines = (each for each in comparisons if each.job.name == comparison.job.baseline)
-    return comparison.ratios(next((each.sides.get(TAILRACE) for each in baselines), None))
+def _rows(
+    comparison: Comparison, comparisons: list[Comparison], columns: tuple[_Column, ...]
+) -> list[list[str]]:
+    job = comparison.job.name
+    rows = [
+        [job, comparison.worker_name(name), *_cells(side, columns)]
+        for name, side in comparison.sides.items()
+    ]
+    for against, ratios in _ratios(comparison, comparisons).items():
+        cells = (f"**{ratios[column.figure]:.2f}x**" for column in columns)
+        rows.append([job, f"**Tailrace / {against}**", "", *cells])
+    return rows
 
 
-def _cells(side: Side) -> list[str]:
+def _ratios(comparison: Comparison, comparisons: list[Comparison]) -> dict[str, dict[str, float]]:
+    """Against each peer, or else against the job's baseline if that has run too."""
+    others = dict(comparison.sides)
+    ours = others.pop(TAILRACE).figures() if TAILRACE in others else {}
+    if not ours:
+        return {}
+    if not comparison.job.peers:
+        baselines = (each for each in comparisons if each.job.name == comparison.job.baseline)
+        others = {each.job.name: each.sides[TAILRACE] for each in baselines}
+    return {
+        against: {name: ours[name] / theirs[name] for name in ours}
+        for against, side in others.items()
+        if (theirs := side.figures())
+    }
+
+
+def _cells(side: Side, columns: tuple[_Column, ...]) -> list[str]:
     if side.problem:
-        return [side.problem, *("" for _ in _COLUMNS)]
+        return [side.problem, *("" for _ in columns)]
     figures = side.figures()
     return [
         f"{side.runs[0].records:,}",
-        *(f"{figures[column.figure] / column.unit:,.{column.decimals}f}" for column in _COLUMNS),
+        *(f"{figures[column.figure] / column.unit:,.{column.decimals}f}" for column in columns),
     ]

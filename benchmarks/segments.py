@@ -2,6 +2,7 @@
 
 import os
 import struct
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import NamedTuple
 
 import crc32c
 import lz4.frame
+import zstandard
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 
@@ -47,6 +50,10 @@ class Header(NamedTuple):
     def codec(self) -> str:
         return CODECS[self.attributes & _CODEC_BITS]
 
+    @property
+    def is_marker(self) -> bool:
+        return bool(self.attributes & _CONTROL)
+
 
 class Batch(NamedTuple):
     records: int
@@ -54,29 +61,38 @@ class Batch(NamedTuple):
 
 
 def compressed(plain: bytes, codec: str) -> Batch:
-    """An uncompressed batch, as a producer with this codec (`none` or `lz4`) would store it."""
+    """An uncompressed batch, as a producer with this codec (`none`, `lz4` or `zstd`) stores it."""
     header, body = _split(plain)
     if codec == "lz4":
         body = lz4.frame.compress(body, block_linked=False, store_size=False)
+    elif codec == "zstd":
+        body = zstandard.compress(body)
     return _join(header._replace(attributes=CODECS.index(codec), leader_epoch=0), body)
 
 
-def in_transaction(batch: Batch, producer_id: int) -> Batch:
+def in_transaction(batch: Batch, producer_id: int, sequence: int) -> Batch:
     header, body = _split(bytes(8) + batch.after_base_offset)
     attributes = header.attributes | _TRANSACTIONAL
     return _join(
         header._replace(
-            attributes=attributes, producer_id=producer_id, producer_epoch=0, base_sequence=0
+            attributes=attributes, producer_id=producer_id, producer_epoch=0, base_sequence=sequence
         ),
         body,
     )
 
 
-def write_log(folder: Path, batches: Iterable[Batch]) -> None:
-    """Write a partition's segments. A broker builds their indexes when it opens the folder."""
+def marker(producer_id: int, commit: bool) -> Batch:
+    builder = DefaultRecordBatchBuilder(2, 0, True, producer_id, 0, -1, 1024)
+    builder.append(0, int(time.time() * 1000), struct.pack(">hh", 0, commit), bytes(6), [])
+    header, body = _split(bytes(builder.build()))
+    return _join(header._replace(attributes=_TRANSACTIONAL | _CONTROL, leader_epoch=0), body)
+
+
+def write_log(folder: Path, batches: Iterable[Batch]) -> int:
+    """Write a partition's segments, and return their size. A broker builds their indexes."""
     folder.mkdir()
     remaining = iter(batches)
-    offset = 0
+    offset = total = 0
     segment_is_full = True
     while segment_is_full:
         size, segment_is_full = 0, False
@@ -86,6 +102,8 @@ def write_log(folder: Path, batches: Iterable[Batch]) -> None:
                 offset += records
                 if segment_is_full := size >= _SEGMENT_BYTES:
                     break
+        total += size
+    return total
 
 
 class LogReader:
@@ -94,6 +112,7 @@ class LogReader:
     def __init__(self, folder: Path) -> None:
         self.records = 0
         self.size = 0
+        self.written_at = 0.0
         self.codecs: set[str] = set()
         self._folder = folder
         self._undecided: Counter[int] = Counter()
@@ -102,7 +121,7 @@ class LogReader:
     def catch_up(self) -> None:
         for header, head in self.new_batches():
             self.size += header.size
-            if header.attributes & _CONTROL:
+            if header.is_marker:
                 decided = self._undecided.pop(header.producer_id, 0)
                 self.records += decided if head[_MARKER_TYPE_AT] == _COMMIT else 0
                 continue
@@ -116,7 +135,8 @@ class LogReader:
         """Each whole batch that was not seen before: its header and its first bytes."""
         for path in sorted(self._folder.glob("*.log")):
             with path.open("rb") as segment:
-                end = path.stat().st_size
+                status = path.stat()
+                end, self.written_at = status.st_size, status.st_mtime
                 while (position := self._read_up_to[path]) + _HEADER.size <= end:
                     head = os.pread(segment.fileno(), _MARKER_TYPE_AT + 1, position)
                     header = Header(*_HEADER.unpack_from(head))
