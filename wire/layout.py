@@ -10,7 +10,7 @@ from tailrace.wire.batches import CONTROL, TRANSACTIONAL, RawBatch, scan_headers
 
 class Layout(NamedTuple):
     #: A row for each batch: its first offset, the one after its last, whether it holds committed
-    #: records (else it is a marker, or aborted), and whether a transaction wrote it.
+    #: records (else it is a marker, or aborted), and its producer's id, or -1 outside transactions.
     spans: Int64s
     #: Offsets before this one that no span covers were removed by a cleaner or by retention.
     end: int
@@ -22,6 +22,6 @@ def layout_of(raw: RawBatch) -> Layout:
     is_telling = (headers["records"] > 0) | (headers["attributes"] & CONTROL != 0)
     headers = headers[is_telling & (headers["last"] >= raw.start) & (headers["base"] < raw.end)]
     is_data = np.isin(headers["base"], raw.headers["base"])
-    is_transactional = headers["attributes"] & TRANSACTIONAL != 0
-    spans = np.column_stack((headers["base"], headers["last"] + 1, is_data, is_transactional))
+    producers = np.where(headers["attributes"] & TRANSACTIONAL, headers["producer"], -1)
+    spans = np.column_stack((headers["base"], headers["last"] + 1, is_data, producers))
     return Layout(spans, raw.end)

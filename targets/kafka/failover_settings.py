@@ -40,6 +40,12 @@ class CheckpointSettings(MirrorSettings):
         separator = self.separator if self.separates_internal else "."
         return separator.join((self.source_alias, "checkpoints", "internal"))
 
+    def original_of(self, topic: str) -> str | None:
+        """The target's topic of which a topic on the source is, by its name, the copy."""
+        original = topic.removeprefix(f"{self.target_alias}{self.separator}")
+        is_copy = original != topic and not self.keeps_names
+        return original if is_copy and (self.wants(topic) or self.wants(original)) else None
+
     def wants_group(self, group: str) -> bool:
         is_excluded = INTERNAL_PREFIX in group or matches(self.groups_exclude, group)
         return matches(self.groups, group) and not is_excluded

@@ -1,8 +1,8 @@
 """The offset map: which target offset each source offset became.
 
-An anchor is a pair (source offset, target offset) of one record. There is one after every gap
-in the source's offsets. The records that follow an anchor have consecutive source offsets, so
-any of them is found by counting committed records in the target's batch headers.
+An anchor is a pair (source offset, target offset) of one record. There is one at each start, and
+after every gap in the source's offsets. The records that follow an anchor have consecutive source
+offsets, so any of them is found by counting committed records in the target's batch headers.
 
 Counting fails once a cleaner has removed batches, as a hole may have held records or markers.
 So the map also holds runs: an anchor, and how many records follow it with no gap on either side.
@@ -10,7 +10,9 @@ Each commit starts a run. Those that counting would find are saved up, to keep t
 on a topic with no cleaner most of them are dropped.
 """
 
+from array import array
 from collections.abc import Iterator, Sequence
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -24,83 +26,23 @@ from tailrace.wire.produce import Written
 
 TOPIC = f"{INTERNAL_PREFIX}offset-map"
 FORMAT = 1
-#: Runs are saved up until they hold this many records, or for this many seconds.
-MAX_DISTANCE, MAX_AGE = 100_000, 60.0
+#: Runs are saved up until they hold this many records, or there are this many of them,
+MAX_DISTANCE, MAX_SAVED = 100_000, 1000
+#: or for this many seconds. With no cleaner, that bounds what retention can leave uncountable.
+MAX_AGE, MAX_AGE_UNCLEANED = 60.0, 600.0
 ANCHORS_PER_RECORD = 10_000
 
 
-class OffsetMap:
-    """Chooses the anchors of one target partition."""
+class Label(NamedTuple):
+    """What an entry says of all its runs."""
 
-    def __init__(self, group: str, target: TopicPartition, start: Position) -> None:
-        #: Whether a cleaner may remove batches from the middle of the target's log.
-        self.is_compacted = True
-        self._key = [group, *target]
-        self._logs = [start.topic_id, start.target_id]
-        self._expected = -1
-        self._saved: list[Int64s] = []
-        self._saved_records = 0
-        self._saved_since = 0.0
-
-    def is_due(self, now: float) -> bool:
-        is_old = not 0 <= now - self._saved_since < MAX_AGE
-        return self.is_compacted and bool(self._saved) and is_old
-
-    def records(self, written: Sequence[Written], now: float) -> list[tuple[bytes, bytes]]:
-        """The (key, value) records for the map's topic, given one commit's batches.
-
-        Without a gap, only earlier commits' runs go out. Outside a transaction, an owner that is
-        about to be fenced would otherwise anchor a second copy that stops short.
-        """
-        runs, has_gap = [], False
-        for offsets, target in written:
-            runs.append(_runs(offsets, target))
-            has_gap |= int(offsets[0]) != self._expected or len(runs[-1]) > 1
-            self._expected = int(offsets[-1]) + 1
-        if has_gap:
-            self._saved += runs
-            return self.release()
-        is_full = self._saved_records >= MAX_DISTANCE
-        records = self.release() if is_full or self.is_due(now) else []
-        self._saved_since = self._saved_since if self._saved else now
-        self._saved.append(_joined(runs))
-        self._saved_records += int(self._saved[-1][:, 2].sum())
-        if not self.is_compacted:
-            del self._saved[:-1]
-        return records
-
-    def release(self) -> list[tuple[bytes, bytes]]:
-        """The records of the runs that are saved up."""
-        saved, self._saved, self._saved_records = self._saved, [], 0
-        return list(self._encode(_joined(saved))) if saved else []
-
-    def _encode(self, runs: Int64s) -> Iterator[tuple[bytes, bytes]]:
-        for start in range(0, len(runs), ANCHORS_PER_RECORD):
-            part = runs[start : start + ANCHORS_PER_RECORD]
-            sources, targets = np.diff(part[:, :2], axis=0, prepend=0).T.tolist()
-            value = {
-                "tailrace": FORMAT,
-                "source_steps": sources,
-                "target_steps": targets,
-                "lengths": part[:, 2].tolist(),
-                "logs": self._logs,
-            }
-            yield orjson.dumps([*self._key, targets[0]]), orjson.dumps(value)
-
-
-def _runs(offsets: range | Int64s, target: int) -> Int64s:
-    if offsets[-1] - offsets[0] < len(offsets):
-        return np.array([[offsets[0], target, len(offsets)]], np.int64)
-    rows = np.append(0, np.flatnonzero(np.diff(offsets) != 1) + 1)
-    lengths = np.diff(rows, append=len(offsets))
-    return np.column_stack((np.asarray(offsets)[rows], rows + target, lengths))
-
-
-def _joined(parts: list[Int64s]) -> Int64s:
-    runs = np.concatenate(parts)
-    breaks = (runs[:-1, :2] + runs[:-1, 2:] != runs[1:, :2]).any(axis=1)
-    firsts = np.append(0, np.flatnonzero(breaks) + 1)
-    return np.column_stack((runs[firsts, :2], np.add.reduceat(runs[:, 2], firsts)))
+    #: The ids of the source and target topics, or "" where they are not known.
+    logs: tuple[str, str] = ("", "")
+    era: int = 0
+    #: Whether one producer wrote all of the mirror's records from each anchor to the next.
+    one_producer: bool = False
+    #: Whether the first run starts with the first record that the mirror ever wrote.
+    opens: bool = False
 
 
 class Entry(NamedTuple):
@@ -108,13 +50,113 @@ class Entry(NamedTuple):
 
     #: Rows of source offset, target offset and length.
     runs: Int64s
-    #: The ids of the source and target topics, if they were recorded.
-    logs: list[str] | None
+    label: Label
+
+
+class OffsetMap:
+    """Chooses the anchors of one target partition, for as long as one producer writes to it."""
+
+    def __init__(self, group: str, target: TopicPartition, start: Position) -> None:
+        #: Whether a cleaner may remove batches from the middle of the target's log.
+        self.is_compacted = True
+        self._group, self._target = group, target
+        # Only a position that was checked against the target's log has its leader's epoch.
+        is_first = not start.target_offset and start.target_epoch >= 0
+        self._label = Label((start.topic_id, start.target_id), start.era, True, is_first)
+        self._next_source = self._next_target = -1
+        #: The source offset, target offset and length of one run after another.
+        self._saved = array("q")
+        self._saved_records = 0
+        self._saved_since = 0.0
+
+    def is_due(self, now: float) -> bool:
+        limit = MAX_AGE if self.is_compacted else MAX_AGE_UNCLEANED
+        return bool(self._saved) and not 0 <= now - self._saved_since < limit
+
+    def records(self, written: Sequence[Written], now: float) -> list[tuple[bytes, bytes]]:
+        """The (key, value) records for the map's topic, given one commit's batches.
+
+        Without a gap, only earlier commits' runs go out. Outside a transaction, an owner that is
+        about to be fenced would otherwise anchor a second copy that stops short.
+        """
+        count = sum(len(offsets) for offsets, _ in written)
+        has_gap = written[-1].source_offsets[-1] + 1 != self._next_source + count
+        if has_gap or self._next_source < 0:
+            self._save(written)
+            return self.release()
+        is_full = self._saved_records >= MAX_DISTANCE or len(self._saved) >= 3 * MAX_SAVED
+        records = self.release() if is_full or self.is_due(now) else []
+        if not self._saved:
+            self._saved_since = now
+        self._save(written)
+        self._saved_records += count
+        if not self.is_compacted:
+            del self._saved[:-3]
+        return records
+
+    def release(self) -> list[tuple[bytes, bytes]]:
+        """The records of the runs that are saved up."""
+        saved, self._saved, self._saved_records = self._saved.tolist(), array("q"), 0
+        label, records = self._label, []
+        for first, value in encode(saved, label):
+            # No later log or era uses the key again, so trimming cannot hit a newer entry.
+            name = f"{first}-{label.era}-{label.logs[1][:8]}"
+            records.append((key(self._group, self._target, name), value))
+        if records and label.opens:
+            self._label = label._replace(opens=False)
+        return records
+
+    def _save(self, written: Sequence[Written]) -> None:
+        for offsets, target in written:
+            first, after = int(offsets[0]), int(offsets[-1]) + 1
+            if after - first != len(offsets):
+                self._saved.frombytes(_runs(np.asarray(offsets), target).tobytes())
+            elif self._saved and first == self._next_source and target == self._next_target:
+                self._saved[-1] += after - first
+            else:
+                self._saved.extend((first, target, after - first))
+            self._next_source, self._next_target = after, target + len(offsets)
+
+
+def _runs(offsets: Int64s, target: int) -> Int64s:
+    rows = np.append(0, np.flatnonzero(np.diff(offsets) != 1) + 1)
+    return np.column_stack((offsets[rows], rows + target, np.diff(rows, append=len(offsets))))
+
+
+def key(group: str, target: TopicPartition, name: str) -> bytes:
+    return orjson.dumps([group, *target, name])
+
+
+def owner(key: bytes) -> tuple[str, TopicPartition]:
+    group, topic, partition, _ = orjson.loads(key)
+    return group, TopicPartition(topic, partition)
+
+
+def encode(runs: list[int], label: Label) -> Iterator[tuple[int, bytes]]:
+    """Values for the map, each with its first target offset. `runs` is their rows, joined."""
+    for start in range(0, len(runs), 3 * ANCHORS_PER_RECORD):
+        part = runs[start : start + 3 * ANCHORS_PER_RECORD]
+        value = {
+            "tailrace": FORMAT,
+            "source_steps": _steps(part[0::3]),
+            "target_steps": _steps(part[1::3]),
+            "lengths": part[2::3],
+            **{name: fact for name, fact in label._asdict().items() if fact},
+        }
+        yield part[1], orjson.dumps(value)
+        label = label._replace(opens=False)
+
+
+def _steps(offsets: list[int]) -> list[int]:
+    return list(map(sub, offsets, [0, *offsets]))
 
 
 def decode(value: bytes) -> Entry:
     fields = orjson.loads(value)
     require_format(f"a record of {TOPIC}", fields.get("tailrace"), FORMAT)
-    sources, targets = np.cumsum([fields["source_steps"], fields["target_steps"]], axis=1)
-    lengths = fields.get("lengths", np.ones_like(sources))
-    return Entry(np.column_stack((sources, targets, lengths)), fields.get("logs"))
+    runs = np.empty((len(fields["source_steps"]), 3), np.int64)
+    runs[:, 0], runs[:, 1] = fields["source_steps"], fields["target_steps"]
+    runs = runs.cumsum(axis=0)
+    runs[:, 2] = fields.get("lengths", 1)
+    fields["logs"] = tuple(fields.get("logs") or ("", ""))
+    return Entry(runs, Label(**{name: fields[name] for name in Label._fields if name in fields}))

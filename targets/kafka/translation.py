@@ -1,22 +1,25 @@
-"""From a source offset to the target offset of the first copied record at or after it.
+"""Translating an offset of a source to its copy, and back.
 
-Where that is not known, the answer lies before it: a consumer re-reads, and never skips.
+Either way, the answer is the place of the first copied record at or after the offset. Where that
+is not known, the answer lies before it: a consumer re-reads, and never skips.
 """
 
-from array import array
-from bisect import bisect_right
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from tailrace.core.positions import Position
+from tailrace.targets.kafka.anchors import SOURCE, TARGET, Anchors, Cut, by_logs, same_logs
 from tailrace.targets.kafka.offset_map import Entry
 from tailrace.wire.layout import Layout
 
 AHEAD = "it is ahead of the mirror"
 CLEANED = "the target has removed batches that the offset map does not describe"
 DOUBLED = "the mirror copied at least once"
+MIXED = "both clusters' records are mixed there, in another order on each"
+REWOUND = "a log was truncated after its checkpoint"
+SHARED = "the mirror's records cannot be told from those of other writers"
 UNMAPPED = "the target holds records from before the offset map"
 
 
@@ -24,87 +27,213 @@ class Translation(NamedTuple):
     offset: int
     #: Why a consumer that starts there may read some records again. None if it will not.
     doubt: str | None = None
+    #: If it is known: the mirror's records that have been read all lie below this.
+    floor: int | None = None
+
+
+def earliest_of(one: Translation, other: Translation) -> Translation:
+    """For a log that holds copies and records of its own, given the first unread one of each."""
+    first, second = sorted((one, other), key=lambda each: each.offset)
+    has_read_none_since = first.offset >= (second.offset if second.floor is None else second.floor)
+    return Translation(first.offset, first.doubt or (None if has_read_none_since else MIXED))
 
 
 @dataclass
-class Count:
+class Walk(ABC):
     """A search of the target's batches, from `at` up to `end`, for the answer."""
 
     at: int
     end: int
+    #: The offset of a record by the one producer of the mirror's records here, or None.
+    witness: int | None
+    _producer: int | None = field(default=None, init=False)
+
+    @property
+    def start(self) -> int:
+        return self.at if self.witness is None else self.witness
+
+    def take(self, layout: Layout) -> Translation | None:
+        """Go through the next batches. None if more are needed."""
+        for first, after, is_data, producer in layout.spans.tolist():
+            if self.witness is not None and first <= self.witness < after and producer >= 0:
+                self._producer = producer
+            first, after = max(first, self.at), min(after, self.end)
+            if first >= after:
+                continue
+            if first > self.at:
+                self._pass_hole(first)
+            may_be_own = is_data and self._producer in (None, producer)
+            if may_be_own and (found := self._pass_records(first, after, producer)):
+                return found
+            self.at = after
+        return self.finish() if layout.end >= self.end else None
+
+    def finish(self) -> Translation:
+        """The answer if there are no more batches."""
+        if self.at < self.end:
+            self._pass_hole(self.end)
+        return self._at_end()
+
+    @abstractmethod
+    def _pass_hole(self, after: int) -> None:
+        """It may have held records, or markers and aborted batches."""
+
+    @abstractmethod
+    def _pass_records(self, first: int, after: int, producer: int) -> Translation | None: ...
+
+    @abstractmethod
+    def _at_end(self) -> Translation: ...
+
+
+@dataclass
+class Count(Walk):
+    """Finds a target offset. Counting a record that is not the mirror's only makes it early."""
+
     #: How many copied records lie between `at` and the answer: at least, and at most.
     least: int
     most: int
     #: Why the two may differ.
     doubt: str = CLEANED
-    _may_be_doubled: bool = False
+    _writers: set[int] = field(default_factory=set, init=False)
 
-    def take(self, layout: Layout) -> Translation | None:
-        """Go through the next batches. None if more are needed."""
-        for first, after, is_data, is_transactional in layout.spans.tolist():
-            first, after = max(first, self.at), min(after, self.end)
-            if first >= after:
-                continue
-            # A hole may have held records, or markers and aborted batches.
-            self.least -= first - self.at
-            if is_data:
-                self._may_be_doubled |= not is_transactional
-                if (passed := max(0, self.least)) < after - first:
-                    doubt = DOUBLED if self._may_be_doubled else None
-                    return Translation(first + passed, self.doubt if self.most > passed else doubt)
-                self.least -= after - first
-                self.most -= after - first
-            self.at = after
-        return Translation(self.end) if layout.end >= self.end else None
+    def _pass_hole(self, after: int) -> None:
+        self.least -= after - self.at
+
+    def _pass_records(self, first: int, after: int, producer: int) -> Translation | None:
+        self._writers.add(producer)
+        if (passed := max(0, self.least)) >= after - first:
+            self.least -= after - first
+            self.most -= after - first
+            return None
+        if self.most > passed:
+            return Translation(first + passed, self.doubt)
+        doubt = SHARED if len(self._writers) > 1 else DOUBLED if -1 in self._writers else None
+        return Translation(first + passed, doubt)
+
+    def _at_end(self) -> Translation:
+        return Translation(self.end)
 
 
-class Anchors:
-    """What the offset map says of one partition, ascending on both sides."""
+@dataclass
+class Tally(Walk):
+    """Finds a source offset. Counting a record that is not the mirror's would skip one."""
 
-    def __init__(self) -> None:
-        self._columns = self._sources, self._targets, self._lengths = [array("q") for _ in range(3)]
-        self._logs: list[str] | None = None
+    #: The target offset in question.
+    stop: int
+    #: The source offset after the records so far, and that of the record at `end`.
+    source: int
+    limit: int
+    #: The target offset after the last record that was counted.
+    counted_to: int
+    _doubt: str | None = field(default=None, init=False)
+    _has_holes: bool = field(default=False, init=False)
 
-    def __len__(self) -> int:
-        return len(self._sources)
+    def _pass_hole(self, after: int) -> None:
+        self._has_holes = True
+        if self.at < self.stop:
+            self._doubt = CLEANED
 
-    def add(self, entry: Entry) -> None:
-        """Take the map's next record. Of a record that was copied twice, the first copy counts:
-        only that one is sure to be followed by all later records."""
-        runs, is_another_log = entry.runs, self._logs and entry.logs not in (None, self._logs)
-        self._logs = entry.logs or self._logs
-        keep = 0
-        if not is_another_log:
-            keep = min(bisect_right(self._columns[side], runs[0, side] - 1) for side in (0, 1))
-            if keep < len(self):
-                runs = np.vstack((np.column_stack([c[keep:] for c in self._columns]), runs))
-                runs = runs[np.lexsort((-runs[:, 1], runs[:, 0]))]
-                soonest = np.minimum.accumulate(runs[::-1, 1])[::-1]
-                runs = runs[np.append(runs[:-1, 1] < soonest[1:], True)]
-                runs = runs[np.diff(runs[:, 0], prepend=-1) > 0]
-        for column, values in zip(self._columns, runs.T, strict=True):
-            del column[keep:]
-            column.frombytes(values.tobytes())
+    def _pass_records(self, first: int, after: int, producer: int) -> Translation | None:
+        if self._producer is None:
+            doubt = DOUBLED if producer < 0 else SHARED if self.witness is None else CLEANED
+            return self._answer(self._doubt or (doubt if first < self.stop else None))
+        if first < self.stop:
+            self.counted_to = min(after, self.stop)
+            self.source += self.counted_to - first
+        return self._answer(self._doubt) if after > self.stop else None
 
-    def forget_before(self, earliest: int) -> None:
-        """Drop what only describes records that the target's retention has deleted."""
-        obsolete = max(0, bisect_right(self._targets, earliest) - 1)
-        for column in self._columns:
-            del column[:obsolete]
+    def _at_end(self) -> Translation:
+        if self._has_holes:
+            return self._answer(self._doubt)
+        return Translation(self.limit, floor=min(self.source, self.limit))
 
-    def locate(self, offset: int, mirror: Position, earliest: int) -> Translation | Count:
-        """`mirror` must have been read before the map. `earliest` is the target log's start."""
+    def _answer(self, doubt: str | None) -> Translation:
+        return (
+            Translation(self.limit)
+            if self.source >= self.limit
+            else Translation(self.source, doubt)
+        )
+
+
+class Copy:
+    """What one mirror has written to one partition."""
+
+    def __init__(self, entries: Sequence[Entry], position: Position, earliest: int) -> None:
+        """`position` must have been read before the map. `earliest` is the target log's start."""
+        self.position, self.earliest = position, earliest
+        groups, logs = by_logs(entries), (position.topic_id, position.target_id)
+        own = next((groups[each] for each in groups if same_logs(each, logs)), [])
+        latest = Cut(position.era, position.offset, position.target_offset)
+        self.anchors = Anchors([entries[index] for index in own], latest)
+        self._follows_another_source = any(
+            same_logs(each, ("", logs[1])) and not same_logs(each, logs) for each in groups
+        )
+
+    def to_target(self, offset: int, *, is_two_way: bool = False) -> Translation | Count:
+        anchors, mirror, earliest = self.anchors, self.position, self.earliest
         doubt = AHEAD if offset > mirror.offset else None
         if offset >= mirror.offset:
-            return Translation(max(earliest, mirror.target_offset), doubt)
-        following = bisect_right(self._sources, offset)
-        end = self._targets[following] if following < len(self) else mirror.target_offset
+            return Translation(mirror.target_offset, doubt)
+        following = anchors.following(SOURCE, offset)
+        _, end = self._start_of(following)
         if following == 0:
-            count = Count(earliest, end, 0, end, UNMAPPED)
+            if self._follows_another_source or (is_two_way and anchors.is_whole):
+                return Translation(end, floor=0)
+            count = Count(earliest, end, None, 0, end, UNMAPPED)
         else:
-            source, target, length = (column[following - 1] for column in self._columns)
+            source, target, length, witness = self._run(following - 1)
             if (beyond := offset - source - length) < 0:
-                return Translation(max(earliest, target + offset - source))
+                return Translation(target + offset - source)
             deleted = max(0, earliest - target - length)
-            count = Count(target + length + deleted, end, beyond - deleted, beyond)
-        return count if count.at < end else Translation(max(earliest, end))
+            count = Count(target + length + deleted, end, witness, beyond - deleted, beyond)
+        return count if count.at < end else Translation(end)
+
+    def to_source(self, offset: int, *, is_two_way: bool = False) -> Translation | Tally:
+        anchors, mirror = self.anchors, self.position
+        if offset >= mirror.target_offset:
+            return Translation(mirror.offset, floor=self._source_floor())
+        following = anchors.following(TARGET, offset)
+        limit, end = self._start_of(following)
+        if following == 0:
+            if is_two_way and anchors.is_whole:
+                return Translation(limit, floor=0)
+            return Translation(0, UNMAPPED if limit else None)
+        source, target, length, witness = self._run(following - 1)
+        if offset < target + length or source + length >= limit:
+            return Translation(min(limit, source + min(length, offset - target)))
+        return Tally(target + length, end, witness, offset, source + length, limit, target + length)
+
+    def before(self, end: int) -> tuple[int, int] | Tally | None:
+        """The source and target offsets after the last record below `end`, where the log stops."""
+        following = self.anchors.following(TARGET, end - 1)
+        if following == 0:
+            return None
+        source, target, length, witness = self._run(following - 1)
+        if end <= target + length:
+            return source + end - target, end
+        limit, _ = self._start_of(following)
+        return Tally(target + length, end, witness, end, source + length, limit, target + length)
+
+    def surviving(self, offset: int, era: int) -> int:
+        """How much of a source offset from an earlier era still means the same."""
+        return min([offset, *(cut.source for cut in self.anchors.cuts if cut.era > era)])
+
+    def _source_floor(self) -> int:
+        mirror = self.position
+        if not len(self.anchors):
+            return mirror.offset if mirror.target_offset else 0
+        source, target, length, _ = self._run(len(self.anchors) - 1)
+        return min(mirror.offset, source + max(length, mirror.target_offset - target))
+
+    def _run(self, index: int) -> tuple[int, int, int, int | None]:
+        source, target, length, entry = self.anchors.runs[index].tolist()
+        tells = length and self.anchors.entries[entry].label.one_producer
+        return source, target, length, target + length - 1 if tells else None
+
+    def _start_of(self, index: int) -> tuple[int, int]:
+        """The map may reach further than the position, which was read before it."""
+        mirror = self.position
+        if index == len(self.anchors):
+            return mirror.offset, mirror.target_offset
+        source, target, _, _ = self._run(index)
+        return min(source, mirror.offset), min(target, mirror.target_offset)
