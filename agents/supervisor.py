@@ -11,7 +11,7 @@ from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.agents.task import run_task
 from tailrace.config.pipeline import REPLAY
-from tailrace.config.providers import Resolution, Unresolved
+from tailrace.config.providers import Unresolved
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Budget
 from tailrace.core.compute import compute
@@ -35,8 +35,7 @@ log = logging.getLogger(__name__)
 def plan_of(spec: Spec, worker: WorkerSettings) -> Plan:
     """It blocks. What it raises shows no secret."""
     config = spec.config | ({REPLAY: spec.replay} if spec.replay else {})
-    with Resolution.of_connector(config, worker).hiding_values():
-        plan = make_plan(config, worker)
+    plan = make_plan(config, worker)
     if not (spec.resolved and isinstance(plan.settings, MirrorSettings)):
         return plan
     resolved = (*plan.settings.resolved, *spec.resolved)

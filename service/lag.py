@@ -20,7 +20,7 @@ async def connector_lag(connectors: Connectors, name: str, topic: str | None) ->
     link = await asyncio.to_thread(plan.connector.link, plan.settings, plan.worker)
     with ExitStack() as stack:
         try:
-            lags = await Meter(plan.settings, link, stack).take(FETCH_BYTES, topic)
+            lags = await Meter(plan.settings, plan.worker, link, stack).take(FETCH_BYTES, topic)
         except TailraceError as error:
             raise Transient(f"The lag of {name} is not known: {error}") from None
     if topic is not None and not lags:

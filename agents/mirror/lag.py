@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from shlex import quote
 
 from prometheus_client import Gauge
 
@@ -22,7 +23,7 @@ WARNING_SECONDS = 3600
 
 
 def schedule(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -> Schedule:
-    watch = _Watch(settings.name, Meter(settings, MirrorLink(settings, worker), stack))
+    watch = _Watch(settings.name, Meter(settings, worker, MirrorLink(settings, worker), stack))
     stack.callback(watch.show, [])
     return {watch.run: INTERVAL}
 
@@ -64,7 +65,7 @@ class _Watch:
         more = f" and {len(at_risk) - 1} more" if len(at_risk) > 1 else ""
         return (
             f"the source may delete uncopied records of {first.origin}{more} within the hour:"
-            f" raise its {first.retention_limit}, and see `tailrace lag {self._name}`"
+            f" raise its {first.retention_limit}, and see `tailrace lag {quote(self._name)}`"
         )
 
 

@@ -15,6 +15,7 @@ from tailrace.agents.mirror.standing import Standing
 from tailrace.agents.mirror.survey import survey
 from tailrace.config.clients import Client
 from tailrace.config.connector import ConnectorSettings
+from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import retention
@@ -49,6 +50,8 @@ class Lag:
     #: Offsets that were deleted before they were copied.
     lost: int = 0
     notes: list[str] = field(default_factory=list)
+    #: Where `position` is taken from, if none is stored that holds.
+    counts_from: Edge | None = None
 
     def rank(self) -> tuple[object, ...]:
         """Worst first: lost, not known, soonest deleted, oldest, longest."""
@@ -73,7 +76,9 @@ class _Behind(NamedTuple):
 class Meter:
     """Made once and taken often, it reads a partition again only when its position has moved."""
 
-    def __init__(self, settings: ConnectorSettings, link: Link, stack: ExitStack) -> None:
+    def __init__(
+        self, settings: ConnectorSettings, worker: WorkerSettings, link: Link, stack: ExitStack
+    ) -> None:
         def connect(client: Client) -> Cluster:
             hasty = replace(client, connect_timeout=min(client.connect_timeout, CONNECT_PATIENCE))
             return stack.enter_context(Cluster(hasty, f"connector-lag-{settings.name}"))
@@ -82,7 +87,7 @@ class Meter:
         self._link = link
         self._source, self._home = connect(link.source), connect(link.home)
         self._admin = connect(link.source_admin if isinstance(link, MirrorLink) else link.source)
-        self._standing = Standing(link, self._source, self._home)
+        self._standing = Standing(settings, worker, link, self._source, self._home)
         self._samples: dict[TopicPartition, _Sample] = {}
 
     async def take(self, fetch_bytes: int, only_topic: str | None = None) -> list[Lag]:
@@ -103,7 +108,7 @@ class Meter:
             if isinstance(position, str):
                 lag.notes.append(position)
             elif leader := self._source.leader(tp):
-                self._place(lag, position, homes)
+                lag.counts_from = self._place(lag, position, homes)
                 by_leader[leader].append(lag)
             else:
                 lag.notes.append("it has no leader")
@@ -126,18 +131,23 @@ class Meter:
             found = await link.discover(source, home)
         return found.topics.keys() - {getattr(settings, "replayed_topic", None)}
 
-    def _place(self, lag: Lag, position: Position | None, homes: Mapping[str, Topic]) -> None:
-        """Leaves the position None if everything is still to be copied."""
+    def _place(
+        self, lag: Lag, position: Position | None, homes: Mapping[str, Topic]
+    ) -> Edge | None:
+        """Give it its position, or return the edge of its log that stands in for one."""
         topic = lag.origin.topic
         copy = homes.get(self._home.prefix.full(self._link.home_topic(topic)))
         if position is None:
             lag.notes.append("it has no position yet")
-        elif _differ(position.topic_id, self._source.topics[topic].id):
+            return Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE
+        if _differ(position.topic_id, self._source.topics[topic].id):
             lag.notes.append("its topic was recreated")
-        elif position.target_id and (not copy or _differ(position.target_id, copy.id)):
+            return Edge.EARLIEST
+        if position.target_id and (not copy or _differ(position.target_id, copy.id)):
             lag.notes.append("its copy was deleted")
-        else:
-            lag.position = position.offset
+            return Edge.EARLIEST
+        lag.position = position.offset
+        return None
 
     async def _at_leader(self, address: str, lags: list[Lag], allowance: Allowance) -> None:
         deadline, began = asyncio.get_running_loop().time() + LEADER_PATIENCE, time.monotonic()
@@ -172,7 +182,7 @@ class Meter:
             return None
         lag.end = end = max(start, end)
         if lag.position is None:
-            lag.position = start if self._link.offset_reset == "earliest" else end
+            lag.position = start if lag.counts_from is Edge.EARLIEST else end
         if lag.position > end:
             lag.notes.append(f"its log was truncated: it ends at {end}, before the position")
             return None

@@ -2,13 +2,17 @@
 
 import asyncio
 from collections.abc import Collection
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from tailrace.agents import stored
 from tailrace.agents.link import Link
+from tailrace.agents.mirror.predecessor import Predecessor
 from tailrace.agents.store import POSITIONS_TOPIC
+from tailrace.config.connector import ConnectorSettings
+from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import TailraceError
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire import log
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.offsets import GroupOffsets
@@ -18,7 +22,16 @@ PATIENCE = 3.0
 
 
 class Standing:
-    def __init__(self, link: Link, source: Cluster, home: Cluster) -> None:
+    def __init__(
+        self,
+        settings: ConnectorSettings,
+        worker: WorkerSettings,
+        link: Link,
+        source: Cluster,
+        home: Cluster,
+    ) -> None:
+        self._settings = settings
+        self._worker = worker
         self._link = link
         self._source = source
         self._home = home
@@ -43,9 +56,24 @@ class Standing:
             # With no answer they count from their start, which understates nothing.
             with suppress(TailraceError, TimeoutError):
                 async with asyncio.timeout(PATIENCE):
-                    firsts = await link.first_positions(self._source, home, missing)
-                found |= {tp: at for tp, at in firsts.items() if isinstance(at, Position)}
+                    found |= await self._from_mirrormaker(missing)
         return found
+
+    async def _from_mirrormaker(
+        self, partitions: list[TopicPartition]
+    ) -> dict[TopicPartition, Position]:
+        """As it stored them. `Link.first_positions` would prove them, but it also writes."""
+        settings = self._settings
+        if not (isinstance(settings, MirrorSettings) and settings.takes_over):
+            return {}
+        with ExitStack() as stack:
+            predecessor = Predecessor(settings, self._worker, self._source, self._home, stack)
+            lasts = await predecessor.load()
+        return {
+            tp: Position(last + 1)
+            for tp in partitions
+            if (last := lasts.get(predecessor.spelt(tp))) is not None
+        }
 
     async def _from_group(
         self, partitions: Collection[TopicPartition]
@@ -57,10 +85,11 @@ class Standing:
         found = {}
         for home, committed in offsets.items():
             if tp := homes.get((full(home.topic), home.partition)):
-                if position := stored.from_metadata(home, committed.metadata):
+                position = stored.from_metadata(home, committed.metadata)
+                if is_sink and not (position and position.offset == committed.offset):
+                    position = Position(committed.offset)
+                if position:
                     found[tp] = position
-                elif is_sink:
-                    found[tp] = Position(committed.offset)
         return found
 
     async def _from_copy(self, partitions: list[TopicPartition]) -> dict[TopicPartition, Position]:

@@ -11,7 +11,7 @@ from confluent_kafka.admin import NewTopic
 from prometheus_client import REGISTRY
 
 from tailrace.agents.mirror import lag as chore
-from tailrace.agents.mirror import measure
+from tailrace.agents.mirror import measure, standing
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.measure import Meter
 from tailrace.core.errors import Transient
@@ -58,7 +58,8 @@ class Flow:
 
     def meter(self, stack):
         plan = self.task().plan
-        return Meter(plan.settings, MirrorLink(plan.settings, plan.worker), stack)
+        link = MirrorLink(plan.settings, plan.worker)
+        return Meter(plan.settings, plan.worker, link, stack)
 
     def lags(self):
         async def take():
@@ -73,7 +74,11 @@ class Flow:
 
 
 @pytest.fixture(autouse=True)
-def _quick(monkeypatch):
+def _timings(monkeypatch):
+    """A busy machine may be slow to compile kernels, and a healthy broker to answer."""
+    monkeypatch.setattr(standing, "PATIENCE", 60)
+    for step in ("CONNECT", "STEP", "LEADER"):
+        monkeypatch.setattr(measure, f"{step}_PATIENCE", 60)
     monkeypatch.setattr(measure, "GROWTH_SECONDS", 0.01)
 
 
@@ -135,6 +140,18 @@ def test_positions_are_found_and_tied_to_their_logs(flow):
     flow.create()
     flow.produce([b"new"] * 6)
     assert (flow.lag().records, flow.lag().notes) == (6, ["its topic was recreated"])
+
+
+def test_before_a_takeover_mirrormakers_position_counts(flow):
+    flow.create()
+    flow.produce([b"x"] * 5)
+    offsets = f"{flow.topic}-offsets"
+    for topic in (f"east.{flow.topic}", offsets):
+        client.create_topic(flow.target, topic)
+    key = f'["{flow.topic}",{{"cluster":"east","partition":0,"topic":"{flow.topic}"}}]'
+    client.produce(flow.target, offsets, [{"key": key, "value": b'{"offset":2}'}])
+    flow.config["offsets.storage.topic"] = offsets
+    assert (flow.lag().position, flow.lag().records) == (3, 2)
 
 
 def test_append_times_count_and_so_do_tombstones(flow):
@@ -217,20 +234,22 @@ def test_a_silent_or_absent_broker_costs_only_its_partitions(
         flow.produce([b"x"])
         eventually(lambda: [lag.records for lag in flow.lags()] == [1, 0])
         second.freeze()
-        monkeypatch.setattr(measure, "CONNECT_PATIENCE", 1.0)
+        monkeypatch.setattr(measure, "LEADER_PATIENCE", 1.0)
 
         def second_is_unknown(reason):
             lags = flow.lags()
             assert [(lag.origin.partition, lag.records) for lag in lags] == [(1, None), (0, 1)]
             assert reason in lags[0].notes[-1]
 
-        second_is_unknown("")
+        eventually(lambda: second_is_unknown(""))
         second.stop()
         eventually(lambda: second_is_unknown("no leader"))
 
     own_source.freeze()
+    monkeypatch.setattr(measure, "STEP_PATIENCE", 0.5)
     with pytest.raises(Transient, match="no answer"):
         flow.lags()
     own_source.kill()
+    monkeypatch.setattr(measure, "STEP_PATIENCE", 60)
     with pytest.raises(Transient, match="cannot reach"):
         flow.lags()

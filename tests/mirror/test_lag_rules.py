@@ -15,10 +15,13 @@ from tailrace.targets.kafka.retention import Backlog, outlook
 BACKLOG = Backlog(600, 100, bytes_per_offset=10, log_offsets=200, log_bytes=2000, growth=0)
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_no_broker_deletes_sooner(seed):
+def test_no_broker_deletes_sooner():
+    for seed in range(1000):
+        check_against_a_model(random.Random(seed).randint)
+
+
+def check_against_a_model(pick):
     """One record of `size` bytes is written each second, at the offset of that second."""
-    pick = random.Random(seed).randint
     size, per_segment, now = pick(1, 1000), pick(1, 300), pick(100, 1000)
     position, keep_seconds, keep_bytes = pick(0, now - 1), pick(1, 3000), pick(1, 3000) * size
     after_segment = (position // per_segment + 1) * per_segment

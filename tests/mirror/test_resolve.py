@@ -1,7 +1,6 @@
 """Seeing and resolving held partitions, through a standalone worker and the command line."""
 
 import json
-import os
 import sys
 
 import pytest
@@ -59,7 +58,12 @@ class Flow:
         eventually(has_arrived)
 
     def await_holds(self, *partitions):
+        """One for each task, since a hold is out of sight while its partition moves."""
+
         def are_held():
+            page = self.worker.request("GET", "/metrics")[1].splitlines()
+            counts = [float(line.split()[-1]) for line in page if line.startswith("tailrace_held")]
+            assert counts.count(1) == sum(counts) == len(partitions)
             assert self.worker.held() == [(self.topic, partition) for partition in partitions]
 
         eventually(are_held)
@@ -114,8 +118,6 @@ def test_a_retention_gap_is_passed_only_where_and_when_approved(flow, worker):
     worker.run("resume")
     flow.await_holds(0, 1)
     assert f"tailrace resolve {worker.name} --topic {flow.topic}" in worker.run("status").stdout
-    page = worker.request("GET", "/metrics")[1].splitlines()
-    assert sum(float(line.split()[-1]) for line in page if line.startswith("tailrace_held")) == 2
     effect = worker.json("holds")["holds"][0]["resolve"]
     assert f"would {effect}" in worker.run("resolve", "--all", "--dry-run").stdout
 
@@ -136,9 +138,11 @@ def test_a_retention_gap_is_passed_only_where_and_when_approved(flow, worker):
 
 
 def test_a_recreated_source_is_copied_from_its_start(flow, worker):
+    worker.pause()
     client.delete_topic(flow.source, flow.topic)
     client.create_topic(flow.source, flow.topic, 2)
     flow.produce([b"a", b"b"])
+    worker.run("resume")
     flow.await_holds(0, 1)
     assert "recreated" in worker.run("holds").stdout
     assert worker.json("lag")["partitions"][0]["records"] == 2
@@ -149,17 +153,14 @@ def test_a_recreated_source_is_copied_from_its_start(flow, worker):
     eventually(lambda: [row["records"] for row in worker.json("lag")["partitions"]] == [0, 0])
 
 
-def test_a_hold_with_no_way_out_is_refused_with_its_fix(worker, kafka, target_kafka, unique):
-    topic = unique("filled")
-    for server, name in ((kafka, topic), (target_kafka, f"east.{topic}")):
-        client.create_topic(server.bootstrap, name)
-        client.produce(server.bootstrap, name, [os.urandom(9)])
-    client.create_topic(kafka.bootstrap, f"{topic}-idle")
-    worker.request("PATCH", f"/connectors/{worker.name}/config", {"topics": f"{topic}.*"})
-    eventually(lambda: worker.held() == [(topic, 0)])
+def test_a_command_that_matches_nothing_is_refused(worker):
     for args, code, message in (
-        (("resolve", "--topic", topic), 1, "tailrace.filled.target=append"),
-        (("resolve", "--topic", topic, "--partition", 7), 1, "does not hold back topic"),
+        (("resolve", "--all"), 1, "does not hold back any partition"),
+        (
+            ("resolve", "--topic", "t", "--partition", 7),
+            1,
+            "does not hold back topic t partition 7",
+        ),
         (("resolve", "--topic", "a&all=true"), 1, "does not hold back topic a&all=true"),
         (("resolve",), 2, "Give --topic"),
         (("resolve", "--all", "--partition", 0), 2, "Give --topic"),
@@ -202,5 +203,9 @@ def test_a_sink_has_a_lag_too(worker, target_kafka, unique):
     config = {"connector.class": "s3", "topics": topic, "aws.s3.bucket.name": "unused"}
     sink = {"name": "sink", "config": config, "initial_state": "STOPPED"}
     assert worker.request("POST", "/connectors", sink)[0] == 201
-    (row,) = worker.request("GET", "/connectors/sink/lag")[1]["partitions"]
-    assert (row["records"], row["retention_limit"]) == (3, "retention.ms")
+
+    def is_measured():
+        (row,) = worker.request("GET", "/connectors/sink/lag")[1]["partitions"]
+        assert (row["records"], row["retention_limit"]) == (3, "retention.ms")
+
+    eventually(is_measured)

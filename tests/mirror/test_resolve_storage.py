@@ -84,7 +84,10 @@ def test_approvals_join_the_users_own():
     assert plan.settings.resolved == ("x", "y", "z")
 
 
-async def test_approvals_outlive_a_config_but_not_their_connector(cluster, monkeypatch):
+@pytest.fixture
+async def service(cluster, monkeypatch):
+    """With a running mirror that has one approval, and with changes stored at once."""
+
     async def submit(_, spec):
         spec = spec.model_copy(update={"revision": spec.revision + 1})
         cluster.specs._index(f'["a",{spec.revision}]'.encode(), spec.encode())
@@ -95,8 +98,31 @@ async def test_approvals_outlive_a_config_but_not_their_connector(cluster, monke
 
     monkeypatch.setattr(connectors, "submit", submit)
     monkeypatch.setattr(cluster, "catch_up", catch_up)
-    await submit(cluster, Spec(name="a", state="RUNNING", config=MIRROR, resolved=["z"]))
-    service = connectors.Connectors(cluster)
+    await submit(cluster, Spec(name="a", state="RUNNING", tasks=1, config=MIRROR, resolved=["z"]))
+    return connectors.Connectors(cluster)
+
+
+async def test_a_hold_with_no_way_out_is_refused_with_its_fix(cluster, service):
+    holds = [gap(0), Held(TopicPartition("shut", 0), "it may not be read", "grant Read")]
+    report = Report(state="RUNNING", run="", held=5, holds=pack(holds, cut))
+    cluster.workers = ("http://w:1",)
+    cluster.statuses._index(b'["a",0,"http://w:1"]', report.encode())
+    assert (await service.holds("a"))["unlisted"] == 3
+    with pytest.raises(connectors.Conflict, match=r"may not be read\. Fix: grant Read"):
+        await service.resolve("a", Choice("shut"), dry_run=False)
+
+    reply = await service.resolve("a", Choice(), dry_run=True)
+    assert [hold["topic"] for hold in reply["approved"] + reply["remaining"]] == [
+        "orders-0",
+        "shut",
+    ]
+    assert cluster.specs["a"].resolved == ["z"]
+    await service.resolve("a", Choice(), dry_run=False)
+    assert cluster.specs["a"].resolved == ["z", holds[0].way_out.token]
+    assert (await service.holds("a"))["holds"] == []
+
+
+async def test_approvals_outlive_a_config_but_not_their_connector(service):
     await service.patch("a", {"topics": "other"})
     assert (await service.plan("a")).settings.resolved == ("z",)
     await service.delete("a")
