@@ -2,21 +2,12 @@
 
 from contextlib import ExitStack
 
-from tailrace.agents.checks import Checks, Ends
 from tailrace.agents.job import Connector, Schedule
 from tailrace.agents.mirror import lag, trim, upkeep
-from tailrace.agents.mirror.checks import CopyChecks
 from tailrace.agents.mirror.job import mirror
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.config.worker import WorkerSettings
 from tailrace.targets.kafka.settings import MirrorSettings
-
-
-class _Link(MirrorLink):
-    lull_pause = 0.0
-
-    def checks(self, ends: Ends) -> Checks:
-        return CopyChecks(self, ends)
 
 
 def chores(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -> Schedule:
@@ -24,4 +15,4 @@ def chores(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -
     return {chore: interval for schedule in schedules for chore, interval in schedule.items()}
 
 
-CONNECTOR = Connector(MirrorSettings, mirror, kind="source", link=_Link, chores=chores)
+CONNECTOR = Connector(MirrorSettings, mirror, kind="source", link=MirrorLink, chores=chores)

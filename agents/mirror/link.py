@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import lru_cache
 
+from tailrace.agents.checks import Checks, Ends
 from tailrace.agents.link import Discovered, Link, Opening, Screen
 from tailrace.agents.mirror import loops
+from tailrace.agents.mirror.checks import CopyChecks
 from tailrace.agents.mirror.notices import Notices
 from tailrace.agents.mirror.start import first_positions
 from tailrace.agents.mirror.survey import Survey, survey
@@ -38,6 +40,7 @@ class MirrorLink(Link):
         self._settings = settings
         self._worker = worker
         self.approvals = frozenset(settings.resolved)
+        self.lull_pause = settings.commit_pause_ms / 1000
         self._verdict = lru_cache(REMEMBERED_TOPICS)(self._judge)
         self._notices = Notices(settings.name)
         self.source = connector_client("consumer", settings, worker)
@@ -74,6 +77,9 @@ class MirrorLink(Link):
 
     def home_topic(self, topic: str) -> str:
         return self._settings.target_topic(topic)
+
+    def checks(self, ends: Ends) -> Checks:
+        return CopyChecks(self, ends)
 
     async def first_positions(
         self, source: Cluster, home: Cluster, partitions: Collection[TopicPartition]

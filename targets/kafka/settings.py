@@ -41,6 +41,13 @@ class MirrorSettings(ConnectorSettings, TopicSettings, TakeoverSettings):
         ge=0,
         le=60_000,
     )
+    commit_pause_ms: int = key(
+        "tailrace.commit.pause.ms",
+        0,
+        "The least time between those sooner commits. More saves CPU and markers, and adds delay.",
+        ge=0,
+        le=60_000,
+    )
     transaction_timeout_ms: int | None = key(
         "producer.override.transaction.timeout.ms",
         None,

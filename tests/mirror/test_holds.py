@@ -251,7 +251,8 @@ def test_a_right_that_is_taken_from_one_topic_holds_back_no_other(
         assert_the_other_partition_flows(other)
         for answer in admin.create_acls(rules).values():
             answer.result()
-        held = eventually(lambda: denied.produce([b"a"]) or (task.holds and task.holds[0]))
+        eventually(lambda: denied.produce([b"a"]) or bool(task.holds))
+        held = task.holds[0]
         assert held.fix.endswith(f"User:ANONYMOUS --operation {right} --topic {topic}")
         assert_the_other_partition_flows(other)
         for answer in admin.delete_acls([AclBindingFilter(*refusal)]).values():

@@ -43,7 +43,7 @@ class Flow:
         wanted = contents(client.read_to_end(self.source, self.topic))
         assert wanted
         eventually(lambda: task.error or len(self.copied()) >= len(wanted))
-        assert task.error is None
+        assert task.error is None, repr(task.error)
         assert self.copied() == wanted
 
 

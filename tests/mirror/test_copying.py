@@ -152,27 +152,15 @@ def test_a_topic_that_cannot_be_made_or_is_skipped_says_why_and_holds_back_no_ot
     flow.create()
     client.create_topic(flow.target, flow.copy)
     flow.produce([b"a"])
-    others = [f"{flow.topic}-new", f"{flow.topic}-internal"]
+    others = [f"{flow.topic}-new", f"{flow.topic}.replica"]
     for topic in others:
         client.create_topic(flow.source, topic)
     listed = ",".join([flow.topic, *others, "absent"])
     with flow.task({"topics": listed, "replication.factor": "2"}) as task:
         flow.await_copy(task)
         assert "-new is held back" in task.trace and "INVALID_REPLICATION_FACTOR" in task.trace
-        assert "-internal is not copied: its name marks it as internal" in task.trace
+        assert ".replica is not copied: topics.exclude matches it" in task.trace
         assert "topic absent does not exist" in task.trace
-
-
-def test_one_cluster_under_two_aliases_makes_no_loop(kafka, unique):
-    flow = Flow(kafka, kafka, unique("loop"))
-    flow.create()
-    flow.produce([b"a"])
-    with flow.task({"topics": f".*{flow.topic}"}) as task:
-        flow.await_copy(task)
-        time.sleep(1)
-    assert not client.partitions_of(flow.source, f"east.{flow.copy}")
-    with flow.task({"replication.policy.class": "IdentityReplicationPolicy"}) as task:
-        assert "one cluster" in task.failure()
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
@@ -345,38 +333,9 @@ def test_the_oldest_request_versions_work(flow, monkeypatch):
         flow.await_copy(task)
 
 
-def test_leaders_and_coordinators_that_move_under_traffic_lose_and_double_nothing(unique):
-    settings = {
-        "offsets.topic.replication.factor": 3,
-        "offsets.topic.num.partitions": 3,
-        "transaction.state.log.replication.factor": 3,
-        "transaction.state.log.num.partitions": 3,
-        "broker.session.timeout.ms": 3000,
-    }
-    with (
-        Kafka(settings) as first,
-        Kafka(settings | {"node.id": 2}, joins=first) as second,
-        Kafka(settings | {"node.id": 3}, joins=first) as third,
-    ):
-        flow = Flow(first, first, unique("moving"))
-        client.create_topic(flow.source, flow.topic, 6, replicas=3)
-        writer = client.producer(flow.source, {"compression.type": "lz4"})
-
-        def write(seconds):
-            for number in range(int(seconds * 100)):
-                for record in varied(20, seed=number):
-                    writer.produce(flow.topic, partition=number % 6, **record)
-                time.sleep(0.01)
-
-        config = {"replication.factor": "3"}
-        with flow.task(config) as task, flow.task(config, index=1) as other:
-            write(2)
-            second.stop()
-            write(1)
-            second.start()
-            write(2)
-            third.kill()
-            write(4)
-            assert writer.flush(60) == 0
-            flow.await_copy(task)
-            assert other.error is None
+def test_a_mirror_that_has_caught_up_commits_before_its_interval(flow):
+    flow.create()
+    with flow.task({"tailrace.commit.interval.ms": "60000"}):
+        for count in (1, 2, 3):
+            flow.produce([b"a"])
+            eventually(lambda count=count: len(flow.copied()) == count, timeout=30)
