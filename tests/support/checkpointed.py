@@ -1,11 +1,14 @@
 """One topic, its mirror and its consumer groups, between real brokers."""
 
 import struct
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from confluent_kafka import Consumer, TopicPartition
 
 from tailrace.agents.mirror.checkpoints import Checkpointer
+from tailrace.agents.mirror.link import MirrorLink
+from tailrace.service import failover, flows
+from tailrace.wire.cluster import Cluster
 from tests.support import kafka as client
 from tests.support.tasks import RunningTask
 from tests.support.waiting import eventually
@@ -42,9 +45,22 @@ class Flow:
     def task(self, kind, settings=(), **arguments):
         return RunningTask(self.target, self.config(kind, settings), **arguments)
 
-    def checkpointer(self, stack):
-        plan = self.task("Checkpoint").plan
+    def checkpointer(self, stack, settings=()):
+        plan = self.task("Checkpoint", settings).plan
         return Checkpointer(plan.settings, plan.worker, stack)
+
+    async def fail_over(self, settings=(), has_checkpoints=True, **request):
+        plan = self.task("Checkpoint", settings).plan
+        flow = flows.Flow(self.topic, plan.worker, plan.settings, has_checkpoints)
+        return await failover.move_groups(flow, failover.Request(**request))
+
+    def cluster(self):
+        plan = self.task("Source").plan
+        return Cluster(MirrorLink(plan.settings, plan.worker).home, "test")
+
+    @property
+    def mirror_group(self):
+        return self.task("Source").plan.settings.group
 
     def produce(self, numbers, keys=None, **arguments):
         records = [{"key": b"%d" % (keys or int)(n), "value": b"%d" % n} for n in numbers]
@@ -53,9 +69,12 @@ class Flow:
     def await_copy(self, number):
         eventually(lambda: number in self.numbers(self.target, self.copy).values(), interval=0.02)
 
-    def mirror(self, *commits):
-        with self.task("Source"):
-            for numbers in commits:
+    def mirror(self, *commits, settings=()):
+        """The first records are there before it starts, and so are copied in one commit."""
+        self.produce(commits[0])
+        with self.task("Source", settings):
+            self.await_copy(commits[0][-1])
+            for numbers in commits[1:]:
                 self.produce(numbers)
                 self.await_copy(numbers[-1])
 
@@ -76,6 +95,29 @@ class Flow:
         with self.consumer(self.target, group) as consumer:
             return consumer.committed([TopicPartition(self.copy, 0)], 30)[0].offset
 
+    @contextmanager
+    def member(self, group="", on_target=False):
+        bootstrap, topic = (self.target, self.copy) if on_target else (self.source, self.topic)
+        with self.consumer(bootstrap, group) as member:
+            member.subscribe([topic])
+
+            def has_joined():
+                member.poll(0.05)
+                return bool(member.assignment())
+
+            eventually(has_joined, interval=0)
+            yield member
+
+    def offset_of(self, number, on_target=False):
+        found = self.numbers(
+            *((self.target, self.copy) if on_target else (self.source, self.topic))
+        )
+        return max(at for at, each in found.items() if each == number)
+
     def emitted(self):
         messages = client.read_to_end(self.target, self.checkpoints)
         return [struct.unpack_from(">hqq", message.value())[1:] for message in messages]
+
+
+def rows(reply):
+    return [row for group in reply["groups"] for row in group["partitions"]]
