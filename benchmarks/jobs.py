@@ -92,6 +92,7 @@ _MIRRORS = (
         "500k",
         replace(_LZ4, value_bytes=500_000),
         8_000,
+        0.6,
         peer=roomy_mirror_maker(
             "lz4", {"consumer.max.partition.fetch.bytes": 4 << 20, "consumer.max.poll.records": 50}
         ),
