@@ -11,7 +11,8 @@ from tailrace.app import failover_verbs, partition_verbs, takeover_verbs  # noqa
 from tailrace.app.allocator import return_memory_promptly
 from tailrace.app.client import Refused, connector_path
 from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb, main
-from tailrace.config.files import Definition, read_definitions
+from tailrace.config.files import Definition
+from tailrace.config.mm2_file import Mm2File, read_connector_files
 from tailrace.core.errors import TailraceError
 
 LETTERS_PER_CALL = 1000
@@ -75,12 +76,15 @@ def _cause(part: dict[str, Any]) -> str:
 @client_verb("apply")
 @FILES
 def apply(session: Session, files: Sequence[Path]) -> None:
-    """Create or update the connectors in .properties or JSON files, or in folders of them."""
-    definitions = read_definitions(files)
-    if not definitions:
+    """Create or update the connectors in .properties or JSON files, or in folders of them.
+
+    An mm2.properties file gives its flows' connectors, and deletes those of disabled flows.
+    """
+    found = read_connector_files(files)
+    if not (found.plain or found.mm2):
         raise TailraceError("there are no .properties or .json files there")
     results = []
-    for path, file in definitions.items():
+    for path, file in found.plain.items():
         try:
             result, info = _create_or_update(session, file)
         except Refused as error:
@@ -89,9 +93,34 @@ def apply(session: Session, files: Sequence[Path]) -> None:
         for warning in info.get("warnings", ()):
             click.echo(f"Warning: {path}: {warning}", err=True)
         results.append({"name": file.name, "result": result})
+    for flows in found.mm2:
+        results += _apply_flows(session, flows, found.names)
     session.show(results, (), [("{name}: {result}".format_map(each),) for each in results])
     if any(each["result"] == "refused" for each in results):
         sys.exit(1)
+
+
+def _apply_flows(session: Session, flows: Mm2File, kept: set[str]) -> list[dict[str, str]]:
+    results, errors = {}, []
+    for file in flows.definitions:
+        try:
+            results[file.name], info = _create_or_update(session, file)
+        except Refused as error:
+            results[file.name] = "refused"
+            errors.append(flows.reword(file.name, str(error)))
+        else:
+            warnings = (each.partition(" has no effect: ") for each in info.get("warnings", ()))
+            flows.notes[file.name] = {key: why for key, _, why in warnings}
+    for message in dict.fromkeys(errors):
+        click.echo(f"Error: {flows.path}: {message}", err=True)
+    if not errors:
+        for key, why in flows.idle_keys().items():
+            click.echo(f"Warning: {flows.path}: {key} has no effect: {why}", err=True)
+        for name in session.call("GET", "/connectors"):
+            if flows.speaks_for(name) and name not in kept:
+                session.call("DELETE", connector_path(name))
+                results[name] = "deleted"
+    return [{"name": name, "result": result} for name, result in results.items()]
 
 
 def _create_or_update(session: Session, file: Definition) -> tuple[str, Any]:
@@ -174,15 +203,31 @@ def plugins(session: Session) -> None:
     session.show(listed, ("TYPE", "CLASS", "VERSION"), rows)
 
 
-@main.command()
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Take MirrorMaker 2's `--clusters A B`, for which click has no kind of option."""
+        joined: list[str] = []
+        for arg in args:
+            if joined[-2:-1] == ["--clusters"] and not (arg.startswith("-") or Path(arg).is_file()):
+                joined[-1] += f",{arg}"
+            else:
+                joined.append(arg)
+        return super().parse_args(ctx, joined)
+
+
+@main.command(cls=_RunCommand)
 @FILES
+@click.option("--clusters", metavar="ALIAS...", multiple=True, help="Only the flows into these.")
 @click.option("--port", "-p", type=click.IntRange(1, 65535), help="The API's port.")
-def run(files: Sequence[Path], port: int | None) -> None:
-    """Run a standalone worker. FILES are an optional worker.properties, then connectors."""
+def run(files: Sequence[Path], clusters: Sequence[str], port: int | None) -> None:
+    """Run a standalone worker.
+
+    FILES are an optional worker.properties, then connectors or MirrorMaker 2's mm2.properties.
+    """
     return_memory_promptly()
     from tailrace.app import standalone
 
-    standalone.run(files, port)
+    standalone.run(files, port, " ".join(clusters).replace(",", " ").split())
 
 
 @main.command()

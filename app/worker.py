@@ -5,8 +5,8 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -23,14 +23,16 @@ from tailrace.agents.supervisor import Supervisor
 from tailrace.app.access import require_token_off_loopback, worker_address
 from tailrace.app.api import Api
 from tailrace.app.credentials import broker_credentials
+from tailrace.app.flows import apply_flow, check_flows, remove_old_flows
 from tailrace.config.clients import store_files, worker_client
 from tailrace.config.environment import load_worker_settings
-from tailrace.config.files import blaming, read_definitions
+from tailrace.config.files import Definition, blaming
+from tailrace.config.mm2_file import ConnectorFiles, read_connector_files
 from tailrace.config.providers import resolve, unlimited_providers
 from tailrace.config.secrets import unmasked
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
-from tailrace.service.connectors import Conflict, Connectors, TimedOut
+from tailrace.service.connectors import Conflict, Connectors, NotFound, TimedOut
 from tailrace.service.health import Health
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster, worker_id
@@ -59,7 +61,9 @@ class WorkerApp(faust.App):
     BootStrategy = KafkaOnly
     logger = logging.getLogger("faust.app")
 
-    def __init__(self, settings: WorkerSettings, notes: dict[str, str], standalone: bool) -> None:
+    def __init__(
+        self, settings: WorkerSettings, notes: dict[str, str], run: ConnectorFiles | None
+    ) -> None:
         session_timeout = settings.session_timeout_ms / 1000
         super().__init__(
             settings.workers_group,
@@ -87,13 +91,18 @@ class WorkerApp(faust.App):
             Worker="tailrace.app.process:Process",
         )
         self._notes = notes
-        self._standalone = standalone
-        self._files = read_definitions(map(Path, settings.connector_paths))
+        self._standalone = run is not None
+        self._files = run or read_connector_files(map(Path, settings.connector_paths))
+        self._flows: list[Definition] = []
         # The files given to a worker are as much its own config as its properties are.
         stores = [*settings.store_paths]
-        for path, file in self._files.items():
+        for path, file in self._files.plain.items():
             with blaming(path):
                 stores += resolve(store_files(file.config), settings).values()
+        for flows in self._files.mm2:
+            for file in flows.definitions:
+                with flows.blaming(file.name):
+                    stores += resolve(store_files(file.config), settings).values()
         settings = settings.model_copy(update={"store_paths": tuple(stores)})
         self.cluster = Cluster(self, settings)
         self._connectors = Connectors(self.cluster)
@@ -114,9 +123,11 @@ class WorkerApp(faust.App):
             log.warning("Worker setting %s has no effect: %s", key, why)
         for alias in unlimited_providers(settings):
             log.warning(UNLIMITED_PROVIDER, alias)
-        for path, file in self._files.items():
+        for path, file in self._files.plain.items():
             with blaming(path):
                 await check(unmasked(file.config, stored={}, secret=()), settings)
+        for flows in self._files.mm2:
+            self._flows += await check_flows(flows, settings)
         if self.conf.web_enabled:
             await self._listen()
         while True:
@@ -162,24 +173,36 @@ class WorkerApp(faust.App):
             log.info("The API listens on %s port %d", host, port)
 
     async def _apply_files(self) -> None:
-        for file in self._files.values():
-            while True:
-                try:
-                    await self._connectors.apply_file(file, always=self._standalone)
-                    break
-                except Conflict as error:
-                    log.error("%s", error)
-                    break
-                except (Transient, TimedOut) as error:
-                    self._health.report(str(error))
-                    await asyncio.sleep(RETRY_SECONDS)
+        cluster, connectors, alone = self.cluster, self._connectors, self._standalone
+        if self._files.mm2:
+            await self._insist(
+                partial(remove_old_flows, cluster, connectors, self._files, standalone=alone)
+            )
+        for file in self._files.plain.values():
+            await self._insist(partial(connectors.apply_file, file, always=alone))
+        for flow in self._flows:
+            await self._insist(partial(apply_flow, cluster, connectors, flow, standalone=alone))
+
+    async def _insist(self, change: Callable[[], Awaitable[None]]) -> None:
+        """It is tried again too if another worker has just deleted what it is about."""
+        while True:
+            try:
+                return await change()
+            except Conflict as error:
+                return log.error("%s", error)
+            except NotFound:
+                continue
+            except (Transient, TimedOut) as error:
+                self._health.report(str(error))
+                await asyncio.sleep(RETRY_SECONDS)
 
 
 def build_app(
-    settings: WorkerSettings, notes: dict[str, str], *, standalone: bool = False
+    settings: WorkerSettings, notes: dict[str, str], run: ConnectorFiles | None = None
 ) -> WorkerApp:
+    """`run` holds the files of a standalone worker."""
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
-    return WorkerApp(settings, notes, standalone)
+    return WorkerApp(settings, notes, run)
 
 
 @cache

@@ -31,11 +31,14 @@ def variable_for(key: str) -> str:
     return PREFIX + key.removeprefix("tailrace.").upper().replace(".", "_")
 
 
-def load_worker_settings(environ: Mapping[str, str]) -> tuple[WorkerSettings, dict[str, str]]:
-    """The settings, and a note for each key without effect. Raises `InvalidConfig`."""
-    config = {}
-    if path := environ.get(WORKER_CONFIG):
-        config = without_nulls(flatten(read_document(Path(path))))
+def load_worker_settings(
+    environ: Mapping[str, str], beneath: Mapping[str, str] = {}
+) -> tuple[WorkerSettings, dict[str, str]]:
+    """The settings, and a note for each key without effect. Raises `InvalidConfig`.
+
+    `beneath` holds keys that the file and the variables override.
+    """
+    config = {**beneath, **_from_file(environ)}
     own, notes = _from_variables(environ), {}
     if environ.get(KAFKA_URL, "").strip():
         if BOOTSTRAP in config | own:
@@ -49,6 +52,16 @@ def load_worker_settings(environ: Mapping[str, str]) -> tuple[WorkerSettings, di
     except InvalidConfig as error:
         raise Scrubber(config, secret_keys(WorkerSettings, config)).refusal(error) from None
     return settings, notes | more_notes
+
+
+def names_kafka(environ: Mapping[str, str]) -> bool:
+    """Whether the worker's file or its variables say where its Kafka is."""
+    return BOOTSTRAP in _from_file(environ) | _from_variables(environ)
+
+
+def _from_file(environ: Mapping[str, str]) -> dict[str, str]:
+    path = environ.get(WORKER_CONFIG)
+    return without_nulls(flatten(read_document(Path(path)))) if path else {}
 
 
 def _from_add_on(environ: Mapping[str, str], file: Mapping[str, str]) -> dict[str, str]:
