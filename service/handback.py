@@ -128,7 +128,7 @@ class Handback:
         """By copy. The group's offsets come first, and their durable copies serve for the rest."""
         found = {}
         if await self._home.refresh([POSITIONS_TOPIC]):
-            newest = {}
+            newest: dict[bytes, bytes] = {}
             async for pairs in log.read_all(self._home, POSITIONS_TOPIC):
                 newest.update(pair for pair in pairs if self._is_own(pair[0]))
             for key, value in newest.items():

@@ -1,7 +1,7 @@
 """Reading a range of each of many partitions at once, and other programs' keyed topics."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -11,10 +11,11 @@ from aiokafka.partitioner import murmur2
 from tailrace.core.budget import Budget
 from tailrace.core.compute import compute
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire import log
+from tailrace.wire import apis, log
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.batches import RawBatch
-from tailrace.wire.cluster import Cluster
+from tailrace.wire.cluster import Cluster, by_partition, by_topic
+from tailrace.wire.codes import check
 from tailrace.wire.columns import to_records
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.packing import pack_pairs
@@ -84,3 +85,20 @@ async def write_keyed(cluster: Cluster, topic: str, pairs: Sequence[tuple[bytes,
             for batch in await compute(list, pack_pairs(share, log.BATCH_BYTES)):
                 await producer.send(TopicPartition(topic, index), batch)
         await producer.flush()
+
+
+async def offsets_since(
+    cluster: Cluster, partitions: Collection[TopicPartition], timestamp: int
+) -> dict[TopicPartition, int]:
+    """The first committed record that is as late, of the partitions that have one."""
+    by_leader, offsets = defaultdict(list), {}
+    await cluster.await_leaders(partitions)
+    for tp in partitions:
+        by_leader[cluster.leader(tp)].append((tp, {"index": tp.partition, "timestamp": timestamp}))
+    for address, entries in by_leader.items():
+        request = {"isolation": apis.READ_COMMITTED, "topics": by_topic(entries)}
+        response = await (await cluster.connect(address or "")).call(apis.LIST_OFFSETS, request)
+        for tp, entry in by_partition(response.topics):
+            check(entry.error, f"list the offsets of {tp}")
+            offsets[tp] = entry.offset
+    return {tp: offset for tp, offset in offsets.items() if offset >= 0}

@@ -19,7 +19,7 @@ from tailrace.wire import log
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.prints import NO_PRINTS, Prints, read_prints
 
-FIRST_STEP, GROWTH = 16, 4
+FIRST_STEP, GROWTH = 16, 32
 #: What a record counts for beyond its fields, so that empty ones use the allowance up too.
 RECORD_OVERHEAD = 16
 

@@ -19,7 +19,7 @@ WINDOWS = (16, 512, 16_384, 262_144)
 #: A sync that is further from the copy's end is not used.
 SYNC_REACH = 10_000
 #: About so many fingerprints of each side are in memory at a time.
-MAX_PRINTS = 500_000
+MAX_PRINTS = 262_144
 
 EMPTY = "the copy is empty, so it was recreated or MirrorMaker wrote elsewhere"
 EXPIRED = "the copy has no committed record left to compare"
@@ -77,19 +77,19 @@ async def prove(source: Cluster, home: Cluster, cases: Sequence[Case]) -> None:
             case.doubt = UNCLEAR
 
 
-async def record_ends(home: Cluster, cases: Sequence[Case]) -> dict[Case, int]:
-    """The offset after each copy's last committed record, or its start if it has none."""
-    ends, unread, span = {}, {case: case.copy_log for case in cases}, WINDOWS[0]
+async def last_records(home: Cluster, cases: Sequence[Case]) -> dict[Case, Prints]:
+    """Each copy's last committed record, or none."""
+    lasts, unread, span = {}, {case: case.copy_log for case in cases}, WINDOWS[0]
     while unread:
         for part in in_parts(list(unread), span):
             tails = await read_prints(home, {case.copy: unread[case][-span:] for case in part})
             for case in part:
                 tail, rest = tails[case.copy], unread.pop(case)[:-span]
-                ends[case] = int(tail["offset"][-1]) + 1 if len(tail) else case.copy_log.start
+                lasts[case] = tail[-1:].copy()
                 if rest and not len(tail):
                     unread[case] = rest
         span = min(span * 8, MAX_PRINTS)
-    return ends
+    return lasts
 
 
 def _after_sync(case: Case) -> range:

@@ -9,14 +9,15 @@ from contextlib import ExitStack
 from tailrace.agents.mirror import loops
 from tailrace.agents.mirror.history import map_history
 from tailrace.agents.mirror.predecessor import Predecessor
-from tailrace.agents.mirror.proof import Case, prove, record_ends
+from tailrace.agents.mirror.proof import SHORTER, Case, last_records, prove
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.targets.kafka.alignment import Seam
+from tailrace.targets.kafka.alignment import DISORDER_MS, Seam
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.ranges import offsets_since
 
 log = logging.getLogger(__name__)
 
@@ -134,9 +135,23 @@ class _Start:
                 _doubts[settings.group, case.source] = self._facts(case), case.doubt
                 self._hold_unproven(case)
         seams = {case: case.seam for case in self._unheld(cases) if case.seam}
-        for case, end in (await record_ends(self._home, list(seams))).items():
+        newest = -1
+        for case, last in (await last_records(self._home, list(seams))).items():
+            end = int(last["offset"].max(initial=case.copy_log.start - 1)) + 1
+            newest = int(last["time"].max(initial=newest))
             log.info("%s: taking over from MirrorMaker 2 at %d", case.source, seams[case].offset)
             self.outcomes[case.source] = Position(seams[case].offset, target_offset=end)
+
+        if settings.offset_reset == "latest" and newest >= 0:
+            await self._cover_the_pause(max(0, newest - DISORDER_MS))
+
+    async def _cover_the_pause(self, since: int) -> None:
+        """MirrorMaker stores nothing for a partition that was quiet all its life. Starting at the
+        latest offset would skip what has come since it stopped."""
+        quiet = [tp for tp, copy in self._copies.items() if not self._logs[copy].stop]
+        quiet = [tp for tp in quiet if tp not in self.outcomes]
+        starts = await offsets_since(self._source, quiet, since)
+        self.outcomes |= {tp: Position(offset) for tp, offset in starts.items()}
 
     def _unheld(self, cases: list[Case]) -> list[Case]:
         return [case for case in cases if case.source not in self.outcomes]
@@ -158,7 +173,7 @@ class _Start:
 
     def _facts(self, case: Case) -> object:
         ids = self._source.topics[case.source.topic].id, self._home.topics[case.copy.topic].id
-        return case.source, ids, case.stored, case.copy_log.stop
+        return case.source, ids, case.stored, case.sync, case.copy_log.stop
 
     async def _hold_unsettled(self, cases: list[Case]) -> None:
         """A copy that grows shows that MirrorMaker runs, also for the partitions that are idle."""
@@ -189,7 +204,7 @@ class _Start:
             self._refuse_filled(case.source, case.doubt, is_mirrormakers=case.sync is not None)
             return
         offset = case.stored + 1
-        if offset > case.source_log.stop:
+        if case.doubt == SHORTER:
             offset = case.source_log.start
             effect = "copy the source from its start, after what the copy holds"
         else:
@@ -200,7 +215,7 @@ class _Start:
             f" and the logs do not show where to go on: {case.doubt}",
             "if it crashed, start it, let it copy a record of this partition and stop it cleanly."
             " To ignore its positions, set tailrace.takeover.enabled=false",
-            WayOut.of(effect, "unproven", self._facts(case)),
+            WayOut.of(effect, effect, self._facts(case)),
         )
         if not self._hold(held):
             case.seam = Seam(offset)

@@ -79,7 +79,7 @@ class Flow:
             originals = read(self.source, topic)
             eventually(
                 lambda: read(self.target, f"{self.alias}.{topic}") == originals,  # noqa: B023
-                timeout=120,
+                timeout=90,
                 interval=0.5,
             )
 
@@ -125,9 +125,9 @@ def test_there_and_back_and_there_again(kafka, target_kafka, worker, unique):
         assert "Warning" not in result.output
         assert "handed back already" in tailrace(worker, "handback", name).output
         handed_back = flow.stored()
-        places = {key: partition for key, partition, _ in handed_back}
-        assert len(javas) == 5
-        assert len(set(places.items())) == len({each[:2] for each in handed_back}) == 10
+        # One key and one partition for each position, whoever wrote it.
+        assert (len(javas), len(handed_back)) == (5, 15)
+        assert len({each[:2] for each in handed_back}) == 10
         syncs = client.read_to_end(flow.source, f"mm2-offset-syncs.{name}B.internal")
         lasts = {each.key()[2:]: struct.unpack(">qq", each.value())[0] for each in syncs}
         assert lasts[flow.topics["plain"].encode() + bytes(4)] == 659

@@ -148,6 +148,15 @@ async def test_latest_and_append_still_take_over_unless_that_is_switched_off(flo
     assert await flow.start({**latest, "tailrace.takeover.enabled": "false"}) == [None]
 
 
+async def test_latest_skips_nothing_that_came_to_a_quiet_partition_after_the_stop(flow):
+    flow = flow(2)
+    flow.write(numbered(range(20)), numbered(range(20)))
+    flow.store(19)
+    flow.write(numbered([-1_000_000, 30, 31]), partition=1)
+    outcomes = await flow.start({"source.consumer.auto.offset.reset": "latest"}, partitions=2)
+    assert [*map(place, outcomes)] == [(20, 20), (1, 0)]
+
+
 async def test_history_is_mapped_only_as_far_as_it_was_compared(flow):
     flow = flow()
     flow.write(numbered(range(3000)), numbered(range(3000)))
@@ -201,6 +210,14 @@ async def test_a_copy_with_its_brokers_times_is_found_by_contents(flow):
     flow.write(records, records[:100])
     flow.store(49)
     assert place(*await flow.start()) == (100, 100)
+
+
+async def test_records_with_no_time_are_found_by_contents(flow):
+    flow = flow()
+    flow.write(numbered(range(50), timestamp=-1), numbered(range(30)))
+    assert client.read_to_end(flow.source, flow.topic)[0].timestamp()[1] == -1
+    flow.store(9)
+    assert place(*await flow.start()) == (30, 30)
 
 
 async def test_retention_on_either_side(flow):
