@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from tailrace.app.cli import main
+from tailrace.targets.kafka import offset_map
 from tailrace.testing.sandbox import MirrorMaker, Worker
 from tests.support import kafka as client
 from tests.support.waiting import eventually
@@ -31,7 +32,9 @@ class Flow:
             f"{alias}->{alias}B.enabled": True,
             # It stores positions only as it stops.
             f"{alias}B.offset.flush.interval.ms": 3_600_000,
-            f"{alias}B.session.timeout.ms": 6000,
+            # On a busy machine, a stop must still be clean.
+            f"{alias}B.offset.flush.timeout.ms": 50_000,
+            "task.shutdown.graceful.timeout.ms": 50_000,
             f"{alias}B.heartbeat.interval.ms": 500,
             f"{alias}B.scheduled.rebalance.max.delay.ms": 0,
             "offset.storage.partitions": 7,
@@ -131,6 +134,13 @@ def test_there_and_back_and_there_again(kafka, target_kafka, worker, unique):
         syncs = client.read_to_end(flow.source, f"mm2-offset-syncs.{name}B.internal")
         lasts = {each.key()[2:]: struct.unpack(">qq", each.value())[0] for each in syncs}
         assert lasts[flow.topics["plain"].encode() + bytes(4)] == 659
+
+        anchors = {
+            each.key(): each.value()
+            for each in client.read_to_end(flow.target, offset_map.TOPIC)
+            if name.encode() in each.key()
+        }
+        assert set(anchors.values()) == {None}
 
         flow.produce()
         mirror_maker.start()

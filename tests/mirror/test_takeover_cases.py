@@ -11,6 +11,7 @@ from confluent_kafka import Producer
 
 from tailrace.agents.mirror import start
 from tailrace.agents.mirror.link import MirrorLink
+from tailrace.agents.mirror.translator import Translator
 from tailrace.agents.plan import make_plan
 from tailrace.config.keys import key
 from tailrace.config.worker import WorkerSettings
@@ -19,6 +20,8 @@ from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka import offset_map
 from tailrace.wire.cluster import Cluster
 from tests.support import kafka as client
+from tests.support.tasks import RunningTask
+from tests.support.waiting import eventually
 
 NOW = int(time.time() * 1000) - 3_600_000
 
@@ -70,8 +73,8 @@ class Flow:
         record = {"key": name + struct.pack(">i", partition), "value": value}
         client.produce(self.target, self.syncs, [record])
 
-    async def start(self, keys=(), worker=(), partitions=1):
-        config = {
+    def config(self, keys=()):
+        return {
             "name": self.alias,
             "connector.class": "mirror",
             "source.cluster.alias": self.alias,
@@ -80,8 +83,10 @@ class Flow:
             "topics": self.topic,
             **dict(keys),
         }
+
+    async def start(self, keys=(), worker=(), partitions=1):
         worker = ConnectWorkerSettings.parse({"bootstrap.servers": self.source, **dict(worker)})[0]
-        settings = make_plan(config, worker).settings
+        settings = make_plan(self.config(keys), worker).settings
         link = MirrorLink(settings, worker)
         with ExitStack() as stack:
             source, home = (
@@ -165,6 +170,24 @@ async def test_history_is_mapped_only_as_far_as_it_was_compared(flow):
     [(source, target, length)] = flow.runs(0)
     assert source == target == 3000 - length
     assert 200 < length < 600
+
+
+async def test_a_group_behind_the_takeover_translates_exactly_or_early(flow):
+    flow = flow()
+    flow.write(numbered(range(10)), transaction="commit")
+    flow.write(numbered(range(10, 30)), numbered([*range(8), *range(4, 20)]))
+    flow.store(3)
+    with RunningTask(flow.target, flow.config()) as task:
+        eventually(lambda: len(client.read_to_end(flow.target, flow.copy)) == 34)
+    tp = TopicPartition(flow.copy, 0)
+    with Cluster(MirrorLink(task.plan.settings, task.plan.worker).home, "test") as target:
+        translator = Translator(target)
+        copy = await translator.copy_by(task.plan.settings.group, tp)
+        found = [
+            (await translator.to_target(tp, copy, offset, is_two_way=False)).offset
+            for offset in (2, 4, 9, 10, 11, 20, 25)
+        ]
+    assert found == [0, 8, 13, 14, 14, 23, 28]
 
 
 async def test_transactions_on_either_side(flow):
