@@ -45,7 +45,7 @@ async def find_flow(connectors: Connectors, name: str) -> Flow:
             f"Mirror {name} has several checkpoint connectors: name one of {', '.join(found)}"
         )
     if found:
-        return Flow(name, plan.worker, *found.values(), mirror=settings)
+        return Flow(name, plan.worker, found.popitem()[1], mirror=settings)
     with plan.resolution.hiding_values():
         implied, _ = CheckpointSettings.parse(plan.resolution.config)
     return Flow(name, plan.worker, implied, has_checkpoints=False, mirror=settings)

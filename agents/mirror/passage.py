@@ -6,7 +6,7 @@ can have both, and a group then resumes at the first unread record of either kin
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -18,10 +18,20 @@ from tailrace.agents.mirror.turns import in_turns
 from tailrace.core.errors import Fatal, TailraceError
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka.anchors import may_be_same
-from tailrace.targets.kafka.translation import REWOUND, Copy, Translation, earliest_of
+from tailrace.targets.kafka.translation import (
+    REWOUND,
+    UNMAPPED,
+    Copy,
+    Pass,
+    Translation,
+    earliest_of,
+)
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.offsets import Committed, GroupOffsets
+
+#: The most offsets that are read in search of a group's first unread record.
+MAX_ECHOES = 1_000_000
 
 
 class Way(NamedTuple):
@@ -90,6 +100,7 @@ class Passage:
         self._origin, self._destination = origin, destination
         self._may_be_two_way = may_be_two_way
         self._onward, self._inverse = Translator(destination), Translator(origin)
+        self._translators = {origin: self._inverse, destination: self._onward}
         self._declared = {cluster: Origins(cluster) for cluster in (origin, destination)}
 
     async def places(
@@ -131,8 +142,7 @@ class Passage:
         ids = {name: topic.id for name, topic in topics.items()}
         sources = {place.origin: ids.get(place.destination.topic, "") for place in asked}
         needed = {place.origin for place in asked if place.is_return}
-        twins = {place.origin: place.destination for place in asked}
-        copies = await self._look(self._inverse, sources, needed, self._destination, twins)
+        copies = await self._look(self._origin, sources, needed)
 
         async def bound(place: Place) -> Place:
             if not (copy := copies.found.get(place.origin)):
@@ -154,12 +164,12 @@ class Passage:
         asked = [place for place in sound if self._may_be_two_way or not place.is_return]
         asked.sort(key=lambda place: place.seen_at)
         copies = await self._look(
-            self._onward,
+            destination,
             {place.destination: place.origin_id for place in asked},
             {place.destination for place in asked if not place.is_return},
-            self._origin,
-            {place.destination: place.origin for place in asked},
         )
+        if any(place.inverse and place.destination in copies.found for place in asked):
+            await self._declared[destination].catch_up()
         starts = await list_offsets(destination, online, Edge.EARLIEST)
         ends = await list_offsets(destination, online, Edge.END)
 
@@ -185,14 +195,15 @@ class Passage:
     async def _resumption(self, place: Place, copies: Copies) -> Translation | str:
         tp, inverse = place.destination, place.inverse
         if not (copy := copies.found.get(tp)):
+            if inverse and inverse.offset and inverse.floor == 0:
+                # What it has read is not the mirror's, and may be another tool's older copies.
+                return Translation(0, UNMAPPED)
             return inverse or NO_MIRROR
         mirror = copy.position
         if not may_be_same(place.origin_id, mirror.topic_id):
             return RECREATED
         offset = place.offset if place.era is None else copy.surviving(place.offset, place.era)
-        found = await self._onward.settle(
-            tp, copy, copy.to_target(offset, is_two_way=inverse is not None)
-        )
+        found = await self._onward.to_target(tp, copy, offset, is_two_way=inverse is not None)
         if isinstance(found, str):
             return found
         if offset < place.offset:
@@ -202,38 +213,48 @@ class Passage:
         if found.offset >= mirror.target_offset:
             next_copy = max(found.offset, copies.stable_ends[tp])
             found = Translation(next_copy, found.doubt, mirror.target_offset)
+        end = min(found.offset, copies.stable_ends[tp], inverse.offset + MAX_ECHOES)
+        if inverse.offset < end:
+            # The inverse mirror may have stopped short of copies that it would leave out.
+            declared = self._declared[self._destination].producers
+            own = sorted(id_ for id_, each in declared.items() if each.group == copy.group)
+            passed = await self._onward.settle(tp, copy, Pass(inverse.offset, end, None, own))
+            if isinstance(passed, Translation):
+                inverse = inverse._replace(offset=passed.offset)
         return earliest_of(found, inverse)
 
     async def _look(
         self,
-        translator: Translator,
+        cluster: Cluster,
         sources: dict[TopicPartition, str],
         needed: Collection[TopicPartition],
-        other: Cluster,
-        twins: dict[TopicPartition, TopicPartition],
     ) -> Copies:
-        """Beyond the `needed` partitions, it is no problem if there is no mirror. Without the
-        right to look, the `other` cluster tells whether there is one."""
+        """Beyond the `needed` partitions, it is no problem if there is no mirror."""
         try:
-            copies = await translator.look(sources)
+            copies = await self._translators[cluster].look(sources)
         except Fatal as error:
             if self._may_be_two_way and not needed:
-                needed = set(await self._two_way(other, twins))
+                needed = await self._mirrored(cluster, sources)
             return Copies(problems=dict.fromkeys(needed, str(error)))
         for tp, problem in list(copies.problems.items()):
             if tp not in needed and problem in (NO_MIRROR, RECREATED):
                 del copies.problems[tp]
         return copies
 
-    async def _two_way(
-        self, cluster: Cluster, twins: dict[TopicPartition, TopicPartition]
-    ) -> Iterable[TopicPartition]:
+    async def _mirrored(
+        self, cluster: Cluster, sources: dict[TopicPartition, str]
+    ) -> list[TopicPartition]:
+        """Those that are copies of their sources, going by the positions alone. A flow that may
+        not read those either is taken for one-way, as a two-way mirror needs that right."""
         declared = self._declared[cluster]
-        await declared.catch_up()
-        return (
+        try:
+            await declared.catch_up()
+        except Fatal:
+            return []
+        return [
             tp
-            for tp, twin in twins.items()
-            if cluster.knows(twin)
-            for route in declared.routes(twin).values()
-            if log_id(cluster, twin.topic) in route.upstream
-        )
+            for tp, source_id in sources.items()
+            if cluster.knows(tp)
+            for position in declared.writers(tp, log_id(cluster, tp.topic)).values()
+            if may_be_same(position.topic_id, source_id)
+        ]

@@ -1,6 +1,6 @@
 """Translating offsets with what mirrors have stored on their target. It never asks the source."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map
 from tailrace.targets.kafka.anchors import same_logs
 from tailrace.targets.kafka.offset_map import Entry
-from tailrace.targets.kafka.translation import Copy, Translation, Walk
+from tailrace.targets.kafka.translation import Copy, Count, Translation, Walk
 from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
@@ -55,11 +55,15 @@ class Translator:
         #: The walks since the last two looks, which need no repeating for a group that is still.
         self._walked: dict[object, Translation] = {}
         self._walked_before: dict[object, Translation] = {}
+        #: What their counts have proven, so that a group that moves is counted on from there.
+        self._proven: dict[object, dict[int, int]] = defaultdict(dict)
+        self._proven_before: dict[object, dict[int, int]] = defaultdict(dict)
 
     async def look(self, sources: Mapping[TopicPartition, str]) -> Copies:
         """`sources` has target partitions, each with the id of its source topic or ""."""
         target, copies = self._target, Copies()
         self._walked_before, self._walked = self._walked, {}
+        self._proven_before, self._proven = self._proven, defaultdict(dict)
         if not sources:
             return copies
         topics = await target.refresh(tp.topic for tp in sources)
@@ -89,14 +93,25 @@ class Translator:
         mirror = next((each for each in self._writers(tp) if each.group == group), None)
         return await compute(self._written_by, mirror, tp, earliest) if mirror else None
 
+    async def to_target(
+        self, tp: TopicPartition, copy: Copy, offset: int, *, is_two_way: bool
+    ) -> Translation | str:
+        count, logs = copy.to_target(offset, is_two_way=is_two_way), _logs_of(tp, copy)
+        if not isinstance(count, Count):
+            return count
+        search = count.shortened(offset, ChainMap(self._proven[logs], self._proven_before[logs]))
+        found = await self.settle(tp, copy, search)
+        if isinstance(found, Translation) and (isinstance(search, Translation) or search.is_proven):
+            self._proven[logs][offset] = found.offset
+        return found
+
     async def settle(
         self, tp: TopicPartition, copy: Copy, found: Translation | Walk
     ) -> Translation | str:
         """The answer, read from the target's batches if need be, or why there is none."""
         if isinstance(found, Translation):
             return found
-        at = copy.position
-        key = (tp, at.topic_id, at.target_id, at.era, repr(found))
+        key = _logs_of(tp, copy), repr(found)
         try:
             known = self._walked.get(key) or self._walked_before.get(key)
             self._walked[key] = known or await walk(self._target, tp, found)
@@ -156,7 +171,9 @@ class Translator:
         return "it is being rewound" if copy.anchors.era > mirror.position.era else copy
 
     def _written_by(self, mirror: Mirror, tp: TopicPartition, earliest: int) -> Copy:
-        return Copy(list(self._entries[mirror.group, tp].values()), mirror.position, earliest)
+        return Copy(
+            mirror.group, list(self._entries[mirror.group, tp].values()), mirror.position, earliest
+        )
 
     def _writers(self, tp: TopicPartition) -> list[Mirror]:
         """A sink that reads the copy keeps its position under the same topic, with no target."""
@@ -166,6 +183,11 @@ class Translator:
             if value
         ]
         return [each for each in found if each.position.target_id or each.position.target_offset]
+
+
+def _logs_of(tp: TopicPartition, copy: Copy) -> object:
+    at = copy.position
+    return tp, copy.group, at.topic_id, at.target_id, at.era
 
 
 async def walk(target: Cluster, tp: TopicPartition, search: Walk) -> Translation:

@@ -29,7 +29,7 @@ SHARE_BYTES = 8 << 20
 #: A compacted copy is read when it has this many runs, and twice as many as it was left with.
 SWEEP_FROM = 1000
 #: The most that a round reads of copies. The next round goes on from there.
-SWEEP_BYTES = 256 << 20
+SWEEP_BYTES = 128 << 20
 
 Stored = dict[TopicPartition, dict[bytes, Entry]]
 

@@ -5,7 +5,7 @@ is not known, the answer lies before it: a consumer re-reads, and never skips.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -94,21 +94,44 @@ class Count(Walk):
     most: int
     #: Why the two may differ.
     doubt: str = CLEANED
+    #: Whether the answer is the very record that was sought, and so as good as an anchor.
+    is_proven: bool = field(default=False, init=False)
     _writers: set[int] = field(default_factory=set, init=False)
+
+    def shortened(self, offset: int, proven: Mapping[int, int]) -> "Count | Translation":
+        """`proven` has the target offsets of some source offsets. `offset` is the one sought."""
+        usable = (at for at in proven.items() if at[0] <= offset and self.at <= at[1] < self.end)
+        if not (nearest := max(usable, default=None)):
+            return self
+        source, target = nearest
+        between = offset - source - 1
+        return (
+            Count(target + 1, self.end, target, between, between)
+            if between >= 0
+            else Translation(target)
+        )
 
     def _pass_hole(self, after: int) -> None:
         self.least -= after - self.at
 
     def _pass_records(self, first: int, after: int, producer: int) -> Translation | None:
+        has_counted = bool(self._writers) or self.least > 0
         self._writers.add(producer)
         if (passed := max(0, self.least)) >= after - first:
             self.least -= after - first
             self.most -= after - first
             return None
-        if self.most > passed:
-            return Translation(first + passed, self.doubt)
-        doubt = SHARED if len(self._writers) > 1 else DOUBLED if -1 in self._writers else None
-        return Translation(first + passed, doubt)
+        self.is_proven = self._producer is not None and self.least == self.most
+        return Translation(
+            first + passed, self.doubt if self.most > passed else self._blur(has_counted)
+        )
+
+    def _blur(self, has_counted: bool) -> str | None:
+        """Why the records that were counted may not all be first copies."""
+        if self._writers == {-1}:
+            return DOUBLED
+        has_lost_witness = self.witness is not None and self._producer is None
+        return SHARED if len(self._writers) > 1 or (has_counted and has_lost_witness) else None
 
     def _at_end(self) -> Translation:
         return Translation(self.end)
@@ -155,12 +178,30 @@ class Tally(Walk):
         )
 
 
+@dataclass
+class Pass(Walk):
+    """Finds the first record that is not one of some producers'."""
+
+    producers: Collection[int]
+
+    def _pass_hole(self, after: int) -> None:
+        """It holds nothing to read."""
+
+    def _pass_records(self, first: int, after: int, producer: int) -> Translation | None:
+        return None if producer in self.producers else Translation(first)
+
+    def _at_end(self) -> Translation:
+        return Translation(self.end)
+
+
 class Copy:
     """What one mirror has written to one partition."""
 
-    def __init__(self, entries: Sequence[Entry], position: Position, earliest: int) -> None:
+    def __init__(
+        self, group: str, entries: Sequence[Entry], position: Position, earliest: int
+    ) -> None:
         """`position` must have been read before the map. `earliest` is the target log's start."""
-        self.position, self.earliest = position, earliest
+        self.group, self.position, self.earliest = group, position, earliest
         groups, logs = by_logs(entries), (position.topic_id, position.target_id)
         own = next((groups[each] for each in groups if same_logs(each, logs)), [])
         latest = Cut(position.era, position.offset, position.target_offset)

@@ -1,5 +1,6 @@
 """Checkpoints, group offset sync and heartbeats between real brokers."""
 
+import itertools
 import random
 import struct
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
+from tailrace.agents.mirror import trim
 from tailrace.agents.mirror.checkpoints import Checkpointer
 from tailrace.agents.plan import make_plan
 from tailrace.config.worker import WorkerSettings
@@ -19,7 +21,7 @@ from tailrace.testing.sandbox.java import classpath, java
 from tailrace.testing.sandbox.server import free_port
 from tailrace.wire import log
 from tests.support import kafka as client
-from tests.support.checkpointed import Flow
+from tests.support.checkpointed import Flow, rows
 from tests.support.waiting import eventually
 
 
@@ -40,6 +42,93 @@ async def checkpointer(flow):
         yield flow.checkpointer(stack)
 
 
+def start_cleaning(bootstrap, topic):
+    cleaning = {
+        "cleanup.policy": "compact",
+        "segment.ms": "50",
+        "min.cleanable.dirty.ratio": "0",
+        "delete.retention.ms": "0",
+    }
+    entries = [
+        ConfigEntry(*pair, incremental_operation=AlterConfigOpType.SET) for pair in cleaning.items()
+    ]
+    resource = ConfigResource("topic", topic, incremental_configs=entries)
+    client.admin(bootstrap).incremental_alter_configs([resource])[resource].result()
+
+
+def mapped_runs(flow):
+    latest = {m.key(): m.value() for m in client.read_to_end(flow.target, offset_map.TOPIC)}
+    mine = (value for key, value in latest.items() if value and flow.copy.encode() in key)
+    return [run for value in mine for run in offset_map.decode(value).runs.tolist()]
+
+
+async def test_both_ways_stay_exact_with_cleaners_on_both_sides_and_a_trimmed_map(
+    cleaning_kafka, unique, monkeypatch
+):
+    flow = Flow(cleaning_kafka, cleaning_kafka, unique("flow"))
+    client.create_topic(flow.target, flow.copy, config={"cleanup.policy": "compact"})
+
+    def key_of(number):
+        return number if number % 7 == 0 and not 30 < number < 70 else -1
+
+    def clean_until(bootstrap, topic, gone):
+        start_cleaning(bootstrap, topic)
+
+        def is_clean():
+            flow.produce([next(later)])  # Only a closed segment is cleaned.
+            return gone not in flow.numbers(bootstrap, topic).values()
+
+        eventually(is_clean)
+
+    later = itertools.count(1000)
+    flow.produce(range(30), key_of, transaction="commit")
+    clean_until(flow.source, flow.topic, 27)
+    with flow.task("Source"):
+        for start in range(30, 90, 5):
+            flow.produce(range(start, start + 5), key_of)
+            flow.await_copy(start + 4)
+        clean_until(flow.target, flow.copy, 88)
+        flow.produce([last := next(later)])
+        flow.await_copy(last)
+    before = len(mapped_runs(flow))
+    monkeypatch.setattr(trim, "SWEEP_FROM", 1)
+    with flow.cluster() as cluster:
+        await trim.Trimmer(cluster, flow.mirror_group).trim()
+    assert len(mapped_runs(flow)) < before
+    eventually(lambda: 88 not in flow.numbers(flow.source, flow.topic).values())
+    source, target = (
+        {number: at for at, number in flow.numbers(*side).items() if key_of(number) >= 0}
+        for side in ((flow.source, flow.topic), (flow.target, flow.copy))
+    )
+    numbers = [0, 14, 28, 70, 77, 84]
+    for number in numbers:
+        flow.commit(source[number], f"-out-{number:02}")
+        flow.commit(target[number], f"-back-{number:02}", on_target=True)
+    for expected, back in ((target, False), (source, True)):
+        found = [(row["to_offset"], row["exact"]) for row in rows(await flow.fail_over(back=back))]
+        assert found == [(expected[number], True) for number in numbers]
+
+
+async def test_trimming_drops_what_retention_and_deletion_have_and_nothing_of_others(flow):
+    for numbers in (range(3), range(3, 6), range(6, 9)):
+        flow.mirror(numbers)
+    client.delete_records(flow.target, flow.copy, 0, flow.offset_of(4, on_target=True))
+    with flow.cluster() as cluster:
+        await trim.Trimmer(cluster, flow.mirror_group[:-1]).trim()
+        assert mapped_runs(flow)[0][0] == 0
+        trimmer = trim.Trimmer(cluster, flow.mirror_group)
+        await trimmer.trim()
+        assert min(mapped_runs(flow))[0] in (3, 4)
+        flow.commit(5)
+        [row] = rows(await flow.fail_over())
+        assert (row["to_offset"], row["exact"]) == (flow.offset_of(5, on_target=True), True)
+        client.delete_topic(flow.target, flow.copy)
+        await trimmer.trim()
+        assert mapped_runs(flow)
+        await trimmer.trim()
+        assert not mapped_runs(flow)
+
+
 async def test_lagging_groups_resume_exactly_on_a_compacted_target_with_aborted_batches(flow):
     rng = random.Random(1)
     client.create_topic(flow.target, flow.copy)
@@ -55,17 +144,7 @@ async def test_lagging_groups_resume_exactly_on_a_compacted_target_with_aborted_
             if step in (1, 3):
                 aborted = [{"key": b"k", "value": b"-3"}] * 3
                 client.produce(flow.target, flow.copy, aborted, transaction="abort")
-    cleaning = {
-        "cleanup.policy": "compact",
-        "segment.ms": "50",
-        "min.cleanable.dirty.ratio": "0",
-        "delete.retention.ms": "0",
-    }
-    entries = [
-        ConfigEntry(*pair, incremental_operation=AlterConfigOpType.SET) for pair in cleaning.items()
-    ]
-    resource = ConfigResource("topic", flow.copy, incremental_configs=entries)
-    client.admin(flow.target).incremental_alter_configs([resource])[resource].result()
+    start_cleaning(flow.target, flow.copy)
     flow.mirror([120], [121])
     eventually(lambda: not set(range(20, 60)) & {*flow.numbers(flow.target, flow.copy).values()})
     source, target = flow.numbers(flow.source, flow.topic), flow.numbers(flow.target, flow.copy)
@@ -81,13 +160,18 @@ async def test_lagging_groups_resume_exactly_on_a_compacted_target_with_aborted_
         assert [n for at, n in target.items() if at >= resumes_at] == unread, offset
 
 
-async def test_runs_that_are_not_yet_in_the_map_are_counted(flow, checkpointer):
+async def test_runs_that_are_not_in_the_map_are_counted_without_other_writers_records(
+    flow, checkpointer
+):
     with flow.task("Source"):
         for step in range(3):
             flow.produce(range(step * 5, step * 5 + 5))
             flow.await_copy(step * 5 + 4)
-            client.produce(flow.target, flow.copy, [b"-1"] * 2, transaction="abort")
-        for offset in (5, 8, 12):
+            others = ("abort", "commit", None)[step]
+            client.produce(flow.target, flow.copy, [b"-1"] * 2, transaction=others)
+        flow.produce([15])
+        flow.await_copy(15)
+        for offset in (5, 8, 12, 15):
             flow.commit(offset)
             assert await checkpointer.sync() == []
             assert flow.numbers(flow.target, flow.copy)[flow.synced()] == offset
@@ -97,20 +181,25 @@ def test_a_quiet_compacted_partitions_runs_reach_the_map(flow, monkeypatch):
     client.create_topic(flow.target, flow.copy, config={"cleanup.policy": "compact"})
     monkeypatch.setattr(offset_map, "MAX_AGE", 0.3)
 
-    def mapped():
-        records = client.read_to_end(flow.target, offset_map.TOPIC)
-        mine = (m.value() for m in records if flow.copy.encode() in m.key())
-        return sum(offset_map.decode(value).runs[:, 2].sum() for value in mine)
-
     with flow.task("Source"):
         for number in range(2):
             flow.produce([number])
             flow.await_copy(number)
-        eventually(lambda: int(mapped()) == 2)
+        eventually(lambda: sum(length for *_, length in mapped_runs(flow)) == 2)
 
 
-def test_java_reads_the_checkpoints(flow, tmp_path):
-    flow.mirror(range(5), range(5, 10))
+def test_java_reads_the_checkpoints_and_the_heartbeats(cleaning_kafka, unique, tmp_path):
+    flow = Flow(cleaning_kafka, cleaning_kafka, unique("flow"))
+
+    def beats(topic):
+        return [m for m in client.read_to_end(flow.target, topic) if flow.topic.encode() in m.key()]
+
+    with flow.task("Heartbeat"):
+        eventually(lambda: bool(beats("heartbeats")))
+    with flow.task("Source"):
+        flow.produce(range(10))
+        flow.await_copy(9)
+        eventually(lambda: bool(beats(f"{flow.topic}.heartbeats")))
     flow.commit(7, metadata="kept")
     with flow.task("Checkpoint") as task:
         eventually(lambda: bool(task.error or flow.emitted()))
@@ -119,11 +208,17 @@ def test_java_reads_the_checkpoints(flow, tmp_path):
     compiler = [java(), "-jar", classpath("org.eclipse.jdt:ecj:3.43.0"), "-21", "-proc:none"]
     program = Path(__file__).with_name("ReadCheckpoints.java")
     subprocess.run([*compiler, "-cp", jars, "-d", tmp_path, program], check=True)
+    beat = beats(f"{flow.topic}.heartbeats")[0]
     arguments = ["ReadCheckpoints", flow.target, flow.topic, flow.topic]
+    arguments += [beat.key().hex(), beat.value().hex()]
     printed = subprocess.check_output([java(), "-cp", f"{jars}:{tmp_path}", *arguments], text=True)
     [at] = (at for at, n in flow.numbers(flow.target, flow.copy).items() if n == 7)
     # The test's client commits metadata with a closing NUL.
-    assert printed.replace("\0", "") == f"{flow.copy}-0 {at} kept\n"
+    *lines, heartbeat = printed.replace("\0", "").splitlines()
+    assert lines == [f"{flow.copy}-0 {at} kept", "true", "1"]
+    source, target, stamp = heartbeat.split()
+    assert (source, target) == (flow.topic, "target")
+    assert abs(int(stamp) - beat.timestamp()[1]) < 600_000
 
 
 async def test_a_checkpoint_is_written_once_also_after_a_restart_and_mended(flow):
@@ -164,9 +259,7 @@ async def test_sync_never_lowers_an_offset_and_leaves_a_group_with_members(flow,
     assert await checkpointer.sync() == []
     assert flow.synced() == 6
     flow.commit(8)
-    with flow.consumer(flow.target) as member:
-        member.subscribe([flow.copy])
-        eventually(lambda: bool(member.poll(0.05) and member.assignment()))
+    with flow.member(on_target=True):
         assert await checkpointer.sync() == []
         assert flow.synced() == 6
     await checkpointer.sync()

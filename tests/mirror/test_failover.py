@@ -220,11 +220,19 @@ async def test_two_way_under_one_name_skips_neither_clusters_records(flow, down)
         await_everywhere(2)
         write(1, range(100, 103))
         await_everywhere(102)
+    flow.commit(flow.offset_of(102, on_target=True) + 1, "-caught-up", on_target=True)
+    reply = await flow.fail_over(out, back=True)
+    assert picked(reply, "exact") == [(True,)]
+    assert rows(reply)[0]["to_offset"] > flow.offset_of(102)
     write(0, range(3, 6))
     write(1, range(103, 106))
     with flow.task("Source", out), flow.task("Source", back):
         await_everywhere(5, 105)
-    write(0, [6])
+    # The other mirror has stopped, and so never passes over this copy.
+    with flow.task("Source", out):
+        write(0, [6])
+        await_everywhere(6)
+    write(0, [7])
     write(1, [106])
     logs = [flow.numbers(*side) for side in sides]
     for side in (0, 1):
@@ -239,10 +247,7 @@ async def test_two_way_under_one_name_skips_neither_clusters_records(flow, down)
             unread = {*logs[1 - side].values()} - read
             first = min(at for at, number in logs[1 - side].items() if number in unread)
             ahead = {number for at, number in logs[1 - side].items() if at >= resumes_at}
-            assert ahead >= unread, (side, offset)
-            # Past the last copy, it depends on how many echoes the other mirror has passed over.
-            if (105, 5)[side] not in read:
-                assert ahead == {number for at, number in logs[1 - side].items() if at >= first}
+            assert ahead == {number for at, number in logs[1 - side].items() if at >= first}
             assert ahead == unread or not is_exact, (side, offset)
         assert {None, translation.MIXED} <= {reason for (reason,) in picked(reply, "reason")}
         if not side:

@@ -12,7 +12,7 @@ from tailrace.core.errors import Fatal
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map, pruning, translation
 from tailrace.targets.kafka.offset_map import OffsetMap
-from tailrace.targets.kafka.translation import Copy, Translation, Walk, earliest_of
+from tailrace.targets.kafka.translation import Copy, Count, Translation, Walk, earliest_of
 from tailrace.wire.layout import Layout
 from tailrace.wire.produce import Written
 
@@ -108,7 +108,9 @@ class Target:
         return sum(len(offset_map.decode(value).runs) for value in self.map.values())
 
     def copy(self):
-        return Copy(list(map(offset_map.decode, self.map.values())), self.position, self.earliest)
+        return Copy(
+            "g", list(map(offset_map.decode, self.map.values())), self.position, self.earliest
+        )
 
     def settle(self, found):
         if not isinstance(found, Walk):
@@ -196,9 +198,15 @@ def small_entries_are_joined_soon(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_forward_no_record_is_skipped_and_none_is_read_again_unless_that_is_said(kind, cleaned):
     for seed, target, _ in worlds(kind, cleaned):
-        kept, copy = target.read(0), target.copy()
+        kept, copy, proven = target.read(0), target.copy(), {}
         for offset in range(target.position.offset + 1):
-            found = target.settle(copy.to_target(offset))
+            search = copy.to_target(offset)
+            if isinstance(search, Count):
+                search = search.shortened(offset, proven)
+            found = target.settle(search)
+            if isinstance(search, Count) and search.is_proven and offset % 3 == 0:
+                assert (found.offset, offset) in target.copies()
+                proven[offset] = found.offset
             read, unread = target.read(found.offset), [n for n in kept if n >= offset]
             assert found.offset <= target.end
             assert set(read) >= set(unread), (seed, offset)
