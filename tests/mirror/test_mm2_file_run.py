@@ -77,7 +77,6 @@ def test_a_run_follows_its_file_and_outlives_its_home(kafka, target_kafka, uniqu
             eventually(lambda: first.request("GET", "/health")[0] != 200)
             kafkas.produce(kafka.bootstrap, topic, [b"a2"])
             expect(target_kafka, topic, b"a1 a2 b1 b2")
-            first.kill()
 
     with Node(file, "--clusters", b) as survivor:
         assert {name.partition(".")[0] for name in survivor.states()} == {f"{a}->{b}"}
