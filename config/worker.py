@@ -90,6 +90,9 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
     flush_interval_ms: int = key(
         "offset.flush.interval.ms", 60_000, "How often object sinks publish their files.", ge=1
     )
+    offsets_topic: str | None = key(
+        "offset.storage.topic", None, "Where Kafka Connect kept a MirrorMaker 2's positions."
+    )
     session_timeout_ms: int = key(
         "session.timeout.ms", 10_000, "How long a silent worker keeps its tasks.", ge=1000
     )

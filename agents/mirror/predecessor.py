@@ -63,7 +63,7 @@ class Predecessor:
         self.names = [settings.java_name] if settings.java_name else guesses
         self.dedicated_topic = f"mm2-offsets.{alias}.internal"
         # A connector's own topic is where its producer writes, and so on the target.
-        named = [(home, settings.offsets_topic), (self._workers, _offsets_topic(worker))]
+        named = [(home, settings.offsets_topic), (self._workers, worker.offsets_topic)]
         guessed = [(home, self.dedicated_topic), (home, f"{STRIMZI_GROUP}-offsets")]
         #: The strongest first.
         self.stores = [
@@ -154,7 +154,3 @@ class Predecessor:
             if ids := [m.id for m in members if group == dedicated or m.may_run(self.names)]:
                 return Running(group, sorted(ids))
         return None
-
-
-def _offsets_topic(worker: WorkerSettings) -> str | None:
-    return worker.keys_under("offset.storage.").get("topic")

@@ -13,7 +13,6 @@ from tailrace.agents.mirror import start
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.translator import Translator
 from tailrace.agents.plan import make_plan
-from tailrace.config.keys import key
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.holds import Held
 from tailrace.core.positions import TopicPartition
@@ -34,10 +33,6 @@ def numbered(numbers, **fields):
 
 def alike(count):
     return [{"value": b"same", "timestamp": NOW}] * count
-
-
-class ConnectWorkerSettings(WorkerSettings):
-    offsets_topic: str | None = key("offset.storage.topic", None, "Of Kafka Connect.")
 
 
 class Flow:
@@ -85,7 +80,7 @@ class Flow:
         }
 
     async def start(self, keys=(), worker=(), partitions=1):
-        worker = ConnectWorkerSettings.parse({"bootstrap.servers": self.source, **dict(worker)})[0]
+        worker = WorkerSettings.parse({"bootstrap.servers": self.source, **dict(worker)})[0]
         settings = make_plan(self.config(keys), worker).settings
         link = MirrorLink(settings, worker)
         with ExitStack() as stack:
