@@ -26,6 +26,7 @@ SHARED_BUFFER = 16 << 10
 RENEW_AFTER, RENEWAL_MARGIN = 0.8, 1.0
 #: Brokers allow one renewal a second.
 RENEWAL_PAUSE = 1.05
+TELLING_ANSWERS = 8
 TLS_ALERT = b"\x15\x03"
 
 Response = asyncio.Future[memoryview]
@@ -36,6 +37,9 @@ class Connection(asyncio.BufferedProtocol):
         self.address = address
         self.closed = False
         self.timed_out = False
+        #: The seconds that the quickest answer took, or 0 until there have been enough to tell.
+        self.round_trip = 0.0
+        self._quickest = math.inf
         #: The oldest and newest version of each request that the broker speaks.
         self.versions = {apis.API_VERSIONS.key: (0, 0)}
         self._client = client
@@ -43,7 +47,7 @@ class Connection(asyncio.BufferedProtocol):
         self._prefix = prefix
         self._transport: Any = None
         self._correlation = self._answered = 0
-        self._waiting: deque[tuple[int, Response, asyncio.TimerHandle]] = deque()
+        self._waiting: deque[tuple[int, Response, asyncio.TimerHandle, float]] = deque()
         self._failure: TailraceError | None = None
         self._logged_in_at = self._renew_at = math.inf
         self._renewal: asyncio.Task[None] | None = None
@@ -143,7 +147,7 @@ class Connection(asyncio.BufferedProtocol):
         frame = api.encode(version, self._correlation, self._client_id, request, self._prefix)
         self._transport.writelines(frame)
         timer = asyncio.get_running_loop().call_later(timeout, self._time_out, api, timeout)
-        self._waiting.append((self._correlation, response, timer))
+        self._waiting.append((self._correlation, response, timer, time.monotonic()))
 
     def _fail(self, failure: TailraceError) -> None:
         if self.closed:
@@ -151,7 +155,7 @@ class Connection(asyncio.BufferedProtocol):
         self.closed, self._failure = True, failure
         if self._transport:
             self._transport.abort()
-        for _, _, timer in self._waiting:
+        for _, _, timer, _ in self._waiting:
             timer.cancel()
         for response in [*(sent[1] for sent in self._waiting), *(held[3] for held in self._held)]:
             if not response.done():
@@ -226,7 +230,10 @@ class Connection(asyncio.BufferedProtocol):
             self.close("a response matches no request")
             return
         self._answered += 1
-        _, response, timer = self._waiting.popleft()
+        _, response, timer, sent_at = self._waiting.popleft()
+        self._quickest = min(self._quickest, time.monotonic() - sent_at)
+        if self._answered >= TELLING_ANSWERS:
+            self.round_trip = self._quickest
         timer.cancel()
         if not response.done():
             response.set_result(frame)

@@ -25,7 +25,8 @@ from tailrace.wire.rights import grant
 log = logging.getLogger(__name__)
 
 MAX_WAIT_MS = 500
-MAX_PARTITION_FETCH = 2 << 20
+#: A partition gets this much of a fetch, or more if it has few to share it with.
+PARTITION_SHARE = 2 << 20
 RETRY_PAUSE = 0.25
 #: Leaders move all the time. A partition that stays unreadable this long is reported.
 QUIET_SECONDS = 2.0
@@ -238,6 +239,7 @@ class Fetcher:
     def _request(self, session: Session) -> dict[str, Any]:
         brokers = sum(bool(each.partitions) for each in self._sessions.values())
         size, ask = self._budget.transfer_size() // max(1, brokers), session.ask()
+        share = min(size, max(PARTITION_SHARE, size // max(1, len(session.partitions))))
         entries = []
         for tp in ask.partitions:
             cursor = self._cursors[tp]
@@ -246,7 +248,7 @@ class Fetcher:
                 "current_epoch": cursor.leader_epoch,
                 "offset": cursor.offset,
                 "last_epoch": cursor.epoch,
-                "max_bytes": min(size, MAX_PARTITION_FETCH),
+                "max_bytes": share,
             }
             entries.append((tp, entry))
         topics, forgotten = by_topic(entries), by_topic((tp, tp.partition) for tp in ask.forgotten)

@@ -23,6 +23,9 @@ from tailrace.wire.transaction import Transaction
 
 #: A broker recognises a repeat of only the last five batches of a partition.
 IN_FLIGHT = 5
+#: Five would leave a link with a round trip this long idle. If its connection is lost with more
+#: under way, the broker may refuse their repeats, and the transaction is then done again.
+FAR_ROUND_TRIP, FAR_IN_FLIGHT = 0.01, 256
 BROKER_TIMEOUT_MS = 20_000
 RETRY_PAUSE = 0.05
 
@@ -54,6 +57,7 @@ class _Lane:
     refusal: Any = None
     #: A batch in the queue may be in the log already.
     is_unclear: bool = False
+    troubled_since: float | None = None
     sequence: int = 0
 
 
@@ -88,7 +92,6 @@ class Producer:
         self._work, self._progress = asyncio.Event(), asyncio.Event()
         self._refused: list[TopicPartition] = []
         self._trouble: TailraceError | None = None
-        self._troubled_since: float | None = None
 
     async def __aenter__(self) -> Self:
         self._sender = asyncio.create_task(self._send_for_ever())
@@ -151,9 +154,11 @@ class Producer:
         while self._refused:
             await self._settle(self._refused.pop())
         if self._trouble:
-            self._troubled_since = self._troubled_since or time.monotonic()
-            if time.monotonic() - self._troubled_since > PATIENCE:
-                raise self._trouble
+            now = time.monotonic()
+            for lane in self._active.values():
+                lane.troubled_since = lane.troubled_since or now
+                if now - lane.troubled_since > PATIENCE:
+                    raise self._trouble
             await asyncio.sleep(RETRY_PAUSE)
             with suppress(Transient):
                 await self._cluster.refresh(tp.topic for tp in self._active)
@@ -197,18 +202,19 @@ class Producer:
             by_leader[lane.leader].append((tp, lane))
         if self.transaction:
             await self.transaction.include(tp for tp, _ in lanes)
-        for leader, its_lanes in by_leader.items():
+        for leader, ready in by_leader.items():
             connection = await self._cluster.connect(leader, Producer)
-            while len(self._flights[connection]) < IN_FLIGHT and (
-                ready := [(tp, lane) for tp, lane in its_lanes if self._may_send(tp, lane)]
+            window = FAR_IN_FLIGHT if connection.round_trip > FAR_ROUND_TRIP else IN_FLIGHT
+            while len(self._flights[connection]) < window and (
+                ready := [(tp, lane) for tp, lane in ready if self._may_send(tp, lane)]
             ):
                 self._send(connection, ready)
 
     def _may_send(self, tp: TopicPartition, lane: _Lane) -> bool:
         # Sequence numbers keep order only once the broker has this transaction's first batch:
         # before that, it accepts a gap.
-        window = IN_FLIGHT if self.transaction and tp in self._written else 1
-        return lane.flying < min(window, len(lane.queue))
+        may_follow = self.transaction is not None and tp in self._written
+        return lane.flying < len(lane.queue) and (may_follow or not lane.flying)
 
     def _send(self, connection: Connection, lanes: list[tuple[TopicPartition, _Lane]]) -> None:
         entries = [
@@ -271,5 +277,5 @@ class Producer:
             del self._active[tp]
             lane.is_unclear = False
         self.queued -= batch.size
-        self._troubled_since = None
+        lane.troubled_since = None
         self._progress.set()
