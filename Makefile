@@ -8,8 +8,9 @@ LAYERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 demo: $(INSTALLED)
 	$(BIN)/tailrace demo
 
+# Most tests wait for servers, so three processes keep two cores busy.
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # mypy names a package after its folder, so it is shown this one through a link named tailrace.
 lint: $(INSTALLED)

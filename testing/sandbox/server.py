@@ -26,7 +26,8 @@ STOP_TIMEOUT_SECONDS = 60
 # Below the ports that systems give to outgoing connections, one of which could
 # otherwise take a stopped server's port before it restarts.
 _PORTS = range(12_000, 32_000)
-_ports_given: set[int] = set()
+# Holding the UDP port of the same number keeps other sandboxes from choosing it too.
+_claims: list[socket.socket] = []
 
 # `read` returns when our end of the pipe closes, which also happens if we are killed.
 _KILL_GROUP_AT_END_OF_INPUT = 'read _; kill -s KILL -- "-$0"'
@@ -35,11 +36,13 @@ _KILL_GROUP_AT_END_OF_INPUT = 'read _; kill -s KILL -- "-$0"'
 def free_port() -> int:
     while True:
         port = secrets.choice(_PORTS)
+        claim = socket.socket(type=socket.SOCK_DGRAM)
         with socket.socket() as probe, contextlib.suppress(OSError):
+            claim.bind((HOST, port))
             probe.bind((HOST, port))
-            if port not in _ports_given:
-                _ports_given.add(port)
-                return port
+            _claims.append(claim)
+            return port
+        claim.close()
 
 
 def write_properties(path: Path, values: Mapping[str, object]) -> Path:
