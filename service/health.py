@@ -53,6 +53,7 @@ class Health:
         stuck_checks = 0
         while stuck_checks * CHECK_SECONDS < patience:
             before = [table.position for table in tables]
+            rebalances = cluster.app.rebalancing_count - cluster.app.rebalancing
             try:
                 if cluster.outage:
                     await cluster.topics.ensure()
@@ -70,6 +71,8 @@ class Health:
             for table, _, end in checked:
                 if table.position < end and cluster.workers:
                     await table.mend()
+                if cluster.app.rebalancing_count != rebalances:
+                    table.missed_ends = 0  # A rebalance explains them: Faust need not be deaf.
             stalled = any(
                 table.position == start < end or table.missed_ends > 1
                 for table, start, end in checked

@@ -219,6 +219,11 @@ class Coordinator:
     async def call_once(
         self, api: Api, request: Mapping[str, Any], timeout: float | None = None
     ) -> tuple[int, Any]:
+        if self._address:
+            try:
+                await self._cluster.connect(self._address, self)
+            except Transient:  # It may have died long ago, and have a successor.
+                self._address = None
         if self._address is None:
             broker = await self._cluster.any_broker()
             found = await broker.call(apis.FIND_COORDINATOR, self._request)

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import replace
 from shlex import quote
 
 from tailrace.agents.checks import Checks, Ends
 from tailrace.agents.link import Link
 from tailrace.agents.mirror.rewind import resume_point
+from tailrace.agents.mirror.settling import settle
 from tailrace.core.budget import MAX_TRANSFER, Budget
-from tailrace.core.errors import Fatal
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import log
@@ -20,10 +20,11 @@ from tailrace.wire.cluster import Cluster, Topic, attempts
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.log_faults import recreation
 from tailrace.wire.rights import grant, lacking
-from tailrace.wire.topics import topic_configs
+from tailrace.wire.topics import describe_configs
 
 #: How long a partition that has just been made may take to be known.
 NEW_PARTITION_PATIENCE = 2.0
+MIN_IN_SYNC = "min.insync.replicas"
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class CopyChecks(Checks):
         super().__init__(ends)
         self._link = link
         self._copies: Mapping[str, Topic] = {}
-        self._min_in_sync: dict[str, int] = {}
+        self._min_in_sync: Mapping[str, int] = {}
 
     async def reachable(self, partitions: Collection[TopicPartition]) -> list[TopicPartition]:
         source, home, at_home = self._ends.source, self._ends.home, self._link.at_home
@@ -43,15 +44,16 @@ class CopyChecks(Checks):
             self._copies = await home.refresh((at_home(tp).topic for tp in partitions), rights=True)
             if all(source.leader(tp) and home.leader(at_home(tp)) for tp in awaited):
                 break
+        self._min_in_sync = await _min_in_sync(home, self._copies)
         reachable = []
         for tp in partitions:
-            if held := await self._obstacle(tp, at_home(tp)):
+            if held := self._obstacle(tp, at_home(tp)):
                 self._ends.hold(held)
             else:
                 reachable.append(tp)
         return reachable
 
-    async def _obstacle(self, tp: TopicPartition, copy: TopicPartition) -> Held | None:
+    def _obstacle(self, tp: TopicPartition, copy: TopicPartition) -> Held | None:
         home = self._ends.home
         sides = (self._ends.source, tp, "source", "Read"), (home, copy, "target", "Write")
         for cluster, partition, side, right in sides:
@@ -65,36 +67,43 @@ class CopyChecks(Checks):
             return Held(tp, cause, grant(home, right, "topic", copy.topic))
         leader = topic.leaders[copy.partition]
         # A transaction that touches it could not end, and no later one could begin.
-        if leader.in_sync < leader.replicas and leader.in_sync < await self._needed(copy.topic):
+        if leader.in_sync < min(leader.replicas, self._min_in_sync.get(copy.topic, 1)):
             cause = f"on the target, {copy} has fewer replicas in sync than min.insync.replicas"
             return Held(tp, cause, "start the brokers that hold its replicas")
         return None
-
-    async def _needed(self, topic: str) -> int:
-        if topic not in self._min_in_sync:
-            self._min_in_sync[topic] = 1
-            with suppress(Fatal):  # Reading configs is a right that a mirror can do without.
-                configs = await topic_configs(self._ends.home, topic, defaults=True)
-                self._min_in_sync[topic] = int(configs.get("min.insync.replicas", 1))
-        return self._min_in_sync[topic]
 
     async def tied_to_logs(
         self, positions: Mapping[TopicPartition, Position]
     ) -> dict[TopicPartition, Position]:
         at_home, home = self._link.at_home, self._ends.home
+        copies = [*map(at_home, positions)]
         written = {
             at_home(tp): at
             for tp, at in positions.items()
             if at.target_offset and not self._is_recreated(at_home(tp), at)
         }
-        truncated, unproven = await self._truncated(written)
+        stable = await list_offsets(home, copies, Edge.STABLE)
+        ends = await list_offsets(home, copies, Edge.END)
+        lost = {copy for copy, at in written.items() if ends[copy] < at.target_offset}
+        unsettled = [copy for copy in copies if stable[copy] < ends[copy] and copy not in lost]
+        blocked = await settle(self._link, home, unsettled, written)
+        # A log loses records only when its leader changes. It may have grown again since.
+        lasts = {
+            copy: at.target_offset - 1
+            for copy, at in written.items()
+            if copy not in lost and at.target_epoch != self._epoch(copy)
+        }
+        blocked |= {copy for copy, last in lasts.items() if stable[copy] <= last}
+        lost |= await _overwritten(home, {c: at for c, at in lasts.items() if c not in blocked})
         tied = {}
         for tp, position in positions.items():
             copy = at_home(tp)
             try:
+                if copy in blocked:
+                    raise self._behind_transaction(tp, copy, stable[copy])
                 if position.target_offset and self._is_recreated(copy, position):
                     position = await self._onto_new_copy(tp, copy, position)
-                elif copy in truncated:
+                elif copy in lost:
                     position = await self._rewound(tp, copy, position)
                 if held := recreation(tp, position.topic_id, self.sources[tp.topic].id):
                     self._pass(held)
@@ -106,11 +115,24 @@ class CopyChecks(Checks):
                     position,
                     topic_id=self.sources[tp.topic].id,
                     target_id=self._copies[copy.topic].id,
-                    target_epoch=position.target_epoch
-                    if copy in unproven
-                    else home.leader_epoch(copy),
+                    target_epoch=self._epoch(copy),
                 )
         return tied
+
+    def _epoch(self, copy: TopicPartition) -> int:
+        """Its leader's, from before the log was checked."""
+        return self._copies[copy.topic].leaders[copy.partition].epoch
+
+    def _behind_transaction(self, tp: TopicPartition, copy: TopicPartition, first: int) -> Held:
+        cause = f"on the target, {copy} waits for the transaction at its offset {first} to end"
+        return Held(tp, cause, f"if it outlasts its timeout, {self._abort_command(copy, first)}")
+
+    def _abort_command(self, copy: TopicPartition, first: int) -> str:
+        home = self._ends.home
+        return (
+            f"kafka-transactions.sh --bootstrap-server {quote(home.address)} abort --topic"
+            f" {home.prefix.full(copy.topic)} --partition {copy.partition} --start-offset {first}"
+        )
 
     def _pass(self, held: Held) -> None:
         """Raise it, unless its way out has been approved."""
@@ -147,11 +169,7 @@ class CopyChecks(Checks):
         )
         stable = (await list_offsets(home, [copy], Edge.STABLE))[copy]
         if stable < (await list_offsets(home, [copy], Edge.END))[copy]:
-            fix = (
-                f"kafka-transactions.sh --bootstrap-server {quote(home.address)} abort --topic"
-                f" {home.prefix.full(copy.topic)} --partition {copy.partition}"
-                f" --start-offset {stable}"
-            )
+            fix = self._abort_command(copy, stable)
             raise Held(tp, f"{cause}, and a transaction that was cut short is still open", fix)
         facts = "lost", tp, position.target_id, position.target_offset, position.era
         self._pass(Held(tp, cause, way_out=WayOut.of("copy those records again", *facts)))
@@ -161,25 +179,16 @@ class CopyChecks(Checks):
             return replace(position, **offsets, epoch=-1, era=position.era + 1)
         return replace(await self._from_start(tp, position), target_offset=0)
 
-    async def _truncated(
-        self, positions: Mapping[TopicPartition, Position]
-    ) -> tuple[set[TopicPartition], set[TopicPartition]]:
-        """The copies that have lost their last copied record, and those that cannot tell yet.
 
-        A log loses records only when its leader changes. It may have grown again since.
-        """
-        home = self._ends.home
-        ends = await list_offsets(home, positions, Edge.END)
-        lost = {copy for copy, at in positions.items() if ends[copy] < at.target_offset}
-        lasts = {
-            copy: at.target_offset - 1
-            for copy, at in positions.items()
-            if copy not in lost and at.target_epoch != home.leader_epoch(copy)
-        }
-        stable = await list_offsets(home, lasts, Edge.STABLE)
-        unproven = {copy for copy, last in lasts.items() if stable[copy] <= last}
-        readable = {copy: last for copy, last in lasts.items() if copy not in unproven}
-        return lost | await _overwritten(home, readable), unproven
+async def _min_in_sync(home: Cluster, topics: Mapping[str, Topic]) -> dict[str, int]:
+    """Of the topics that lack a replica, as far as the mirror may read their configs."""
+    short = [
+        name
+        for name, topic in topics.items()
+        if any(leader.in_sync < leader.replicas for leader in topic.leaders.values())
+    ]
+    found, _ = await describe_configs(home, short, writable=False)
+    return {name: int(own[MIN_IN_SYNC].value) for name, own in found.items() if MIN_IN_SYNC in own}
 
 
 async def _overwritten(home: Cluster, lasts: Mapping[TopicPartition, int]) -> set[TopicPartition]:

@@ -38,6 +38,8 @@ class Kafka(Server):
     """`settings` are broker properties. `full_jit` starts slower and runs faster.
 
     With `joins`, the node is a further broker of that one's cluster, and needs its own `node.id`.
+    If it also `votes`, it is one of the controllers: make all of those before starting any, and
+    start them side by side.
     """
 
     def __init__(
@@ -46,27 +48,29 @@ class Kafka(Server):
         heap_mb: int = 512,
         full_jit: bool = False,
         joins: "Kafka | None" = None,
+        votes: bool = False,
     ) -> None:
         super().__init__()
         self.bootstrap = f"{HOST}:{self.port}"
-        self.controller: str = joins.controller if joins else f"{HOST}:{free_port()}"
+        controller = f"{HOST}:{free_port()}" if votes or not joins else None
         self.cluster_id: str = joins.cluster_id if joins else _new_cluster_id()
         listeners = f"PLAINTEXT://{self.bootstrap}"
         self._settings = {
             **_ONE_NODE,
-            "process.roles": "broker" if joins else "broker,controller",
-            "listeners": listeners if joins else f"{listeners},CONTROLLER://{self.controller}",
+            "process.roles": "broker,controller" if controller else "broker",
+            "listeners": f"{listeners},CONTROLLER://{controller}" if controller else listeners,
             "advertised.listeners": listeners,
-            "controller.quorum.voters": f"1@{self.controller}",
             **(settings or {}),
         }
+        self._voters: list[str] = joins._voters if joins else []
+        if controller:
+            self._voters.append(f"{self._settings['node.id']}@{controller}")
         self._flags = [f"-Xmx{heap_mb}m", *(() if full_jit else _QUICK_START_FLAGS)]
 
     def _prepare(self) -> list[str | Path]:
         data = self.folder / "data"
-        config = write_properties(
-            self.folder / "server.properties", {"log.dirs": data, **self._settings}
-        )
+        own = {"log.dirs": data, "controller.quorum.voters": ",".join(self._voters)}
+        config = write_properties(self.folder / "server.properties", own | self._settings)
         jvm = [
             java(),
             *self._flags,

@@ -55,6 +55,23 @@ async def test_a_change_that_faust_drops_is_read_when_the_next_one_comes(kafka, 
     assert cluster.specs.existing() == specs
 
 
+async def test_changes_that_are_dropped_in_rebalances_do_not_end_a_worker(
+    kafka, cluster, monkeypatch
+):
+    async def mend_in_a_rebalance(mend=cluster.specs.mend):
+        cluster.app.rebalancing_count += 1
+        await mend()
+
+    monkeypatch.setattr(cluster.specs, "mend", mend_in_a_rebalance)
+    cluster.workers = (cluster.me,)
+    watching = asyncio.create_task(health.Health(cluster).watch())
+    for count in (1, 2, 3):
+        produce(kafka.bootstrap, cluster.specs.topic, [{"key": b"k", "value": b"v"}])
+        await asyncio.wait_for(cluster.specs.reach(count), 60)
+    assert not (await asyncio.wait([watching], timeout=0.5))[0]
+    watching.cancel()
+
+
 async def test_a_worker_reads_a_last_change_itself_but_gives_up_if_faust_stays_deaf(kafka, cluster):
     cluster.workers = (cluster.me,)
     watching = asyncio.create_task(health.Health(cluster).watch())

@@ -110,9 +110,9 @@ def produce(bootstrap, topic, records, partition=0, config=None, transaction=Non
         )
 
 
-def read_to_end(bootstrap, topic, isolation="read_committed"):
+def read_to_end(bootstrap, topic, isolation="read_committed", partitions=None):
     """The messages that a consumer can see now, by partition and then offset."""
-    unfinished = set(partitions_of(bootstrap, topic))
+    unfinished = set(partitions or partitions_of(bootstrap, topic))
     consumer = Consumer(
         {
             **client_config(bootstrap),
