@@ -128,7 +128,7 @@ async def _open_in(cluster: Cluster, partitions: Collection[TopicPartition]) -> 
 
 
 async def _ids_of(cluster: Cluster, producers: Collection[int]) -> dict[int, str]:
-    ids = {}
+    ids: dict[int, str] = {}
     for address in list(cluster.brokers.values()) if producers else ():
         broker = await cluster.connect(address)
         response = await broker.call(LIST_TRANSACTIONS, {"producers": list(producers)})

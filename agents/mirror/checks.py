@@ -175,8 +175,8 @@ class CopyChecks(Checks):
         self._pass(Held(tp, cause, way_out=WayOut.of("copy those records again", *facts)))
         end = min(stable, position.target_offset)
         if point := await resume_point(home, self._link.group, copy, end):
-            offsets = {"offset": point[0], "target_offset": point[1]}
-            return replace(position, **offsets, epoch=-1, era=position.era + 1)
+            rewound = replace(position, offset=point[0], target_offset=point[1])
+            return replace(rewound, epoch=-1, era=position.era + 1)
         return replace(await self._from_start(tp, position), target_offset=0)
 
 
