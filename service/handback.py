@@ -3,11 +3,10 @@
 import asyncio
 from contextlib import ExitStack, closing
 
-import orjson
-
 from tailrace.agents import stored
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.predecessor import Predecessor, Store
+from tailrace.agents.mirror.saved import is_of_group, saved_positions
 from tailrace.agents.store import POSITIONS_TOPIC
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, TailraceError
@@ -126,16 +125,7 @@ class Handback:
 
     async def _read_positions(self) -> Positions:
         """By copy. The group's offsets come first, and their durable copies serve for the rest."""
-        found = {}
-        if await self._home.refresh([POSITIONS_TOPIC]):
-            newest: dict[bytes, bytes] = {}
-            async for pairs in log.read_all(self._home, POSITIONS_TOPIC):
-                newest.update(pair for pair in pairs if self._is_own(pair[0]))
-            for key, value in newest.items():
-                match orjson.loads(key):
-                    case [_, "position", topic, index] if value:
-                        fields = stored.decode(f"a record of {POSITIONS_TOPIC}", value)
-                        found[TopicPartition(topic, index)] = stored.position_from(fields)
+        found = await saved_positions(self._home, self._link.group)
         copies = {*found, *await self._offsets.read_all()}
         for copy, committed in (await self._offsets.read(copies)).items() if copies else ():
             position = stored.from_metadata(copy, committed.metadata)
@@ -143,11 +133,9 @@ class Handback:
                 found[copy] = position
         return found
 
-    def _is_own(self, key: bytes) -> bool:
-        return key.startswith(orjson.dumps([self._link.group])[:-1] + b",")
-
     async def _by_source(self, by_copy: Positions) -> Positions:
-        """A topic id names the source even if the config no longer does."""
+        """A topic id names the source even if the config no longer does. Of the copies that a
+        source has had, its present one counts, and else the one that came furthest."""
         source, home = self._source, self._home
         topics = await source.refresh()
         by_id = {topic.id: name for name, topic in topics.items() if topic.id}
@@ -158,7 +146,10 @@ class Handback:
             if self._link.selects(name)
         }
         positions, lost = {}, set()
-        for copy, at in by_copy.items():
+        for copy, at in sorted(
+            by_copy.items(),
+            key=lambda item: (home.prefix.full(item[0].topic) in by_name, item[1].offset),
+        ):
             name = by_id.get(at.topic_id) if at.topic_id else by_name.get(home.prefix.full(copy[0]))
             if name:
                 positions[self._successor.spelt(copy._replace(topic=name))] = at
@@ -192,7 +183,7 @@ class Handback:
         try:
             await home.await_leaders([TopicPartition(offset_map.TOPIC, 0)])
             anchors = [
-                key for key in await last_values(home, offset_map.TOPIC) if self._is_own(key)
+                key for key in await last_values(home, offset_map.TOPIC) if is_of_group(key, group)
             ]
             await write_keyed(home, offset_map.TOPIC, [(key, None) for key in anchors])
         except Fatal as error:

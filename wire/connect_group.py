@@ -2,9 +2,11 @@
 
 import struct
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
+from tailrace.core.errors import Transient
+from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, Coordinator, attempts
 from tailrace.wire.codes import COORDINATOR_BUSY, Code, check
 from tailrace.wire.schema import Api, Array, blob, int16, int32, message, own_id, rows, text
@@ -37,6 +39,16 @@ class GroupMember(NamedTuple):
     def may_run(self, connectors: Collection[str]) -> bool:
         """Whether it may have a task of one of them."""
         return self.work is None or any(_has_task(self.work, name.encode()) for name in connectors)
+
+
+async def connect_groups(cluster: Cluster) -> set[str]:
+    """Those that the client may describe, at the brokers that answer."""
+    names: set[str] = set()
+    for address in list(cluster.brokers.values()):
+        with suppress(Transient):
+            listed = await (await cluster.connect(address)).call(apis.LIST_GROUPS, {})
+            names |= {each.name for each in listed.groups if each.protocol_type == "connect"}
+    return {name for name in names if cluster.prefix.full(name) == name}
 
 
 async def members_of(cluster: Cluster, group: str) -> list[GroupMember]:

@@ -1,7 +1,7 @@
 """Reading a range of each of many partitions at once, and other programs' keyed topics."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -47,25 +47,32 @@ async def read_ranges(
 
 
 async def last_values(cluster: Cluster, topic: str, reach: int | None = None) -> dict[bytes, bytes]:
-    """Each key's value, of a topic that the cluster's last refresh found. It stops at an open
-    transaction. With `reach`, only so many of a partition's last offsets are read."""
+    return {key: value for key, (value, _) in (await last_writes(cluster, topic, reach)).items()}
+
+
+async def last_writes(
+    cluster: Cluster, topic: str, reach: int | None = None
+) -> dict[bytes, tuple[bytes, int]]:
+    """Each key's value and time, of a topic that the cluster's last refresh found. It stops at an
+    open transaction. With `reach`, only so many of a partition's last offsets are read."""
     partitions = [TopicPartition(topic, index) for index in cluster.topics[topic].leaders]
     starts = await list_offsets(cluster, partitions, Edge.EARLIEST)
     ends = await list_offsets(cluster, partitions, Edge.STABLE)
-    values: dict[bytes, bytes | None] = {}
+    writes: dict[bytes, tuple[bytes, int]] = {}
 
     def take(raw: RawBatch) -> bool:
         for records in to_records(raw, ("key", "value")):
             keys = records.key.fill_null(b"").dictionary_encode()
             lasts = np.zeros(len(keys.dictionary), np.int64)
             np.maximum.at(lasts, keys.indices.to_numpy(), np.arange(len(keys)))
-            found = records.value.take(lasts).to_pylist()
-            values.update(zip(keys.dictionary.to_pylist(), found, strict=True))
+            values, times = records.value.take(lasts), records.timestamps[lasts]
+            found = zip(values.to_pylist(), times.tolist(), strict=True)
+            writes.update(zip(keys.dictionary.to_pylist(), found, strict=True))
         return True
 
     ranges = {tp: range(starts[tp], ends[tp])[-reach if reach else 0 :] for tp in partitions}
     await read_ranges(cluster, ranges, take)
-    return {key: value for key, value in values.items() if value}
+    return {key: write for key, write in writes.items() if write[0]}
 
 
 async def write_keyed(cluster: Cluster, topic: str, pairs: Sequence[tuple[bytes, Any]]) -> None:
@@ -88,12 +95,13 @@ async def write_keyed(cluster: Cluster, topic: str, pairs: Sequence[tuple[bytes,
 
 
 async def offsets_since(
-    cluster: Cluster, partitions: Collection[TopicPartition], timestamp: int
+    cluster: Cluster, times: Mapping[TopicPartition, int]
 ) -> dict[TopicPartition, int]:
     """The first committed record that is as late, of the partitions that have one."""
     by_leader, offsets = defaultdict(list), {}
-    await cluster.await_leaders(partitions)
-    for tp in partitions:
+    if times:
+        await cluster.await_leaders(times)
+    for tp, timestamp in times.items():
         by_leader[cluster.leader(tp)].append((tp, {"index": tp.partition, "timestamp": timestamp}))
     for address, entries in by_leader.items():
         request = {"isolation": apis.READ_COMMITTED, "topics": by_topic(entries)}

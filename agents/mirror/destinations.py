@@ -3,17 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import orjson
-
-from tailrace.agents import stored
 from tailrace.agents.mirror.link import MirrorLink
+from tailrace.agents.mirror.saved import SourceLog, furthest, saved_positions
 from tailrace.agents.post import Post
-from tailrace.agents.store import POSITIONS_TOPIC
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka.pipeline_settings import MERGED
 from tailrace.targets.kafka.topics import Copies
-from tailrace.wire import log
 from tailrace.wire.topics import missing_rights
 
 
@@ -41,16 +37,16 @@ class Destinations:
         self._prepared: set[tuple[str, str]] = set()
         #: The connector's positions under all the names that its copies have had.
         self._stored: dict[TopicPartition, Position] = {}
-        self._has_read = False
+        self._furthest: dict[SourceLog, tuple[TopicPartition, Position]] = {}
 
     async def admit(self, origin: TopicPartition, target: TopicPartition, first: int) -> None:
         """Raise `Held` unless records from offset `first` on may go to `target`."""
         if (origin, target) in self._admitted:
             return
         home = self._post.home
-        if not self._has_read:
-            await log.Tail(home, POSITIONS_TOPIC).catch_up(self._take, self._stored.clear)
-            self._has_read = True
+        if not self._stored:
+            self._stored = await saved_positions(home, self._link.group)
+            self._furthest = furthest(self._stored)
         self._refuse_repeat(origin, first)
         if (origin.topic, target.topic) not in self._prepared:
             await self._prepare(origin, target.topic)
@@ -59,31 +55,20 @@ class Destinations:
             raise _held(origin, target.topic, home.why_offline(target))
         self._admitted.add((origin, target))
 
-    def _take(self, pairs: log.Pairs) -> None:
-        for key, value in dict(pairs).items():
-            match orjson.loads(key):
-                case [self._link.group, "position", topic, partition]:
-                    tp = TopicPartition(topic, partition)
-                    self._stored.pop(tp, None)
-                    if value:
-                        fields = stored.decode(f"the position of {tp}", value)
-                        self._stored[tp] = stored.position_from(fields)
-
     def _refuse_repeat(self, origin: TopicPartition, first: int) -> None:
         """A renamed copy starts afresh, but what is routed elsewhere may be there already."""
-        topic_id, copy = self._positions[origin].topic_id, self._link.at_home(origin)
-        for tp, at in self._stored.items():
-            is_same_log = topic_id and (at.topic_id, tp.partition) == (topic_id, origin.partition)
-            if is_same_log and tp != copy and at.offset > first:
-                held = Held(
-                    origin,
-                    f"its records before offset {at.offset} were copied when its copy was"
-                    f" {tp.topic}, so the topics that the transforms send them to may have them",
-                    "restore the earlier transforms",
-                    WayOut.of("send them again", "rerouted", origin, topic_id, tp, at.offset),
-                )
-                if not held.is_approved(self._link.approvals):
-                    raise held
+        topic_id = self._positions[origin].topic_id
+        tp, at = self._furthest.get((topic_id, origin.partition), (origin, Position(0)))
+        if tp != self._link.at_home(origin) and at.offset > first:
+            held = Held(
+                origin,
+                f"its records before offset {at.offset} were copied when its copy was"
+                f" {tp.topic}, so the topics that the transforms send them to may have them",
+                "restore the earlier transforms",
+                WayOut.of("send them again", "rerouted", origin, topic_id, tp, at.offset),
+            )
+            if not held.is_approved(self._link.approvals):
+                raise held
 
     async def _prepare(self, origin: TopicPartition, topic: str) -> None:
         source, home = self._post.source, self._post.home

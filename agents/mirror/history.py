@@ -22,6 +22,8 @@ from tailrace.wire.prints import NO_PRINTS, Prints, read_prints
 FIRST_STEP, GROWTH = 16, 32
 #: What a record counts for beyond its fields, so that empty ones use the allowance up too.
 RECORD_OVERHEAD = 16
+#: And a run. Small transactions make one of every record, and all of them are kept in memory.
+RUN_OVERHEAD = 1024
 
 
 class _Walk:
@@ -56,11 +58,11 @@ class _Walk:
         if count:
             originals, copies = originals[-count:], copies[-count:]
             self.records += count
-            self.size += int(copies["size"].sum()) + RECORD_OVERHEAD * count
             ones = np.ones(count, np.int64)
-            self._runs.append(
-                _joined(np.column_stack((originals["offset"], copies["offset"], ones)))
-            )
+            runs = _joined(np.column_stack((originals["offset"], copies["offset"], ones)))
+            self._runs.append(runs)
+            self.size += int(copies["size"].sum()) + RECORD_OVERHEAD * count
+            self.size += RUN_OVERHEAD * (len(runs) - 1)
 
     def entries(self, group: str, logs: tuple[str, str]) -> log.Pairs:
         runs = _joined(np.concatenate(self._runs[::-1]))

@@ -14,8 +14,8 @@ from tailrace.targets.kafka import stored_by_java as java
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.targets.kafka.stored_by_java import Place, Sync
 from tailrace.wire.cluster import Cluster
-from tailrace.wire.connect_group import members_of
-from tailrace.wire.ranges import last_values
+from tailrace.wire.connect_group import connect_groups, members_of
+from tailrace.wire.ranges import last_values, last_writes
 
 STRIMZI_GROUP = "mirrormaker2-cluster"
 #: MirrorMaker writes a sync for every 100 records, and only the last of a partition is needed.
@@ -71,17 +71,19 @@ class Predecessor:
             for cluster, topic in dict.fromkeys([*named, *guessed])
             if topic
         ]
+        #: When it last stored each position, as of `load`.
+        self.stored_at: dict[TopicPartition, int] = {}
 
     async def load(self) -> dict[TopicPartition, int]:
         """The last copied offset of each partition of the source that has one."""
         for store in self.stores:
             try:
                 store.exists = bool(await store.cluster.refresh([store.topic]))
-                records = await last_values(store.cluster, store.topic) if store.exists else {}
+                writes = await last_writes(store.cluster, store.topic) if store.exists else {}
             except Fatal as error:
                 store.refusal = str(error)
             else:
-                store.positions = await compute(self._of_this_flow, records)
+                store.positions = await compute(self._take, writes)
             if store.topic in store.cluster.denied:
                 store.refusal = f"there is no right to describe topic {store.topic}"
         given = self._settings.java_offsets
@@ -94,14 +96,15 @@ class Predecessor:
             if place.alias == self._settings.source_alias
         }
 
-    def _of_this_flow(self, records: dict[bytes, bytes]) -> dict[Place, int]:
-        found = java.read_positions(records)
-        return {
-            place: offset
-            for name in reversed(self.names)
-            for place, offset in found.items()
-            if (place.connector, place.alias) == (name, self._settings.source_alias)
-        }
+    def _take(self, writes: dict[bytes, tuple[bytes, int]]) -> dict[Place, int]:
+        """The positions of this flow, the weakest connector name first."""
+        found = {}
+        for key, (value, moment) in writes.items():
+            for place, offset in java.read_positions({key: value}).items():
+                if place.connector in self.names and place.alias == self._settings.source_alias:
+                    found[place] = offset
+                    self.stored_at[place.source] = max(moment, self.stored_at.get(place.source, 0))
+        return dict(sorted(found.items(), key=lambda item: -self.names.index(item[0].connector)))
 
     @property
     def has_run(self) -> bool:
@@ -146,11 +149,17 @@ class Predecessor:
         """A dedicated node counts as long as it is in its group. A distributed worker may stay
         for other connectors, and counts only with a task of this one."""
         dedicated = f"{self._settings.source_alias}-mm2"
-        groups = [(self._home, dedicated), (self._home, STRIMZI_GROUP)]
+        likely = [(self._home, dedicated), (self._home, STRIMZI_GROUP)]
         if self._worker.connect_group:
-            groups.append((self._workers, self._worker.connect_group))
-        for cluster, group in groups:
+            likely.append((self._workers, self._worker.connect_group))
+        listed = [(self._home, name) for name in sorted(await connect_groups(self._home))]
+        for cluster, group in dict.fromkeys([*likely, *listed]):
             members = [each for each in await members_of(cluster, group) if each.is_connect]
-            if ids := [m.id for m in members if group == dedicated or m.may_run(self.names)]:
+            if (cluster, group) not in likely:
+                # Any Connect cluster may be rebalancing, and then shows no tasks.
+                members = [each for each in members if each.work is not None]
+            # The dedicated nodes of every other source have a connector of the same name.
+            names = set(self.names) - ({java.DEDICATED_NAME} if group.endswith("-mm2") else set())
+            if ids := [m.id for m in members if group == dedicated or m.may_run(names)]:
                 return Running(group, sorted(ids))
         return None

@@ -12,7 +12,7 @@ from tailrace.targets.kafka.stored_by_java import Sync
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.prints import Prints, prints_of, read_prints
-from tailrace.wire.ranges import read_ranges
+from tailrace.wire.ranges import offsets_since, read_ranges
 
 #: How many of the copy's last offsets are looked for, in one try after another.
 WINDOWS = (16, 512, 16_384, 262_144)
@@ -139,10 +139,10 @@ async def _search(source: Cluster, home: Cluster, cases: Sequence[Case], span: i
 async def _scan(
     source: Cluster, windows: dict[Case, Prints], span: int, *, committed: bool
 ) -> dict[Case, Search]:
-    searches, ranges = {}, {}
+    searches, ranges, bounds = {}, {}, await _lower_bounds(source, windows)
     for case, window in windows.items():
         search = searches[case.source] = Search(window, case.stored)
-        start = 0 if case.stored is None else case.stored + 1 - span
+        start = bounds[case] + 1 - span
         ranges[case.source] = case.readable(start, case.source_log.stop, committed=committed)
         if not ranges[case.source].start:
             await compute(search.take, LOG_START)
@@ -152,6 +152,24 @@ async def _scan(
 
     await read_ranges(source, ranges, take, committed=committed)
     return {case: searches[case.source] for case in windows}
+
+
+async def _lower_bounds(source: Cluster, windows: dict[Case, Prints]) -> dict[Case, int]:
+    """The original of a copy's last record is not before the stored position. With none, it is not
+    before the first record that is as late, which spares reading all of a long log."""
+    times = {
+        case.source: max(0, int(window["time"][-1]))
+        for case, window in windows.items()
+        if case.stored is None and not window["appended"].any()
+    }
+    firsts = await offsets_since(source, times)
+
+    def bound(case: Case) -> int:
+        if case.source in times:
+            return firsts.get(case.source, case.source_stable)
+        return case.stored or 0
+
+    return {case: bound(case) for case in windows}
 
 
 def _settle_without_records(case: Case) -> None:

@@ -6,18 +6,18 @@ import time
 from collections.abc import Collection
 from contextlib import ExitStack
 
-from tailrace.agents.mirror import loops
+from tailrace.agents.mirror import loops, pause
 from tailrace.agents.mirror.history import map_history
 from tailrace.agents.mirror.predecessor import Predecessor
 from tailrace.agents.mirror.proof import SHORTER, Case, last_records, prove
+from tailrace.agents.mirror.saved import furthest, saved_positions
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.targets.kafka.alignment import DISORDER_MS, Seam
+from tailrace.targets.kafka.alignment import Seam
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
-from tailrace.wire.ranges import offsets_since
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,8 @@ class _Start:
         self._predecessor = predecessor
         self._copies = {tp: tp._replace(topic=settings.target_topic(tp.topic)) for tp in partitions}
         self._logs: dict[TopicPartition, range] = {}
+        #: The time of the last record of each copy that was taken over.
+        self._last_times: dict[TopicPartition, int] = {}
 
     async def decide(self) -> None:
         settings, predecessor = self._settings, self._predecessor
@@ -69,15 +71,58 @@ class _Start:
         used = [tp for tp, copy in self._copies.items() if self._logs[copy].stop]
         shared = await loops.two_way(settings, self._source, self._home, used) if used else set()
         used = [tp for tp in used if tp not in shared]
-        cases = []
-        if settings.takes_over:
-            stored = await predecessor.load()
-            cases = await self._cases(stored, used)
-            if cases or any(self._is_contested(tp.topic) for tp in stored):
-                await self._hold_while_running()
-            await self._take_over(self._unheld(cases), measured_at)
+        stored = await predecessor.load() if settings.takes_over else {}
+        is_latest = settings.offset_reset == "latest"
+        saved = await saved_positions(self._home, settings.group) if stored or is_latest else {}
+        renamed = self._under_other_names(saved)
+        # MirrorMaker's position speaks of the old copy, unless it has filled the new one too.
+        for tp in renamed.keys() - used:
+            stored.pop(predecessor.spelt(tp), None)
+        contested = [tp for tp in stored if self._is_contested(tp.topic)]
+        cases = await self._cases(stored, used) if settings.takes_over else []
+        if cases or contested:
+            await self._hold_while_running()
+        await self._take_over(self._unheld(cases), measured_at)
         for tp in set(used) - {case.source for case in cases} - self.outcomes.keys():
             self._refuse_filled(tp)
+        if is_latest:
+            self.outcomes = renamed | self.outcomes
+            await self._cover_the_pause(contested, saved, used)
+
+    def _under_other_names(
+        self, saved: dict[TopicPartition, Position]
+    ) -> dict[TopicPartition, Position]:
+        """Where the copies that were renamed had come to."""
+        earlier, topics = furthest(saved), self._source.topics
+        return {
+            tp: Position(old[1].offset, old[1].topic_id, old[1].epoch)
+            for tp in self._copies
+            if tp.topic in topics and (old := earlier.get((topics[tp.topic].id, tp.partition)))
+        }
+
+    async def _cover_the_pause(
+        self,
+        contested: list[TopicPartition],
+        saved: dict[TopicPartition, Position],
+        used: list[TopicPartition],
+    ) -> None:
+        stored_at = self._predecessor.stored_at
+        ran_at = {tp: stored_at[tp] for tp in contested if tp in stored_at} or self._last_times
+        quiet = self._copies.keys() - self.outcomes.keys() - set(used)
+        if not (ran_at and quiet):
+            return
+        if self._last_times or self._has_more(contested, saved) or pause.is_recent(ran_at.values()):
+            self.outcomes |= await pause.cover_the_pause(self._source, quiet, ran_at)
+
+    def _has_more(
+        self, contested: list[TopicPartition], saved: dict[TopicPartition, Position]
+    ) -> bool:
+        """Whether this task or another has yet to take a partition over."""
+        source, taken = self._source, furthest(saved)
+        ids = {source.prefix.full(name): topic.id for name, topic in source.topics.items()}
+        return any(
+            ids.get(topic) and (ids[topic], index) not in taken for topic, index in contested
+        )
 
     def _is_contested(self, topic: str) -> bool:
         """Every flow copies heartbeats, so they do not show that two flows are the same."""
@@ -135,23 +180,12 @@ class _Start:
                 _doubts[settings.group, case.source] = self._facts(case), case.doubt
                 self._hold_unproven(case)
         seams = {case: case.seam for case in self._unheld(cases) if case.seam}
-        newest = -1
         for case, last in (await last_records(self._home, list(seams))).items():
             end = int(last["offset"].max(initial=case.copy_log.start - 1)) + 1
-            newest = int(last["time"].max(initial=newest))
+            if len(last):
+                self._last_times[case.source] = int(last["time"][0])
             log.info("%s: taking over from MirrorMaker 2 at %d", case.source, seams[case].offset)
             self.outcomes[case.source] = Position(seams[case].offset, target_offset=end)
-
-        if settings.offset_reset == "latest" and newest >= 0:
-            await self._cover_the_pause(max(0, newest - DISORDER_MS))
-
-    async def _cover_the_pause(self, since: int) -> None:
-        """MirrorMaker stores nothing for a partition that was quiet all its life. Starting at the
-        latest offset would skip what has come since it stopped."""
-        quiet = [tp for tp, copy in self._copies.items() if not self._logs[copy].stop]
-        quiet = [tp for tp in quiet if tp not in self.outcomes]
-        starts = await offsets_since(self._source, quiet, since)
-        self.outcomes |= {tp: Position(offset) for tp, offset in starts.items()}
 
     def _unheld(self, cases: list[Case]) -> list[Case]:
         return [case for case in cases if case.source not in self.outcomes]
@@ -180,7 +214,7 @@ class _Start:
         copies = [case.copy for case in cases]
         stable = await list_offsets(self._home, copies, Edge.STABLE)
         ends = await list_offsets(self._home, copies, Edge.END)
-        grown = [case for case in cases if ends[case.copy] != case.copy_log.stop]
+        grown = dict.fromkeys(case for case in cases if ends[case.copy] != case.copy_log.stop)
         if sign := next(
             (case.copy for case in grown if case.stored is not None or case.sync), None
         ):
@@ -246,6 +280,6 @@ class _Start:
 async def _logs(
     cluster: Cluster, partitions: Collection[TopicPartition]
 ) -> dict[TopicPartition, range]:
-    starts = await list_offsets(cluster, partitions, Edge.EARLIEST)
     ends = await list_offsets(cluster, partitions, Edge.END)
-    return {tp: range(starts[tp], ends[tp]) for tp in partitions}
+    starts = await list_offsets(cluster, [tp for tp in partitions if ends[tp]], Edge.EARLIEST)
+    return {tp: range(min(starts.get(tp, 0), ends[tp]), ends[tp]) for tp in partitions}

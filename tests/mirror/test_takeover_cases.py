@@ -4,25 +4,32 @@ import asyncio
 import json
 import struct
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from confluent_kafka import Producer
 
-from tailrace.agents.mirror import start
+from tailrace.agents.mirror import proof, start
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.translator import Translator
 from tailrace.agents.plan import make_plan
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.holds import Held
 from tailrace.core.positions import TopicPartition
+from tailrace.service.handback import Handback
 from tailrace.targets.kafka import offset_map
-from tailrace.wire.cluster import Cluster
+from tailrace.targets.kafka.settings import RESOLVED
+from tailrace.wire import apis
+from tailrace.wire.cluster import Cluster, Coordinator
+from tailrace.wire.connection import Connection
 from tests.support import kafka as client
+from tests.support.chains import chain, router
 from tests.support.tasks import RunningTask
 from tests.support.waiting import eventually
 
 NOW = int(time.time() * 1000) - 3_600_000
+LATEST = {"source.consumer.auto.offset.reset": "latest"}
+DAY = 86_400_000
 
 
 def numbered(numbers, **fields):
@@ -51,13 +58,13 @@ class Flow:
             if records:
                 client.produce(*where, records, partition, **options)
 
-    def store(self, last, partition=0, name="MirrorSourceConnector", where=None, **options):
+    def store(self, last, partition=0, name="MirrorSourceConnector", where=None, at=0, **options):
         where = where or (self.target, self.offsets)
         if not client.partitions_of(*where):
             client.create_topic(*where, 5)
         place = f'{{"cluster":"{self.alias}","partition":{partition},"topic":"{self.topic}"}}'
         value = None if last is None else f'{{"offset":{last}}}'
-        record = {"key": f'["{name}",{place}]', "value": value}
+        record = {"key": f'["{name}",{place}]', "value": value, "timestamp": NOW + at}
         client.produce(*where, [record], partition % 5, **options)
 
     def sync(self, source_offset, target_offset, partition=0):
@@ -76,10 +83,12 @@ class Flow:
             "source.cluster.bootstrap.servers": self.source,
             "target.cluster.bootstrap.servers": self.target,
             "topics": self.topic,
+            "heartbeats.replication.enabled": "false",
+            "replication.factor": "1",
             **dict(keys),
         }
 
-    async def start(self, keys=(), worker=(), partitions=1):
+    async def start(self, keys=(), worker=(), partitions=1, first=0):
         worker = WorkerSettings.parse({"bootstrap.servers": self.source, **dict(worker)})[0]
         settings = make_plan(self.config(keys), worker).settings
         link = MirrorLink(settings, worker)
@@ -88,7 +97,7 @@ class Flow:
                 stack.enter_context(Cluster(c, "test")) for c in (link.source, link.home)
             )
             await link.discover(source, home)
-            asked = [TopicPartition(self.topic, index) for index in range(partitions)]
+            asked = [TopicPartition(self.topic, index) for index in range(first, partitions)]
             found = await start.first_positions(settings, worker, source, home, asked)
         return [found.get(tp) for tp in asked]
 
@@ -142,19 +151,154 @@ async def test_latest_and_append_still_take_over_unless_that_is_switched_off(flo
     flow = flow()
     flow.write(numbered(range(30)), numbered(range(20)))
     flow.store(9)
-    latest = {"source.consumer.auto.offset.reset": "latest"}
-    for keys in (latest, {"tailrace.filled.target": "append"}):
+    for keys in (LATEST, {"tailrace.filled.target": "append"}):
         assert place(*await flow.start(keys)) == (20, 20)
-    assert await flow.start({**latest, "tailrace.takeover.enabled": "false"}) == [None]
+    assert await flow.start({**LATEST, "tailrace.takeover.enabled": "false"}) == [None]
 
 
 async def test_latest_skips_nothing_that_came_to_a_quiet_partition_after_the_stop(flow):
-    flow = flow(2)
-    flow.write(numbered(range(20)), numbered(range(20)))
+    flow = flow(3)
+    from_the_future = numbered([*range(19), 3_000_000])
+    flow.write(from_the_future, from_the_future)
     flow.store(19)
     flow.write(numbered([-1_000_000, 30, 31]), partition=1)
-    outcomes = await flow.start({"source.consumer.auto.offset.reset": "latest"}, partitions=2)
-    assert [*map(place, outcomes)] == [(20, 20), (1, 0)]
+    flow.write(numbered([-1_000_000]), partition=2)
+    assert [*map(place, await flow.start(LATEST, partitions=3))] == [(20, 20), (1, 0), (1, 0)]
+    # A task may have no partition that MirrorMaker copied from.
+    assert [*map(place, await flow.start(LATEST, partitions=3, first=1))] == [(1, 0), (1, 0)]
+
+
+async def test_latest_means_latest_again_once_a_takeover_is_long_done(flow):
+    flow = flow(2)
+    flow.write(numbered(range(3)), numbered(range(3)))
+    flow.store(2, at=-2 * DAY)
+    flow.write(numbered(range(5)), partition=1)
+    assert place(*await flow.start(LATEST, partitions=2, first=1)) == (0, 0)
+    with RunningTask(flow.target, flow.config(LATEST)):
+        eventually(lambda: len(client.read_to_end(flow.target, flow.copy)) == 8)
+    added = f"{flow.topic}-added"
+    client.create_topic(flow.source, added)
+    client.produce(flow.source, added, numbered(range(5)))
+    keys = LATEST | {"topics": f"{flow.topic}.*"}
+    flow.topic = added
+    assert await flow.start(keys) == [None]
+
+
+async def test_with_no_predecessor_a_first_start_takes_few_requests_and_no_wait(flow, monkeypatch):
+    flow, asked, send, decide = flow(20), [], Connection.send, start._Start.decide
+
+    def counting(connection, api, *arguments):
+        asked.append(api.name)
+        return send(connection, api, *arguments)
+
+    async def counted(starting):
+        monkeypatch.setattr(Connection, "send", counting)
+        await decide(starting)
+
+    monkeypatch.setattr(start._Start, "decide", counted)
+    monkeypatch.setattr(start, "QUIET_SECONDS", 3600)
+    assert await asyncio.wait_for(flow.start(partitions=20), 60) == [None] * 20
+    assert asked.count("ListOffsets") == 1
+    assert set(asked) <= {"ApiVersions", "Metadata", "ListOffsets"}
+
+
+async def test_with_no_position_a_long_source_is_not_read_from_its_start(flow, monkeypatch):
+    flow, read, prints_of = flow(2), [], proof.prints_of
+    flow.write(numbered(range(5000)), numbered(range(4900, 4950)))
+    flow.write(numbered(range(5000)), numbered([9000], value=b"foreign"), partition=1)
+    flow.store(None)
+    monkeypatch.setattr(proof, "prints_of", lambda raw: read.append(raw.start) or prints_of(raw))
+    found, foreign = await flow.start(partitions=2)
+    assert place(found) == (4950, 50)
+    assert "did not write" in foreign.cause
+    assert min(read) > 4000
+
+
+async def test_a_distributed_mirrormaker_is_noticed_in_a_group_that_no_key_names(flow):
+    """A stand-in joins as Connect's workers do, with task 0 of the connector."""
+    flow = flow()
+    flow.write(numbered(range(3)), numbered(range(3)))
+    flow.store(2)
+    worker = WorkerSettings.parse({"bootstrap.servers": flow.target})[0]
+    link = MirrorLink(make_plan(flow.config(), worker).settings, worker)
+
+    async def join(group, connector=None):
+        request = {
+            "group": group,
+            "session_timeout_ms": 60_000,
+            "rebalance_timeout_ms": 60_000,
+            "member": "",
+            "protocol_type": "connect",
+            "protocols": [{"name": "sessioned", "metadata": []}],
+        }
+        with closing(Coordinator(target, Coordinator.GROUP, group)) as coordinator:
+            joined = None
+            while not joined or joined.error:
+                _, joined = await coordinator.call(apis.JOIN_GROUP, request)
+                request["member"] = joined.member if joined else ""
+            if not connector:  # Its group stays in a rebalance.
+                return
+            work = struct.pack(f">h{len(connector)}sii", len(connector), connector.encode(), 1, 0)
+            own = {"member": joined.member, "assignment": [work]}
+            request |= {"generation": joined.generation, "assignments": [own]}
+            await coordinator.require(apis.SYNC_GROUP, request, "sync")
+
+    with Cluster(link.home, "test") as target:
+        await join(f"{flow.alias}-other-mm2", "MirrorSourceConnector")
+        await join(f"{flow.alias}-unrelated")
+        assert place(*await flow.start()) == (3, 3)
+        await join(f"{flow.alias}-own-mm2", f"{flow.alias}->target.MirrorSourceConnector")
+        [held] = await flow.start()
+    assert f"its group {flow.alias}-own-mm2 has members" in held.cause
+
+
+@pytest.mark.parametrize("by_key", [True, False])
+def test_a_filled_target_is_held_until_a_key_or_an_approval_passes_it(flow, by_key):
+    flow = flow(2)
+    flow.write([b"a"], [b"foreign"])
+    flow.write([b"b"], partition=1)
+
+    def values():
+        return [record.value() for record in client.read_to_end(flow.target, flow.copy)]
+
+    with RunningTask(flow.target, flow.config()) as task:
+        eventually(lambda: bool(task.holds) and values() == [b"foreign", b"b"])
+        [held] = task.holds
+        assert "holds records that this connector did not write" in task.trace
+    keys = {"tailrace.filled.target": "append"} if by_key else {RESOLVED: held.way_out.token}
+    with RunningTask(flow.target, flow.config(keys)) as task:
+        eventually(lambda: values() == [b"foreign", b"a", b"b"])
+        assert not task.holds
+
+
+async def test_a_renamed_copy_is_no_takeover_and_only_the_present_one_is_handed_back(flow):
+    flow = flow()
+    flow.write(numbered(range(5)), numbered(range(3)))
+    flow.store(2)
+    with RunningTask(flow.target, flow.config()) as task:
+        eventually(lambda: len(client.read_to_end(flow.target, flow.copy)) == 5)
+    flow.write(numbered([5, 6]))
+    with RunningTask(flow.target, flow.config(chain(router(".*", flow.topic)))):
+        eventually(lambda: len(client.read_to_end(flow.target, flow.topic)) == 7)
+    with ExitStack() as stack:
+        handback = Handback(task.plan.settings, task.plan.worker, stack)
+        await handback.check()
+        assert [each["offset"] for each in (await handback.run())["offsets"]] == [{"offset": 4}]
+
+
+async def test_a_history_of_tiny_transactions_is_cut_short_too(flow):
+    flow = flow()
+    producer = client.producer(flow.source, {"transactional.id": flow.alias})
+    producer.list_topics(flow.topic, client.TIMEOUT)
+    producer.init_transactions(client.TIMEOUT)
+    for record in numbered(range(24)):
+        producer.begin_transaction()
+        producer.produce(flow.topic, **record)
+        producer.commit_transaction(client.TIMEOUT)
+    flow.write(copy=numbered(range(24)))
+    flow.store(46)
+    await flow.start({"tailrace.takeover.history.bytes": "4000"})
+    assert flow.runs(0) == [[2 * n, n, 1] for n in range(16, 24)]
 
 
 async def test_history_is_mapped_only_as_far_as_it_was_compared(flow):

@@ -5,7 +5,11 @@ from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import admin as rd
 
+from tailrace.agents import holds
+from tailrace.testing.sandbox import Kafka
+from tailrace.wire.cluster import Cluster
 from tests.support import kafka as client
 from tests.support.chains import STRIP, chain, has_header, router, topic_is
 from tests.support.tasks import RunningTask
@@ -51,6 +55,12 @@ class Flow:
 @pytest.fixture
 def flow(kafka, target_kafka, unique):
     return Flow(kafka, target_kafka, unique("shaped"))
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(holds, "FIRST_RETRY", 0.6)
+    monkeypatch.setattr(holds, "LONGEST_RETRY", 0.6)
 
 
 def consumer(bootstrap, group):
@@ -161,3 +171,107 @@ def test_a_renamed_copy_is_new_and_does_not_silently_repeat_routed_records(flow)
     with flow.task(renamed | {"tailrace.resolved": held.way_out.token}) as task:
         flow.await_values(task, name, [b"plain"])
     assert (flow.values(aside), flow.values(f"east.{name}")) == ([b"marked"] * 2, [b"plain"])
+
+
+def test_under_latest_a_renamed_copy_goes_on_where_the_old_one_stopped(flow):
+    flow.fill("", [b"old"])
+    with flow.task({}) as task:
+        flow.await_values(task, f"east.{flow.name}", [b"old"])
+    flow.fill("", [b"between"])
+    with flow.task(chain(STRIP) | {"consumer.auto.offset.reset": "latest"}) as task:
+        flow.await_values(task, flow.name, [b"between"])
+
+
+@pytest.mark.parametrize("is_tolerant", [True, False])
+def test_refusals_in_several_routed_topics_neither_double_nor_lose_a_record(flow, is_tolerant):
+    """Two partitions feed three topics, which refuse some records for their size."""
+    rng, days = random.Random(5), [f"east.{flow.name}-{day}" for day in (1, 2, 3)]
+    for topic in days:
+        client.create_topic(flow.target, topic, 2, {"max.message.bytes": "1000"})
+    large, wanted = [(0, 0), (0, 1), (0, 70), (1, 40), (1, 99)], {topic: [] for topic in days}
+    for partition in (0, 1):
+        records = []
+        for number in range(100):
+            day, value = rng.randrange(3), b"%d %d" % (partition, number)
+            if (partition, number) in large:
+                value = rng.randbytes(2000)
+            else:
+                wanted[days[day]].append(value)
+            records.append({"value": value, "timestamp": 1 + day * DAY})
+        flow.fill("", records, 2, partition=partition)
+    keys, tokens = chain(BY_DAY) | {"errors.tolerance": "all" if is_tolerant else "none"}, set()
+    for places in () if is_tolerant else ([(0, 0), (1, 40)], [(0, 1), (1, 99)], [(0, 70)]):
+        causes = [f"partition {partition} offset {offset}," for partition, offset in places]
+        with flow.task(keys | {"tailrace.resolved": ",".join(tokens)}) as task:
+
+            def are_shown(task=task, causes=causes):
+                shown = task.holds
+                assert len(shown) == len(causes), task.error or task.trace
+                assert all(cause in held.cause for cause, held in zip(causes, shown, strict=True))
+                return shown
+
+            tokens |= {held.way_out.token for held in eventually(are_shown)}
+    with flow.task(keys | {"tailrace.resolved": ",".join(tokens)}) as task:
+        for topic in days:
+            flow.await_values(task, topic, wanted[topic])
+        assert not task.holds
+
+
+def diverting(flow, aside):
+    """Partition 0 has a record for the topic `aside`, and partition 1 has none."""
+    flow.fill("", [{"value": b"marked", "headers": {"x": ""}}], 2)
+    flow.fill("", [b"plain"], partition=1)
+    return chain(router(".*", aside) | has_header("x"))
+
+
+def test_routing_into_what_the_mirror_reads_is_held(kafka, unique):
+    flow = Flow(kafka, kafka, unique("circle"))
+    aside = f"{flow.name}-aside"
+    keys = diverting(flow, aside)
+    with flow.task(keys) as task:
+        held = hold_of(task)
+        assert "the mirror would read it too" in held.cause
+        flow.await_values(task, f"east.{flow.name}", [b"plain"])
+    assert not client.partitions_of(flow.target, aside)
+    with flow.task(keys | {"topics.exclude": aside}) as task:
+        flow.await_values(task, aside, [b"marked"])
+
+
+def test_a_routed_partition_with_no_leader_holds_back_no_other(flow, quick_retries, monkeypatch):
+    """A lone broker leads all that it has, so the client's view is altered."""
+    aside, leader = f"aside-{flow.name}", Cluster.leader
+    client.create_topic(flow.target, aside, 2)
+    offline = {(aside, 0)}
+    monkeypatch.setattr(Cluster, "leader", lambda c, tp: None if tp in offline else leader(c, tp))
+    with flow.task(diverting(flow, aside)) as task:
+        assert f"topic {aside} partition 0 has no leader" in hold_of(task).cause
+        flow.await_values(task, f"east.{flow.name}", [b"plain"])
+        offline.clear()
+        flow.await_values(task, aside, [b"marked"])
+
+
+def test_a_missing_right_to_a_routed_topic_holds_back_no_other(kafka, unique, quick_retries):
+    settings = {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": True,
+    }
+    with Kafka(settings) as target:
+        flow, admin = Flow(kafka, target, unique("barred")), client.admin(target.bootstrap)
+        where = "TOPIC", "aside", "LITERAL", "User:*", "*"
+        denials = [(*where, right, "DENY") for right in ("DESCRIBE", "WRITE", "CREATE")]
+        rules = [rd.AclBinding(*rule) for rule in (*denials, (*where, "ALL", "ALLOW"))]
+        cluster = "BROKER", "kafka-cluster", "LITERAL", "User:*", "*"
+        rules += [
+            rd.AclBinding(*cluster, "ALL", "ALLOW"),
+            rd.AclBinding(*cluster, "CREATE", "DENY"),
+        ]
+        for answer in admin.create_acls(rules).values():
+            answer.result(client.TIMEOUT)
+        with flow.task(diverting(flow, "aside")) as task:
+            flow.await_values(task, f"east.{flow.name}", [b"plain"])
+            for denial in denials:
+                right = denial[-2].lower()
+                eventually(lambda: right in hold_of(task).cause.lower())  # noqa: B023
+                for answer in admin.delete_acls([rd.AclBindingFilter(*denial)]).values():
+                    answer.result(client.TIMEOUT)
+            flow.await_values(task, "aside", [b"marked"])
