@@ -39,7 +39,7 @@ class Topics:
         for name, topic in self._topics.items():
             await ensure_own_topic(self._kafka, name, topic.configs, topic.replicas)
             if topic.configs["cleanup.policy"] == "compact":
-                policy = (await topic_configs(self._kafka, name, defaults=True))["cleanup.policy"]
+                policy = (await topic_configs(self._kafka, name))["cleanup.policy"]
                 if policy != "compact":
                     raise Fatal(f"the topic {name} needs cleanup.policy=compact, and has {policy}")
         await require_read_and_write(self._kafka, self._topics)

@@ -1,4 +1,4 @@
-"""Reading and adding the ACLs that name one topic each."""
+"""Reading, adding and removing the ACLs that name one topic each."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -60,6 +60,31 @@ CREATE_ACLS = Api(
     response=message(throttle_ms=int32, outcomes=rows(error=int16, reason=text)),
 )
 
+DELETE_ACLS = Api(
+    "DeleteAcls",
+    key=31,
+    versions=range(1, 2),
+    request=CREATE_ACLS.request,
+    response=message(
+        throttle_ms=int32,
+        outcomes=rows(
+            error=int16,
+            reason=text,
+            removed=rows(
+                error=int16,
+                reason=text,
+                kind=int8,
+                topic=text,
+                pattern=int8,
+                principal=text,
+                host=text,
+                operation=int8,
+                permission=int8,
+            ),
+        ),
+    ),
+)
+
 
 class Acl(NamedTuple):
     #: With the cluster's prefix spelt out.
@@ -70,9 +95,9 @@ class Acl(NamedTuple):
     permission: int
 
 
-async def topic_acls(cluster: Cluster) -> set[Acl] | None:
-    """None if the cluster has no authorizer."""
-    broker = await cluster.any_broker()
+async def topic_acls(cluster: Cluster, address: str | None = None) -> set[Acl] | None:
+    """As the broker at an address, or any, knows them. None if there is no authorizer."""
+    broker = await (cluster.connect(address) if address else cluster.any_broker())
     response = await compute(broker.decode, DESCRIBE_ACLS, await broker.send(DESCRIBE_ACLS, {}))
     if response.error == _SECURITY_DISABLED:
         return None
@@ -82,13 +107,20 @@ async def topic_acls(cluster: Cluster) -> set[Acl] | None:
 
 async def add_acls(cluster: Cluster, acls: Sequence[Acl]) -> None:
     """In this order, as far as the first request that meets a refusal."""
+    await _change(cluster, CREATE_ACLS, acls, "add an ACL to")
+
+
+async def remove_acls(cluster: Cluster, acls: Sequence[Acl]) -> None:
+    await _change(cluster, DELETE_ACLS, acls, "remove an ACL from")
+
+
+async def _change(cluster: Cluster, api: Api, acls: Sequence[Acl], verb: str) -> None:
     for start in range(0, len(acls), MAX_CHANGES):
         part = acls[start : start + MAX_CHANGES]
         broker = await cluster.any_broker()
-        response = await broker.call(CREATE_ACLS, {"acls": [acl._asdict() for acl in part]})
+        response = await broker.call(api, {"acls": [acl._asdict() for acl in part]})
         for acl, outcome in zip(part, response.outcomes, strict=True):
-            doing = f"add an ACL to topic {acl.topic}"
-            _check(cluster, outcome.error, outcome.reason, doing, "Alter")
+            _check(cluster, outcome.error, outcome.reason, f"{verb} topic {acl.topic}", "Alter")
 
 
 def _check(cluster: Cluster, code: int, reason: str | None, doing: str, right: str) -> None:

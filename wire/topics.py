@@ -183,18 +183,16 @@ async def ensure_own_topic(
         await cluster.await_leaders([TopicPartition(name, 0)])
 
 
-async def topic_configs(cluster: Cluster, name: str, *, defaults: bool) -> dict[str, str]:
-    """A topic's configs: all of them, or only its own."""
+async def topic_configs(cluster: Cluster, name: str) -> dict[str, str]:
     found, failures = await describe_configs(cluster, [name], writable=False)
     if failures:
         raise failures[name]
-    configs = found[name].items()
-    return {key: value for key, (value, origin) in configs if defaults or origin == Origin.TOPIC}
+    return {key: config.value for key, config in found[name].items()}
 
 
 async def topic_traits(cluster: Cluster, topic: str) -> TopicTraits:
     try:
-        configs = await topic_configs(cluster, topic, defaults=True)
+        configs = await topic_configs(cluster, topic)
     except Fatal:  # Reading configs is a right that a connector can do without.
         configs = {}
     return TopicTraits(

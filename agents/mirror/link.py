@@ -85,11 +85,10 @@ class MirrorLink(Link):
         self, source: Cluster, home: Cluster, partitions: Collection[TopicPartition]
     ) -> Mapping[TopicPartition, Position | Held]:
         firsts = await first_positions(self._settings, self._worker, source, home, partitions)
-        # Every mirror of one source copies its heartbeats, and a repeated one does no harm.
         return {
             tp: first
             for tp, first in firsts.items()
-            if not (isinstance(first, Held) and self._settings.is_extra(tp.topic))
+            if not (isinstance(first, Held) and self._settings.is_shared(tp.topic))
         }
 
     def open_screen(self, opening: Opening) -> AbstractAsyncContextManager[Screen | None]:

@@ -19,7 +19,7 @@ from tailrace.wire.cluster import Cluster
 #: After an outage, or while a problem shows in status, a sync does not wait out its interval.
 RETRY_SECONDS = 10.0
 
-Sync = Callable[[Copies, Survey], Awaitable[list[str]]]
+Sync = Callable[[Copies, Survey, Cluster], Awaitable[list[str]]]
 
 
 def schedule(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -> Schedule:
@@ -32,7 +32,7 @@ def schedule(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack)
             Cluster(link.home, client_id) as home,
             link.open_copies() as copies,
         ):
-            return await sync(copies, await survey(settings, link.selects, source, home))
+            return await sync(copies, await survey(settings, link.selects, source, home), home)
 
     def every(subject: str, sync: Sync, interval: float, is_asked_for: bool) -> Schedule:
         due = -math.inf
@@ -66,15 +66,15 @@ def schedule(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack)
     return chores
 
 
-async def _configs(copies: Copies, found: Survey) -> list[str]:
-    full = copies.target.prefix.full
+async def _configs(copies: Copies, found: Survey, writer: Cluster) -> list[str]:
+    full = writer.prefix.full
     return await copies.sync_configs(
         {name: copy for name, copy in _followed(copies, found) if full(copy) in found.targets}
     )
 
 
-async def _acls(copies: Copies, found: Survey) -> list[str]:
-    return await sync_acls(copies.source, copies.target, dict(_followed(copies, found)))
+async def _acls(copies: Copies, found: Survey, writer: Cluster) -> list[str]:
+    return await sync_acls(copies.source, copies.target, writer, dict(_followed(copies, found)))
 
 
 def _followed(copies: Copies, found: Survey) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator
 
@@ -12,10 +12,11 @@ from tailrace.config.creation import Patterns, TopicCreation, matches
 from tailrace.config.keys import REQUIRED, AnyCase, key
 from tailrace.targets.kafka.pipeline_settings import MirrorPipeline
 
-Policy = Annotated[
-    Literal["DefaultReplicationPolicy", "IdentityReplicationPolicy"],
-    BeforeValidator(lambda name: name.removeprefix("org.apache.kafka.connect.mirror.")),
-]
+_PolicyName = Literal["DefaultReplicationPolicy", "IdentityReplicationPolicy"]
+_VENDORS_IDENTITIES = (
+    "io.strimzi.kafka.connect.mirror.IdentityReplicationPolicy",
+    "com.amazonaws.kafka.samples.CustomMM2ReplicationPolicy",
+)
 HEARTBEATS = "heartbeats"
 #: The one reason for skipping a topic that MirrorMaker 2 has had and dropped.
 LOOKS_INTERNAL = "its name marks it as internal: to copy it, add its name or .*internal to topics"
@@ -26,6 +27,20 @@ _UNSYNCED_CONFIGS = (
     r" message\.timestamp\.(before|after)\.max\.ms,"
     r" unclean\.leader\.election\.enable, min\.insync\.replicas"
 )
+
+
+def _policy_name(name: str) -> str:
+    if name in _VENDORS_IDENTITIES:
+        return "IdentityReplicationPolicy"
+    if (short := name.removeprefix("org.apache.kafka.connect.mirror.")) in get_args(_PolicyName):
+        return short
+    raise ValueError(
+        "should be DefaultReplicationPolicy or IdentityReplicationPolicy. Other Java classes"
+        " cannot run here: rename topics with a RegexRouter transform"
+    )
+
+
+Policy = Annotated[_PolicyName, BeforeValidator(_policy_name)]
 
 
 def patterns(name: str, default: str, doc: str, formerly: str | None = None) -> Patterns:
@@ -131,6 +146,10 @@ class TopicSettings(TopicCreation, MirrorPipeline):
             and topic.rpartition(self.separator)[2] == HEARTBEATS
             and (matches(self.topics_exclude, topic) or not matches(self.topics, topic))
         )
+
+    def is_shared(self, topic: str) -> bool:
+        """Whether it is heartbeats that every mirror of the source copies, with no harm done."""
+        return self.is_extra(topic) or (topic == HEARTBEATS and topic not in self.listed)
 
     def is_unasked(self, topic: str) -> bool:
         """Whether it is copied by default alone, so that its troubles are not for status."""

@@ -29,6 +29,8 @@ _LIMITS = (
     "min.compaction.lag.ms",
     "max.message.bytes",
 )
+_POLICY, _TIERING = "cleanup.policy", "remote.storage.enable"
+_GUARDED = (*_LIMITS, _POLICY, _TIERING)
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,14 @@ class Copies:
                 if name not in sources or copy not in copies:
                     continue
                 for key, value in self._differences(copy, sources[name], copies[copy]).items():
-                    now = copies[copy][key].value
-                    if self.settings.asks_for_config_sync or not _may_lose(key, now, value):
+                    now, theirs = copies[copy][key].value, sources[name][key].value
+                    if self.settings.asks_for_config_sync or key not in _GUARDED:
                         changes.setdefault(copy, {})[key] = value
+                    elif now == theirs:
+                        continue
+                    elif _keeps_more(key, sources[name], copies[copy]):
+                        # Spelt out, since the target's default may be lower than the source's.
+                        changes.setdefault(copy, {})[key] = theirs
                     else:
                         withheld.append(
                             f"topic {copy} keeps {key}={now}, since following its source could"
@@ -121,7 +128,18 @@ class Copies:
         }
 
 
-def _may_lose(key: str, old: str, new: str | None) -> bool:
-    if key not in _LIMITS:
-        return key == "cleanup.policy"
-    return new is None or 0 <= int(new) < (math.inf if int(old) < 0 else int(old))
+def _keeps_more(key: str, source: Configs, copy: Configs) -> bool:
+    """Whether the source's value for a guarded key, which differs, is the safer one."""
+    if key == _TIERING:
+        return source[key].value == "true"
+    if key != _POLICY:
+        return _limit(source, key) >= _limit(copy, key)
+    # Retention would take the last value of each key. A copy that keeps more is someone's archive.
+    kept = _limit(copy, "retention.ms")
+    is_no_archive = kept < math.inf and kept <= _limit(source, "retention.ms")
+    return source[key].value == "compact" and ("compact" in copy[key].value or is_no_archive)
+
+
+def _limit(configs: Configs, key: str) -> float:
+    value = int(configs[key].value) if key in configs else -1
+    return math.inf if value < 0 else value

@@ -111,6 +111,22 @@ def test_a_sync_that_nobody_asked_for_makes_no_copy_keep_less(mirror, name, east
     eventually(lambda: own_configs(west, copy) == {"retention.ms": "9000000", **longer})
 
 
+def test_a_sync_that_nobody_asked_for_follows_a_source_that_keeps_more(mirror, name, east, west):
+    longer, compacted, archive = (f"{name}-{n}" for n in range(3))
+    client.create_topic(east, longer, config={"retention.ms": "9000000"})
+    for topic in (compacted, archive):
+        client.create_topic(east, topic)
+    mirror().discover()
+    set_configs(west, f"east.{archive}", {"retention.ms": "-1"})
+    set_configs(east, longer, {"retention.ms": None})
+    for topic in (compacted, archive):
+        set_configs(east, topic, {"cleanup.policy": "compact"})
+    assert mirror().sync() == []
+    eventually(lambda: own_configs(west, f"east.{longer}") == {"retention.ms": "604800000"})
+    eventually(lambda: own_configs(west, f"east.{compacted}") == {"cleanup.policy": "compact"})
+    assert own_configs(west, f"east.{archive}") == {"retention.ms": "-1"}
+
+
 def test_syncs_keep_to_their_switches_and_intervals(mirror, requests):
     off = {"sync.topic.configs.enabled": "false", "sync.topic.acls.enabled": "false"}
     assert not mirror(off).chores

@@ -74,6 +74,13 @@ def test_topics_are_chosen_and_named_as_mirrormaker_does(changes, topic, copy):
     assert (chosen.target_topic(topic) if copied else None) == copy
 
 
+def test_only_heartbeats_that_come_along_may_be_copied_by_two_mirrors():
+    assert settings(topics="orders").is_shared("heartbeats")
+    assert settings(topics=".*").is_shared("heartbeats")
+    assert not settings(topics="heartbeats").is_shared("heartbeats")
+    assert not settings(topics=".*").is_shared("devices.heartbeats")
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

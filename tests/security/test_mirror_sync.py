@@ -123,6 +123,26 @@ def test_a_sync_that_was_asked_for_names_each_right_until_it_has_them(broker, na
     eventually(lambda: (f"User:{name}-reader", "*", "READ", "ALLOW") in acls_of(broker, copy))
 
 
+def test_acls_that_would_shut_the_mirror_out_of_a_copy_are_withheld(broker, name):
+    harmless = f"{name}-harmless"
+    client.create_topic(broker.bootstrap, harmless)
+    broker.allow(f"{name}-reader", f"topic {name}* Read", "broker kafka-cluster Describe")
+    broker.allow(f"{name}-writer", f"topic east.{name}* Read Write", "broker kafka-cluster Alter")
+    reader, denial = ("User:reader", "*", "READ", "ALLOW"), ("User:other", "*", "WRITE", "DENY")
+    add_acls(broker, name, [reader, ("User:*", "*", "WRITE", "DENY")])
+    add_acls(broker, harmless, [reader, denial])
+    (problem,) = limited(broker, name, {"sync.topic.acls.enabled": "true"}).sync()
+    assert f"topic east.{name} gets none of its source's ACLs" in problem
+
+    def has_only_harmless_ones():
+        own = AclBindingFilter("TOPIC", None, "LITERAL", None, None, "ANY", "ANY")
+        acls = client.admin(broker.bootstrap).describe_acls(own).result(client.TIMEOUT)
+        found = [acl.name for acl in acls if acl.name.startswith(f"east.{name}")]
+        assert found == [f"east.{harmless}"] * 2
+
+    eventually(has_only_harmless_ones)
+
+
 def test_a_missing_right_holds_back_its_topic_alone(broker, name):
     allow_documented(broker, name)
     unseen, unread, hidden, unmade, short = topics = [f"{name}-{n}" for n in range(5)]
