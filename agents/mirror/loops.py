@@ -8,6 +8,7 @@ import asyncio
 import math
 import time
 import weakref
+from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -17,14 +18,7 @@ import numpy as np
 from tailrace.agents.link import Opening, Screen
 from tailrace.agents.mirror.echoes import Evidence, blindness, continued
 from tailrace.agents.mirror.java_flow import JavaFlow
-from tailrace.agents.mirror.origins import (
-    Declarer,
-    Origins,
-    Route,
-    Span,
-    declared_producers,
-    log_id,
-)
+from tailrace.agents.mirror.origins import Declarer, Origins, Route, Span, log_id
 from tailrace.agents.mirror.twins import has_twin
 from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError
@@ -34,8 +28,6 @@ from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.batches import TRANSACTIONAL, RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codes import Denied
-
-__all__ = ["declared_producers", "open_screen", "two_way"]
 
 #: Seconds between the looks that no batch has called for.
 LOOK_INTERVAL = 10.0
@@ -112,8 +104,9 @@ class _Guard:
         self._evidence: dict[TopicPartition, Evidence] = {}
         self._holds: dict[TopicPartition, Held] = {}
         self._left_out: dict[TopicPartition, list[range]] = {}
-        #: When each of the source's transactional producers was first looked into.
-        self._known: dict[int, float] = {}
+        #: When each of the source's transactional producers was first looked into, by the mirrors
+        #: that write where it was met: one of them may come to keep names under the same id.
+        self._known: dict[frozenset[str], dict[int, float]] = defaultdict(dict)
         self._twinned: set[int] = set()
 
     async def start(self) -> None:
@@ -144,10 +137,10 @@ class _Guard:
             await self._look_for_twins(replace(raw, headers=marked), producers)
         elif not all(self._is_settled(tp, each, int(marked["last"][-1])) for each in producers):
             await self._look()
-        if len(self._known) > MAX_KNOWN_PRODUCERS:
-            self._known.clear()
+        if len(met := self._met(tp)) > MAX_KNOWN_PRODUCERS:
+            met.clear()
         for producer in producers:
-            self._known.setdefault(producer, time.monotonic())
+            met.setdefault(producer, time.monotonic())
         if tp in self._holds:
             raise self._holds[tp]
         self._offsets[tp] = raw.end
@@ -157,14 +150,17 @@ class _Guard:
             return raw
         return self._evidence[tp].without_echoes(raw, declarers, self._left_out[tp])
 
+    def _met(self, tp: TopicPartition) -> dict[int, float]:
+        return self._known[frozenset(self._evidence[tp].writers)]
+
     def _is_settled(self, tp: TopicPartition, producer: int, offset: int) -> bool:
         if (declarer := self._theirs.producers.get(producer)) is None:
-            return producer in self._known
+            return producer in self._met(tp)
         evidence = self._evidence[tp]
         if evidence.is_reverse(declarer.group) or evidence.covers(declarer.group, offset):
             return True
         # The mirrors of a ring that start together learn of each other only after a round of looks.
-        is_old = time.monotonic() - self._known.get(producer, math.inf) > 2 * LOOK_INTERVAL
+        is_old = time.monotonic() - self._met(tp).get(producer, math.inf) > 2 * LOOK_INTERVAL
         return is_old and declarer.cluster != self._opening.home.id
 
     async def _look(self, *, may_ask: bool = True) -> bool:
@@ -205,7 +201,7 @@ class _Guard:
 
     async def _look_for_twins(self, raw: RawBatch, producers: list[int]) -> None:
         tp, source_id = raw.origin, self._opening.source.id
-        for producer in producers - self._known.keys():
+        for producer in producers - self._met(tp).keys():
             copiers = [p for p, each in self._own.producers.items() if each.cluster == source_id]
             batches = replace(raw, headers=raw.headers[raw.headers["producer"] == producer])
             if await has_twin(batches, self._opening.home, self._copies[tp], copiers):

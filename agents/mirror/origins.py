@@ -128,14 +128,6 @@ class Origins:
             known.clear()
 
 
-async def declared_producers(cluster: Cluster) -> Mapping[int, str]:
-    """The producer ids of the mirrors that write to a cluster under names that do not show the
-    source, each with the id of the cluster that it copies from."""
-    origins = Origins(cluster)
-    await origins.catch_up()
-    return {producer: declarer.cluster for producer, declarer in origins.producers.items()}
-
-
 def _present(values: Mapping[str, T | None]) -> list[tuple[str, T]]:
     # A copy, since another thread may be catching up.
     return [(group, value) for group, value in dict(values).items() if value]

@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from tailrace.agents import stored
-from tailrace.agents.mirror.loops import declared_producers
+from tailrace.agents.mirror import loops
 from tailrace.agents.store import POSITIONS_TOPIC
 from tailrace.config.connections import Client
 from tailrace.core.positions import TopicPartition
@@ -64,6 +64,7 @@ class World:
             "source.cluster.bootstrap.servers": self[source].bootstrap,
             "topics": self.topic,
             "replication.factor": "1",
+            "heartbeats.replication.enabled": "false",
             **keys,
         }
         return RunningTask(self[target].bootstrap, config, worker=worker)
@@ -130,15 +131,26 @@ def test_failback_sends_only_what_was_written_after_the_failover(world):
     with world.mirror("b", "a", STRIPPED):
         world.expect("a", "a1 a2 b1")
 
-    async def origins():
-        with Cluster(Client((world["b"].bootstrap,)), "test") as cluster:
-            return await declared_producers(cluster)
-
-    assert world["a"].cluster_id in asyncio.run(origins()).values()
-
     renamed = IDENTITY | {"name": f"{world.topic}-again"}
     with world.mirror("a", "b", renamed) as again:
         assert "double" in held(again).cause
+
+
+def test_a_mirror_that_begins_to_keep_names_is_not_echoed(world, monkeypatch):
+    """It keeps its producer id, which the reverse flow has met before in a prefixed copy."""
+    monkeypatch.setattr(loops, "LOOK_INTERVAL", 3600)
+    prefixed = f"a.{world.topic}"
+    world.create("ab")
+    world.write("a")
+    with world.mirror("a", "b", {}):
+        eventually(lambda: bool(kafkas.read_to_end(world["b"].bootstrap, prefixed)))
+    keys = IDENTITY | {"tailrace.filled.target": "append"}
+    with world.mirror("b", "a", keys | {"topics": f".*{world.topic}"}):
+        eventually(lambda: bool(kafkas.read_to_end(world["a"].bootstrap, prefixed)))
+        with world.mirror("a", "b", keys):
+            world.expect("b", "a1")
+            world.write("b")
+            world.expect("ab", "a1 b1")
 
 
 def test_a_topic_that_was_made_anew_gets_everything_back(world):
