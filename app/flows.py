@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 
 from tailrace.config.files import Definition
-from tailrace.config.mm2 import FLOW_NAME
 from tailrace.config.mm2_file import ConnectorFiles, Mm2File
 from tailrace.config.secrets import unmasked
 from tailrace.config.worker import WorkerSettings
@@ -40,14 +39,11 @@ async def apply_flow(
         await connectors.restart(flow.name, include_tasks=True, only_failed=True)
 
 
-async def remove_old_flows(
-    cluster: Cluster, connectors: Connectors, files: ConnectorFiles, *, standalone: bool
-) -> None:
+async def remove_old_flows(cluster: Cluster, connectors: Connectors, files: ConnectorFiles) -> None:
     """Delete the flows that an earlier edition of a file had. Their positions stay."""
     await cluster.catch_up(cluster.specs)
     for spec in cluster.specs.existing():
-        is_flow = FLOW_NAME.fullmatch(spec.name) and spec.file_digest
-        is_ours = standalone or any(file.speaks_for(spec.name) for file in files.mm2)
-        if is_flow and is_ours and spec.name not in files.names:
+        is_ours = spec.file_digest and any(file.speaks_for(spec.name) for file in files.mm2)
+        if is_ours and spec.name not in files.names:
             log.info("Connector %s is no longer in its file", spec.name)
             await connectors.delete(spec.name)

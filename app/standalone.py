@@ -10,6 +10,7 @@ from tailrace.app.process import Process
 from tailrace.app.worker import build_app
 from tailrace.config.environment import WORKER_CONFIG, load_worker_settings, names_kafka
 from tailrace.config.files import read_document
+from tailrace.config.listeners import is_loopback
 from tailrace.config.mm2_file import WORKER, ConnectorFiles, Mm2File, is_mm2, read_connector_files
 from tailrace.config.worker import WorkerSettings, group_named_after
 from tailrace.core.errors import InvalidConfig
@@ -60,6 +61,11 @@ def _settings_of(
     keys = file.take_worker_keys(None if names_kafka(environ) else file.home)
     with file.blaming(WORKER):
         settings, notes = load_worker_settings(environ, keys)
+        if not (settings.api_token or all(is_loopback(each.host) for each in settings.listeners)):
+            # MirrorMaker's nodes listen only for each other, which workers have no need of.
+            others = {name: value for name, value in keys.items() if name != "listeners"}
+            settings, notes = load_worker_settings(environ, others)
+            notes["listeners"] = "without TAILRACE_API_TOKEN, the API listens on loopback"
     file.notes[WORKER] = notes
     return settings, {name: why for name, why in notes.items() if name not in keys}
 

@@ -175,9 +175,7 @@ class WorkerApp(faust.App):
     async def _apply_files(self) -> None:
         cluster, connectors, alone = self.cluster, self._connectors, self._standalone
         if self._files.mm2:
-            await self._insist(
-                partial(remove_old_flows, cluster, connectors, self._files, standalone=alone)
-            )
+            await self._insist(partial(remove_old_flows, cluster, connectors, self._files))
         for file in self._files.plain.values():
             await self._insist(partial(connectors.apply_file, file, always=alone))
         for flow in self._flows:

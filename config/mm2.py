@@ -36,6 +36,10 @@ _NOT_FOR_ALL_FLOWS = (
     *("topic.creation.", "offsets.storage.topic"),
 )
 _FOR_HEARTBEATS = ("target.", "producer.", "admin.", "emit.heartbeats.", "heartbeats.topic.")
+_BLANK_NAME_PART = (
+    "is blank. To keep the names of topics, remove the blank aliases and separator, and set"
+    " replication.policy.class=IdentityReplicationPolicy; see docs/mm2-properties.md"
+)
 _NEVER_USED = {
     "name": "connectors are named after their flows",
     "connector.class": "each flow has all three connectors",
@@ -151,6 +155,9 @@ class Mm2Config:
         for side in sides:
             if not keys.get(f"{side}.cluster.bootstrap.servers", Written("")).value:
                 raise InvalidConfig({f"{getattr(pair, side)}.bootstrap.servers": "is required"})
+        for name in ("source.cluster.alias", "replication.policy.separator"):
+            if name in keys and not keys[name].value.strip("\"'"):
+                raise InvalidConfig({keys[name].key: _BLANK_NAME_PART})
         name = f"{pair}.{kind}"
         identity = {"name": name, "connector.class": f"org.apache.kafka.connect.mirror.{kind}"}
         self.connectors[name] = keys | {key: Written(value) for key, value in identity.items()}

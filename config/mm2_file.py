@@ -108,8 +108,11 @@ class ConnectorFiles(NamedTuple):
 
 
 def is_mm2(document: Mapping[str, Any]) -> bool:
-    has_flows = "clusters" in document or any("->" in name for name in document)
-    return has_flows and "connector.class" not in document
+    """Guides put either kind of file's keys in the other, where Java ignores them."""
+    signs = ["clusters" in document, any("->" in name for name in document)]
+    if "connector.class" not in document:
+        return any(signs)
+    return all(signs) and not any(name.endswith(".cluster.bootstrap.servers") for name in document)
 
 
 def read_connector_files(paths: Iterable[Path], targets: Collection[str] = ()) -> ConnectorFiles:

@@ -1,6 +1,8 @@
 """The keys of the checkpoint and heartbeat connectors. As in MirrorMaker 2, each also accepts
 the mirror's, so that one config can serve all three."""
 
+from collections.abc import Mapping
+
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.config.creation import Count, Patterns, matches
 from tailrace.config.keys import Addresses, key
@@ -56,3 +58,7 @@ class HeartbeatSettings(MirrorSettings):
     emits: bool = key("emit.heartbeats.enabled", True, "Whether to write heartbeats.")
     emit_interval: float = key("emit.heartbeats.interval.seconds", 1, "Below 0: never.")
     replicas: Count | None = key("heartbeats.topic.replication.factor", None, _REPLICAS)
+
+    def check_transforms(self, config: Mapping[str, str]) -> dict[str, str]:
+        idle = (name for name in config if name.partition(".")[0] in ("transforms", "predicates"))
+        return dict.fromkeys(idle, "heartbeats are written as they are")

@@ -186,6 +186,9 @@ def test_keys_without_effect_are_reported_once_as_they_were_written(run, caplog)
         ("A.bootstrap.servers=", "A.bootstrap.servers: is required"),
         ("A.secruity.protocol=SSL", "A.secruity.protocol: unknown key; did you mean A.security"),
         ("A.security.protocol=SASL_SSL", "A.sasl."),
+        ("replication.policy.separator=", "replication.policy.separator: is blank. To keep"),
+        ('A->B.source.cluster.alias=""', "A->B.source.cluster.alias: is blank. To keep"),
+        ("replication.policy.class=com.example.Own", "Java classes cannot run here"),
         ("topic=orders", "did you mean topics"),
         ("B -> A.enabled=true", "write the arrow without any"),
         ("clusters=A B", "clusters: should list"),
@@ -195,7 +198,7 @@ def test_keys_without_effect_are_reported_once_as_they_were_written(run, caplog)
             "A.sasl.jaas.config: ",
         ),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_refusal_names_the_key_as_it_was_written(run, more, words):
     with pytest.raises(InvalidConfig) as refusal:
@@ -203,7 +206,38 @@ def test_a_refusal_names_the_key_as_it_was_written(run, more, words):
     assert words in str(refusal.value)
     assert "mm2.properties" in str(refusal.value)
     assert "sesame" not in str(refusal.value)
-    assert ".cluster." not in str(refusal.value)
+    assert ".cluster." not in str(refusal.value).replace(".cluster.alias", "")
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "io.strimzi.kafka.connect.mirror.IdentityReplicationPolicy",
+        "com.amazonaws.kafka.samples.CustomMM2ReplicationPolicy",
+    ],
+)
+def test_vendors_policies_keep_names(run, policy):
+    assert run(f"{ONE_WAY}replication.policy.class={policy}").settings().target_topic("t") == "t"
+
+
+def test_a_stray_connector_class_does_not_make_it_a_connectors_file(run):
+    assert run(ONE_WAY + "name=mm2\nconnector.class=mirror").configs == run(ONE_WAY).configs
+
+
+def test_mirrormakers_listener_is_opened_to_other_machines_only_with_a_token(run):
+    text = ONE_WAY + "dedicated.mode.enable.internal.rest=true\nlisteners=http://0.0.0.0:18080"
+    closed = run(text)
+    assert closed.worker.api_host == "127.0.0.1"
+    assert "TAILRACE_API_TOKEN" in closed.file.idle_keys()["listeners"]
+    opened = run(text, environ={"TAILRACE_API_TOKEN": "long-enough-token"}).worker
+    assert (opened.api_host, opened.api_port) == ("0.0.0.0", 18080)
+
+
+def test_heartbeats_say_that_they_ignore_transforms(run):
+    beats = run(ONE_WAY)
+    keys = {"transforms": "t", "transforms.t.type": "org.apache.kafka.connect.transforms.Filter"}
+    plan = make_plan(beats.configs["A->B.MirrorHeartbeatConnector"] | keys, beats.worker)
+    assert plan.notes.keys() == keys.keys()
 
 
 def test_a_file_saved_on_windows_is_the_same_file(run):
