@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from hashlib import sha256
@@ -23,13 +24,17 @@ from tailrace.service.letters import Cursor, letter_box
 from tailrace.service.status import Json, connector_status, running_reports, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
+from tailrace.tables.holds import Hold
 from tailrace.tables.specs import Spec
+from tailrace.wire.cluster import attempts
 
 #: Gives the fields of a spec to change. It is asked again if another change comes first.
 Edit = Callable[[Spec], Awaitable[Mapping[str, Any]]]
 
 CHANGE_SECONDS = 60.0
 REFRESH_SECONDS = 0.5
+#: After an approval, restarted tasks may take this long to meet their other faults again.
+REHOLD_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
 
@@ -213,8 +218,7 @@ class Connectors:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             if _existing(spec).state != "RUNNING":
                 raise Conflict(f"Connector {name} is {spec.state}, and so holds nothing: resume it")
-            await self._cluster.catch_up(self._cluster.statuses)
-            holds = await compute(holds_in, [*running_reports(self._cluster, spec).values()])
+            holds = await self._await_holds(spec, choice)
             resolving = Resolving.of(holds, choice)
             if not any(resolving):
                 others = f"; `tailrace holds` lists {len(holds)} that it does" if holds else ""
@@ -222,11 +226,22 @@ class Connectors:
             if not resolving.approved:
                 raise Conflict(why_unresolvable(resolving.remaining))
             reply.update({part: described(each) for part, each in resolving._asdict().items()})
-            approval = {"resolved": resolving.tokens_after(spec.resolved)} | _restart_all()
+            tokens = resolving.tokens_after(spec.resolved)
+            approval = {"resolved": tokens, "resolved_at": time.time()} | _restart_all()
             return {} if dry_run else approval
 
         await self._change(name, edit)
         return reply
+
+    async def _await_holds(self, spec: Spec, choice: Choice) -> list[Hold]:
+        """All of them, once a chosen one shows or there is no reason to expect one."""
+        cluster = self._cluster
+        await cluster.catch_up(cluster.statuses)
+        async for _ in attempts(REHOLD_SECONDS - abs(time.time() - spec.resolved_at)):
+            holds = await compute(holds_in, [*running_reports(cluster, spec).values()])
+            if any(map(choice.covers, holds)):
+                break
+        return holds
 
     async def plan(self, name: str) -> Plan:
         return await self._plan(self._cluster.specs[name])

@@ -41,6 +41,8 @@ class Spec(Stored):
     replay: str = ""
     #: The tokens of the ways out that were approved, oldest first. A new config leaves them too.
     resolved: list[str] = Field(default_factory=list)
+    #: When the last of them was, by some worker's clock.
+    resolved_at: float = 0.0
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 

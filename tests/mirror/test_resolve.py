@@ -108,6 +108,23 @@ def lose_a_record(flow, partitions, offset):
         client.delete_records(flow.source, flow.topic, partition, offset + 1)
 
 
+def test_a_command_that_matches_nothing_is_refused(worker):
+    for args, code, message in (
+        (("resolve", "--all"), 1, "does not hold back any partition"),
+        (
+            ("resolve", "--topic", "t", "--partition", 7),
+            1,
+            "does not hold back topic t partition 7",
+        ),
+        (("resolve", "--topic", "a&all=true"), 1, "does not hold back topic a&all=true"),
+        (("resolve",), 2, "Give --topic"),
+        (("resolve", "--all", "--partition", 0), 2, "Give --topic"),
+        (("lag", "--topic", "other"), 1, "reads no topic other"),
+    ):
+        result = worker.run(*args)
+        assert (result.exit_code, message in result.stderr) == (code, True), result.output
+
+
 def test_a_retention_gap_is_passed_only_where_and_when_approved(flow, worker):
     lose_a_record(flow, (0, 1), offset=1)
     row = worker.json("lag", "--topic", flow.topic)["partitions"][0]
@@ -147,27 +164,12 @@ def test_a_recreated_source_is_copied_from_its_start(flow, worker):
     assert "recreated" in worker.run("holds").stdout
     assert worker.json("lag")["partitions"][0]["records"] == 2
 
-    assert worker.run("resolve", "--topic", flow.topic).exit_code == 0
+    # One straight after the other, as when they are pasted from status.
+    for partition in (0, 1):
+        assert worker.run("resolve", "--topic", flow.topic, "--partition", partition).exit_code == 0
     flow.await_copy([b"first", b"a", b"b"])
     flow.await_holds()
     eventually(lambda: [row["records"] for row in worker.json("lag")["partitions"]] == [0, 0])
-
-
-def test_a_command_that_matches_nothing_is_refused(worker):
-    for args, code, message in (
-        (("resolve", "--all"), 1, "does not hold back any partition"),
-        (
-            ("resolve", "--topic", "t", "--partition", 7),
-            1,
-            "does not hold back topic t partition 7",
-        ),
-        (("resolve", "--topic", "a&all=true"), 1, "does not hold back topic a&all=true"),
-        (("resolve",), 2, "Give --topic"),
-        (("resolve", "--all", "--partition", 0), 2, "Give --topic"),
-        (("lag", "--topic", "other"), 1, "reads no topic other"),
-    ):
-        result = worker.run(*args)
-        assert (result.exit_code, message in result.stderr) == (code, True), result.output
 
 
 def test_a_doubtful_request_approves_nothing(worker):
