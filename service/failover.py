@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tailrace.agents.mirror.checkpoints import Clients, by_group
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.notes import place_of
-from tailrace.agents.mirror.passage import Move, Passage, Place, Way, read_groups
+from tailrace.agents.mirror.passage import Move, Passage, Place, read_groups
 from tailrace.agents.mirror.turns import in_turns
+from tailrace.agents.mirror.ways import Way, may_be_two_way, way_out
 from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal, TailraceError, Transient
 from tailrace.service.connectors import Conflict, Connectors
@@ -61,7 +62,8 @@ class _Failover:
         self._flow, self._request = flow, request
         self._clients = clients = Clients(flow.checkpoints, flow.worker, stack)
         self._names = MirrorLink(flow.mirror, flow.worker) if flow.mirror else clients.link
-        self._is_two_way = flow.checkpoints.keeps_names
+        self._settings = flow.mirror or flow.checkpoints
+        self._is_two_way = may_be_two_way(self._settings)
         self._onward = Passage(clients.source, clients.target, may_be_two_way=self._is_two_way)
         self._report = Report(flow.name, request.back, request.apply)
 
@@ -123,7 +125,18 @@ class _Failover:
                 report.problems += faults
             if not self._flow.has_checkpoints:
                 report.warnings.append(f"if the source goes down, {self._advice()}")
+            elif misnamed := self._misnamed(places):
+                report.warnings.append(
+                    f"the checkpoint connector takes another topic for the copy of {misnamed}, so"
+                    " nothing tells where its groups stand if the source goes down: give it the"
+                    " mirror's replication policy and transforms"
+                )
         return await self._onward.moves(places)
+
+    def _misnamed(self, places: Iterable[Place]) -> str | None:
+        name_of = self._flow.checkpoints.target_topic
+        names = {at.origin.topic: at.destination.topic for at in places if not at.is_return}
+        return next((topic for topic, copy in names.items() if name_of(topic) != copy), None)
 
     async def _back(self) -> list[Move]:
         clients, report = self._clients, self._report
@@ -133,8 +146,12 @@ class _Failover:
             raise Transient(
                 f"a failback needs the source: {str(error) or 'it does not answer'}"
             ) from None
-        topics = await clients.source.find((self._flow.mirror or self._flow.checkpoints).topics)
-        ways = {way.topic: Way(name, True) for name in topics if (way := self._way_out(name))}
+        topics = await clients.source.find(self._settings.topics)
+        ways = {
+            way.topic: Way(name, True, way.problem)
+            for name in topics
+            if (way := self._way_out(name))
+        }
         passage = Passage(clients.admin, clients.source, may_be_two_way=self._is_two_way)
         places, faults = await self._places(clients.admin, passage, ways.get)
         report.live = {place.group for place in places}
@@ -179,11 +196,16 @@ class _Failover:
 
         def chosen() -> list[Place]:
             read = (place_of(*record, target.prefix) for record in checkpoints.latest.items())
-            places = [at for at in read if at and self._is_of_flow(at)]
+            places = [self._checked(at) for at in read if at and self._is_of_flow(at)]
             groups = self._chosen({at.group for at in places})
             return [at for at in places if at.group in groups]
 
         return await compute(chosen)
+
+    def _checked(self, place: Place) -> Place:
+        """The checkpoint connector may lack the mirror's transforms."""
+        way = None if place.is_return else self._way_out(place.origin.topic)
+        return replace(place, problem=way.problem) if way and way.problem else place
 
     def _is_of_flow(self, place: Place) -> bool:
         """Several checkpoint connectors may share an alias, and so a topic."""
@@ -202,7 +224,7 @@ class _Failover:
         return {each for each in groups if (each in named if named else settings.wants_group(each))}
 
     def _way_out(self, topic: str) -> Way | None:
-        return Way(self._names.home_topic(topic)) if self._names.selects(topic) else None
+        return way_out(self._settings, self._names, topic)
 
     def _advice(self) -> str:
         topic = self._flow.checkpoints.checkpoints_topic

@@ -9,7 +9,8 @@ from contextlib import ExitStack, closing
 from tailrace.agents.job import Connector, Schedule
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.notes import checkpoint_of
-from tailrace.agents.mirror.passage import Move, Passage, Place, Way
+from tailrace.agents.mirror.passage import Move, Passage, Place
+from tailrace.agents.mirror.ways import Way, may_be_two_way, way_out
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
@@ -39,8 +40,12 @@ class Clients:
         self.link = link = MirrorLink(settings, worker)
         client_id = f"connector-adminclient-{settings.name}"
         self.source, self.target, self.admin = (
-            stack.enter_context(Cluster(client, client_id))
-            for client in (link.source_admin, link.home, link.home_admin)
+            stack.enter_context(Cluster(client, client_id, lenient))
+            for client, lenient in (
+                (link.source_admin, True),
+                (link.home, True),
+                (link.home_admin, False),
+            )
         )
 
 
@@ -59,7 +64,9 @@ class Checkpointer:
     ) -> None:
         self._settings = settings
         self._clients = clients = Clients(settings, worker, stack)
-        self._passage = Passage(clients.source, clients.target, may_be_two_way=settings.keeps_names)
+        self._passage = Passage(
+            clients.source, clients.target, may_be_two_way=may_be_two_way(settings)
+        )
         self._log = CheckpointLog(clients.target, settings.checkpoints_topic)
         self._returns = Returns(clients.source)
         self._groups: list[str] = []
@@ -134,9 +141,8 @@ class Checkpointer:
         return faults
 
     def _way_of(self, topic: str) -> Way | None:
-        link = self._clients.link
-        if link.selects(topic):
-            return Way(link.home_topic(topic))
+        if way := way_out(self._settings, self._clients.link, topic):
+            return way
         original = self._settings.original_of(topic)
         return Way(original, is_return=True) if original else None
 

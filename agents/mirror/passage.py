@@ -13,33 +13,26 @@ from typing import NamedTuple
 
 from tailrace.agents import stored
 from tailrace.agents.mirror.origins import Origins, log_id
-from tailrace.agents.mirror.translator import NO_MIRROR, OFFLINE, RECREATED, Copies, Translator
+from tailrace.agents.mirror.translator import NO_MIRROR, RECREATED, Copies, Translator
 from tailrace.agents.mirror.turns import in_turns
+from tailrace.agents.mirror.ways import Way
 from tailrace.core.errors import Fatal, TailraceError
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka.anchors import may_be_same
-from tailrace.targets.kafka.translation import (
-    REWOUND,
-    UNMAPPED,
-    Copy,
-    Pass,
-    Translation,
-    earliest_of,
-)
+from tailrace.targets.kafka.copied import Copy
+from tailrace.targets.kafka.translation import REWOUND, UNMAPPED, Translation, earliest_of
+from tailrace.targets.kafka.walks import Pass
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.epochs import truncated
 from tailrace.wire.offsets import Committed, GroupOffsets
 
 #: The most offsets that are read in search of a group's first unread record.
 MAX_ECHOES = 1_000_000
+TRUNCATED = "it has lost records that were copied from it: resolve that hold of its mirror first"
 
-
-class Way(NamedTuple):
-    """What a topic of the origin is on the destination."""
-
-    topic: str
-    #: Whether the origin's topic is the copy.
-    is_return: bool = False
+#: Partitions of one cluster, each with its counterpart on the other and that topic's id, or "".
+Sources = dict[TopicPartition, tuple[TopicPartition, str]]
 
 
 @dataclass(frozen=True)
@@ -126,6 +119,7 @@ class Passage:
                 ways[tp.topic].is_return,
                 topics[tp.topic].id,
                 ends.get(tp),
+                problem=ways[tp.topic].problem,
             )
             for group, offsets in committed.items()
             for tp, (offset, metadata) in offsets.items()
@@ -140,18 +134,22 @@ class Passage:
             return list(places)
         topics = await self._destination.refresh(place.destination.topic for place in asked)
         ids = {name: topic.id for name, topic in topics.items()}
-        sources = {place.origin: ids.get(place.destination.topic, "") for place in asked}
+        sources = {p.origin: (p.destination, ids.get(p.destination.topic, "")) for p in asked}
         needed = {place.origin for place in asked if place.is_return}
         copies = await self._look(self._origin, sources, needed)
+        read = {sources[tp][0]: copy.position for tp, copy in copies.found.items()}
+        cut = await truncated(self._destination, read)
 
         async def bound(place: Place) -> Place:
-            if not (copy := copies.found.get(place.origin)):
-                return replace(place, problem=copies.problems.get(place.origin))
+            if place.problem or not (copy := copies.found.get(place.origin)):
+                return replace(place, problem=place.problem or copies.problems.get(place.origin))
+            if place.destination in cut:
+                return replace(place, problem=TRUNCATED)
             search = copy.to_source(place.offset, is_two_way=self._may_be_two_way)
             found = await self._inverse.settle(place.origin, copy, search)
             if isinstance(found, str):
                 return replace(place, problem=found)
-            return replace(place, inverse=found, destination_id=sources[place.origin])
+            return replace(place, inverse=found, destination_id=sources[place.origin][1])
 
         return await in_turns(bound, places)
 
@@ -165,7 +163,7 @@ class Passage:
         asked.sort(key=lambda place: place.seen_at)
         copies = await self._look(
             destination,
-            {place.destination: place.origin_id for place in asked},
+            {place.destination: (place.origin, place.origin_id) for place in asked},
             {place.destination for place in asked if not place.is_return},
         )
         if any(place.inverse and place.destination in copies.found for place in asked):
@@ -176,8 +174,10 @@ class Passage:
         async def move(place: Place) -> Move:
             tp = place.destination
             found: Translation | str
-            if problem := place.problem or copies.problems.get(tp) or OFFLINE * (tp not in online):
+            if problem := place.problem or copies.problems.get(tp):
                 found = problem
+            elif tp not in online:
+                found = destination.why_offline(tp)
             elif not may_be_same(place.destination_id, topics[tp.topic].id):
                 found = RECREATED
             else:
@@ -203,7 +203,8 @@ class Passage:
         if not may_be_same(place.origin_id, mirror.topic_id):
             return RECREATED
         offset = place.offset if place.era is None else copy.surviving(place.offset, place.era)
-        found = await self._onward.to_target(tp, copy, offset, is_two_way=inverse is not None)
+        search = copy.to_target(offset, is_two_way=inverse is not None)
+        found = await self._onward.settle(tp, copy, search)
         if isinstance(found, str):
             return found
         if offset < place.offset:
@@ -218,43 +219,57 @@ class Passage:
             # The inverse mirror may have stopped short of copies that it would leave out.
             declared = self._declared[self._destination].producers
             own = sorted(id_ for id_, each in declared.items() if each.group == copy.group)
-            passed = await self._onward.settle(tp, copy, Pass(inverse.offset, end, None, own))
+            passed = await self._onward.settle(tp, copy, Pass(inverse.offset, end, None, 0, own))
             if isinstance(passed, Translation):
                 inverse = inverse._replace(offset=passed.offset)
         return earliest_of(found, inverse)
 
     async def _look(
-        self,
-        cluster: Cluster,
-        sources: dict[TopicPartition, str],
-        needed: Collection[TopicPartition],
+        self, cluster: Cluster, sources: Sources, needed: Collection[TopicPartition]
     ) -> Copies:
         """Beyond the `needed` partitions, it is no problem if there is no mirror."""
         try:
-            copies = await self._translators[cluster].look(sources)
+            ids = {tp: source_id for tp, (_, source_id) in sources.items()}
+            copies = await self._translators[cluster].look(ids)
         except Fatal as error:
-            if self._may_be_two_way and not needed:
-                needed = await self._mirrored(cluster, sources)
-            return Copies(problems=dict.fromkeys(needed, str(error)))
+            others = {tp: source for tp, source in sources.items() if tp not in needed}
+            mirrored = await self._mirrored(cluster, others) if self._may_be_two_way else []
+            return Copies(problems=dict.fromkeys([*needed, *mirrored], str(error)))
         for tp, problem in list(copies.problems.items()):
             if tp not in needed and problem in (NO_MIRROR, RECREATED):
                 del copies.problems[tp]
         return copies
 
-    async def _mirrored(
-        self, cluster: Cluster, sources: dict[TopicPartition, str]
-    ) -> list[TopicPartition]:
-        """Those that are copies of their sources, going by the positions alone. A flow that may
-        not read those either is taken for one-way, as a two-way mirror needs that right."""
+    async def _mirrored(self, cluster: Cluster, sources: Sources) -> list[TopicPartition]:
+        """Those that may be copies of their sources, where the offset map cannot be read."""
+        if not sources:
+            return []
         declared = self._declared[cluster]
         try:
             await declared.catch_up()
         except Fatal:
-            return []
+            return await self._open_to_copies(cluster, sources)
         return [
             tp
-            for tp, source_id in sources.items()
+            for tp, (_, source_id) in sources.items()
             if cluster.knows(tp)
             for position in declared.writers(tp, log_id(cluster, tp.topic)).values()
             if may_be_same(position.topic_id, source_id)
+        ]
+
+    async def _open_to_copies(self, cluster: Cluster, sources: Sources) -> list[TopicPartition]:
+        """The same, going by the other cluster alone. A mirror to there that may not read this
+        one's declarations keeps any from running the other way."""
+        other = self._origin if cluster is self._destination else self._destination
+        declared = self._declared[other]
+        try:
+            await declared.catch_up()
+        except Fatal:
+            return list(sources)
+        return [
+            tp
+            for tp, (source, _) in sources.items()
+            if other.knows(source)
+            for route in declared.routes(source, log_id(other, source.topic)).values()
+            if route.spans and not route.is_blind
         ]

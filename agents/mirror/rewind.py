@@ -5,7 +5,8 @@ from contextlib import aclosing
 from tailrace.agents.mirror.translator import Translator, walk
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka.anchors import TARGET
-from tailrace.targets.kafka.translation import Copy, Tally
+from tailrace.targets.kafka.copied import Copy
+from tailrace.targets.kafka.walks import Tally
 from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.batches import TRANSACTIONAL
@@ -31,6 +32,7 @@ async def resume_point(
     found = written.before(await _last_written(target, copy, written, end, producer))
     if not isinstance(found, Tally):
         return found
+    found.leaps = False
     await walk(target, copy, found)
     return min(found.source, found.limit), found.counted_to
 

@@ -1,9 +1,9 @@
 """Translating offsets with what mirrors have stored on their target. It never asks the source."""
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import orjson
@@ -15,14 +15,15 @@ from tailrace.core.errors import Fatal, TailraceError
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map
 from tailrace.targets.kafka.anchors import same_logs
+from tailrace.targets.kafka.copied import Copy
 from tailrace.targets.kafka.offset_map import Entry
-from tailrace.targets.kafka.translation import Copy, Count, Translation, Walk
+from tailrace.targets.kafka.translation import CLEANED, Translation
+from tailrace.targets.kafka.walks import Walk
 from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.layout import layout_of
 
-OFFLINE = "it does not exist or has no leader"
 NO_MIRROR = "no Tailrace mirror has written to it"
 RECREATED = "it or its source was recreated since it was copied"
 
@@ -55,15 +56,11 @@ class Translator:
         #: The walks since the last two looks, which need no repeating for a group that is still.
         self._walked: dict[object, Translation] = {}
         self._walked_before: dict[object, Translation] = {}
-        #: What their counts have proven, so that a group that moves is counted on from there.
-        self._proven: dict[object, dict[int, int]] = defaultdict(dict)
-        self._proven_before: dict[object, dict[int, int]] = defaultdict(dict)
 
     async def look(self, sources: Mapping[TopicPartition, str]) -> Copies:
         """`sources` has target partitions, each with the id of its source topic or ""."""
         target, copies = self._target, Copies()
         self._walked_before, self._walked = self._walked, {}
-        self._proven_before, self._proven = self._proven, defaultdict(dict)
         if not sources:
             return copies
         topics = await target.refresh(tp.topic for tp in sources)
@@ -75,7 +72,7 @@ class Translator:
 
         def sort_out() -> None:
             for tp, source_id in sources.items():
-                found: Copy | str = OFFLINE
+                found: Copy | str = target.why_offline(tp)
                 if tp in ends:
                     found = self._copy(tp, (source_id, topics[tp.topic].id), starts[tp], ends[tp])
                 if isinstance(found, Copy):
@@ -93,18 +90,6 @@ class Translator:
         mirror = next((each for each in self._writers(tp) if each.group == group), None)
         return await compute(self._written_by, mirror, tp, earliest) if mirror else None
 
-    async def to_target(
-        self, tp: TopicPartition, copy: Copy, offset: int, *, is_two_way: bool
-    ) -> Translation | str:
-        count, logs = copy.to_target(offset, is_two_way=is_two_way), _logs_of(tp, copy)
-        if not isinstance(count, Count):
-            return count
-        search = count.shortened(offset, ChainMap(self._proven[logs], self._proven_before[logs]))
-        found = await self.settle(tp, copy, search)
-        if isinstance(found, Translation) and (isinstance(search, Translation) or search.is_proven):
-            self._proven[logs][offset] = found.offset
-        return found
-
     async def settle(
         self, tp: TopicPartition, copy: Copy, found: Translation | Walk
     ) -> Translation | str:
@@ -114,10 +99,16 @@ class Translator:
         key = _logs_of(tp, copy), repr(found)
         try:
             known = self._walked.get(key) or self._walked_before.get(key)
-            self._walked[key] = known or await walk(self._target, tp, found)
+            self._walked[key] = known or await self._search(tp, found)
         except TailraceError as error:
             return str(error)
         return self._walked[key]
+
+    async def _search(self, tp: TopicPartition, search: Walk) -> Translation:
+        found = await walk(self._target, tp, replace(search))
+        if found.doubt == CLEANED and search.start > search.at:
+            return await walk(self._target, tp, replace(search, leaps=False))
+        return found
 
     def _start_reading(self) -> None:
         self._positions_log = log.Tail(self._target, POSITIONS_TOPIC)
@@ -191,8 +182,13 @@ def _logs_of(tp: TopicPartition, copy: Copy) -> object:
 
 
 async def walk(target: Cluster, tp: TopicPartition, search: Walk) -> Translation:
-    async with aclosing(log.read_between(target, tp, search.start, search.end)) as batches:
-        async for raw in batches:
-            if found := await compute(search.take, await compute(layout_of, raw)):
-                return found
+    while (start := search.start) < search.end:
+        async with aclosing(log.read_between(target, tp, start, search.end)) as batches:
+            async for raw in batches:
+                if found := await compute(search.take, await compute(layout_of, raw)):
+                    return found
+                if search.start - raw.end > raw.end - raw.start:
+                    break
+            else:
+                break
     return search.finish()

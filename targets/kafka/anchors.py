@@ -9,7 +9,7 @@ from tailrace.core.kernels import Int64s
 from tailrace.targets.kafka.offset_map import Entry
 
 #: The columns of a run. The last is the index of its entry.
-SOURCE, TARGET, LENGTH, ENTRY = range(4)
+SOURCE, TARGET, LENGTH, SEQUENCE, ENTRY = range(5)
 
 
 class Cut(NamedTuple):
@@ -52,9 +52,10 @@ class Anchors:
         self.entries = entries
         self.cuts: list[Cut] = []
         sizes = [len(entry.runs) for entry in entries]
-        runs = np.empty((sum(sizes), 4), np.int64)
+        runs = np.empty((sum(sizes), ENTRY + 1), np.int64)
         if entries:
-            runs[:, :ENTRY] = np.concatenate([entry.runs for entry in entries])
+            runs[:, :SEQUENCE] = np.concatenate([entry.runs for entry in entries])
+            runs[:, SEQUENCE] = np.concatenate([entry.sequences for entry in entries])
             runs[:, ENTRY] = np.repeat(np.arange(len(entries)), sizes)
         eras = np.repeat([entry.label.era for entry in entries], sizes)
         for era in sorted({entry.label.era for entry in entries} - {0}):

@@ -21,6 +21,7 @@ from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codecs import Codec
+from tailrace.wire.codes import Denied
 from tailrace.wire.columns import ALL_COLUMNS, to_records
 from tailrace.wire.packing import pack
 from tailrace.wire.produce import Producer
@@ -47,6 +48,8 @@ class CheckpointLog:
     async def catch_up(self) -> None:
         cluster, tp = self._cluster, self._tp
         if not (topic := (await cluster.refresh([tp.topic])).get(tp.topic)):
+            if tp.topic in cluster.denied:
+                raise Denied(cluster.why_offline(tp))
             return
         end = (await list_offsets(cluster, [tp], Edge.END))[tp]
         if topic.id != self._topic_id or end < self._offset:

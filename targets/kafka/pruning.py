@@ -4,7 +4,6 @@ Every step is safe by itself, so that a trimming may stop anywhere or run twice 
 replaces an entry is written first, under a key never used before, and older eras go first.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 from uuid import uuid4
@@ -13,10 +12,10 @@ import numpy as np
 
 from tailrace.core.kernels import Flags, Int64s
 from tailrace.targets.kafka import offset_map
-from tailrace.targets.kafka.anchors import ENTRY, TARGET, Anchors, by_logs, may_be_same
+from tailrace.targets.kafka.anchors import ENTRY, SEQUENCE, TARGET, Anchors, by_logs, may_be_same
 from tailrace.targets.kafka.offset_map import Entry, Label
 
-#: Entries with fewer runs than this are joined, once there are that many of them.
+#: Entries with fewer runs than this are joined, once that many of them have one label.
 SMALL, MANY = 1000, 16
 
 
@@ -38,9 +37,15 @@ class Pruning(NamedTuple):
 
 
 def prune(
-    stored: Mapping[bytes, Entry], target_id: str, earliest: int, swept: Swept | None = None
+    stored: Mapping[bytes, Entry],
+    target_id: str,
+    earliest: int,
+    swept: Swept | None = None,
+    *,
+    is_all: bool = True,
 ) -> Pruning:
-    """`stored` is in the order of the map. `earliest` is the target log's start."""
+    """`stored` is in the order of the map, and may be a part of the partition's entries.
+    `earliest` is the target log's start."""
     keys, entries = list(stored), list(stored.values())
     groups = [
         (logs, indexes, Anchors([entries[index] for index in indexes]))
@@ -54,9 +59,13 @@ def prune(
     added, kept, runs_left = [], set(), 0
     for _, indexes, anchors in current:
         needed = anchors.runs[_needed(anchors, earliest, swept)]
-        stays = _staying(anchors, needed)
+        labels: dict[Label, int] = {}
+        kinds = np.array([labels.setdefault(each.label, len(labels)) for each in anchors.entries])
+        stays = _staying(anchors, needed, kinds, is_all)
         kept.update(np.array(indexes)[stays].tolist())
-        added += _rewritten(anchors, needed[~stays[needed[:, ENTRY]]])
+        moved = needed[~stays[needed[:, ENTRY]]]
+        for label, kind in labels.items():
+            added += _rewritten(moved[kinds[moved[:, ENTRY]] == kind], label)
         runs_left += len(needed)
     gone = sorted(set(range(len(keys))) - kept, key=lambda index: entries[index].label.era)
     return Pruning(added, [keys[index] for index in gone], runs_left)
@@ -74,27 +83,22 @@ def _needed(anchors: Anchors, earliest: int, swept: Swept | None) -> Flags:
     return needed
 
 
-def _staying(anchors: Anchors, needed: Int64s) -> Flags:
+def _staying(anchors: Anchors, needed: Int64s, kinds: Int64s, is_all: bool) -> Flags:
+    """`kinds` numbers the entries by their labels."""
     entries = anchors.entries
     sizes = np.array([len(entry.runs) for entry in entries])
     used = np.bincount(needed[:, ENTRY], minlength=len(entries))
     stays = 2 * used > sizes
-    if (small := stays & (sizes < SMALL)).sum() >= MANY:
-        stays &= ~small
-    oldest_era = min(entry.label.era for entry in entries)
+    small = stays & (sizes < SMALL)
+    stays &= ~(small & (np.bincount(kinds, small)[kinds] >= MANY))
+    oldest_era = min(entry.label.era for entry in entries) if is_all else 0
     cuts = {(cut.era, cut.target) for cut in anchors.cuts if cut.era > oldest_era}
-    for index, (runs, label) in enumerate(entries):
+    for index, (runs, label, _) in enumerate(entries):
         # Without the entry that begins an era, the runs that it voids would count again.
         stays[index] |= (label.era, runs[0, TARGET]) in cuts or bool(label.opens and used[index])
     return stays
 
 
-def _rewritten(anchors: Anchors, runs: Int64s) -> list[tuple[str, bytes]]:
-    by_label: dict[Label, list[int]] = defaultdict(list)
-    for *run, index in runs.tolist():
-        by_label[anchors.entries[index].label] += run
-    return [
-        (uuid4().hex, value)
-        for label, rows in by_label.items()
-        for _, value in offset_map.encode(rows, label)
-    ]
+def _rewritten(runs: Int64s, label: Label) -> list[tuple[str, bytes]]:
+    rows, sequences = runs[:, :SEQUENCE].ravel().tolist(), runs[:, SEQUENCE].tolist()
+    return [(uuid4().hex, value) for _, value in offset_map.encode(rows, label, sequences)]

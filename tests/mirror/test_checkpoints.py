@@ -1,25 +1,35 @@
 """Checkpoints, group offset sync and heartbeats between real brokers."""
 
 import itertools
+import os
 import random
 import struct
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+)
 
-from tailrace.agents.mirror import trim
+from tailrace.agents.mirror import passage, translator, trim, ways
 from tailrace.agents.mirror.checkpoints import Checkpointer
 from tailrace.agents.plan import make_plan
+from tailrace.agents.store import POSITIONS_TOPIC
 from tailrace.config.worker import WorkerSettings
+from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka import offset_map
 from tailrace.testing.sandbox import Kafka
 from tailrace.testing.sandbox.java import classpath, java
 from tailrace.testing.sandbox.server import free_port
 from tailrace.wire import log
+from tailrace.wire.topics import ensure_own_topic
 from tests.support import kafka as client
 from tests.support.checkpointed import Flow, rows
 from tests.support.waiting import eventually
@@ -27,7 +37,12 @@ from tests.support.waiting import eventually
 
 @pytest.fixture(scope="module")
 def cleaning_kafka():
-    with Kafka({"log.cleaner.backoff.ms": 100}) as server:
+    settings = {
+        "log.cleaner.backoff.ms": 100,
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": True,
+    }
+    with Kafka(settings) as server:
         yield server
 
 
@@ -54,6 +69,24 @@ def start_cleaning(bootstrap, topic):
     ]
     resource = ConfigResource("topic", topic, incremental_configs=entries)
     client.admin(bootstrap).incremental_alter_configs([resource])[resource].result()
+
+
+@contextmanager
+def barred(bootstrap, topic):
+    admin, rule = client.admin(bootstrap), ("TOPIC", topic, "LITERAL", "User:*", "*", "ALL", "DENY")
+
+    def is_listed():
+        return topic in admin.list_topics(timeout=30).topics
+
+    [done] = admin.create_acls([AclBinding(*rule)]).values()
+    done.result()
+    try:
+        eventually(lambda: not is_listed())
+        yield
+    finally:
+        [done] = admin.delete_acls([AclBindingFilter(*rule)]).values()
+        done.result()
+        eventually(is_listed)
 
 
 def mapped_runs(flow):
@@ -109,24 +142,191 @@ async def test_both_ways_stay_exact_with_cleaners_on_both_sides_and_a_trimmed_ma
         assert found == [(expected[number], True) for number in numbers]
 
 
-async def test_trimming_drops_what_retention_and_deletion_have_and_nothing_of_others(flow):
-    for numbers in (range(3), range(3, 6), range(6, 9)):
+@pytest.mark.parametrize("is_own", [True, False])
+async def test_trimming_drops_what_retention_and_deletion_have(flow, is_own):
+    for numbers in (range(3), range(3, 6), range(6, 9))[: 2 + is_own]:
         flow.mirror(numbers)
     client.delete_records(flow.target, flow.copy, 0, flow.offset_of(4, on_target=True))
     with flow.cluster() as cluster:
-        await trim.Trimmer(cluster, flow.mirror_group[:-1]).trim()
-        assert mapped_runs(flow)[0][0] == 0
-        trimmer = trim.Trimmer(cluster, flow.mirror_group)
+        trimmer = trim.Trimmer(cluster, flow.mirror_group if is_own else "another")
         await trimmer.trim()
         assert min(mapped_runs(flow))[0] in (3, 4)
         flow.commit(5)
         [row] = rows(await flow.fail_over())
         assert (row["to_offset"], row["exact"]) == (flow.offset_of(5, on_target=True), True)
+        with barred(flow.target, flow.copy):
+            await trimmer.trim()
+            await trimmer.trim()
         client.delete_topic(flow.target, flow.copy)
         await trimmer.trim()
         assert mapped_runs(flow)
         await trimmer.trim()
         assert not mapped_runs(flow)
+
+
+async def test_a_large_map_of_one_partition_is_trimmed_in_shares(flow, monkeypatch):
+    flow.mirror(range(2000))
+    client.delete_records(flow.target, flow.copy, 0, 1000)
+    tp, label, sizes = TopicPartition(flow.copy, 0), offset_map.Label(), []
+    pairs = [
+        (offset_map.key("large", tp, str(first)), value)
+        for at in range(2000)
+        for first, value in offset_map.encode([2 * at, at, 1], label)
+    ]
+    prune = trim.prune
+
+    async def in_small_parts(cluster, topic, start):
+        messages = [m for m in client.read_to_end(flow.target, topic) if m.offset() >= start]
+        for at in range(0, len(messages), 100):
+            part = messages[at : at + 100]
+            yield [(m.key(), m.value() or b"") for m in part], part[-1].offset() + 1
+
+    def counting(entries, *given, **named):
+        sizes.append(len(entries))
+        return prune(entries, *given, **named)
+
+    with flow.cluster() as cluster:
+        await log.write(cluster, offset_map.TOPIC, pairs)
+        monkeypatch.setattr(trim, "SHARE_BYTES", 600 * trim._memory_for(pairs[0][1]))
+        monkeypatch.setattr(trim, "prune", counting)
+        monkeypatch.setattr(log, "read_from", in_small_parts)
+        for _ in range(2):
+            await trim.Trimmer(cluster, "large").trim()
+    left = sorted(at for source, at, length in mapped_runs(flow) if (source, length) == (2 * at, 1))
+    assert (left[-1000:], len(left) < 1003, max(sizes) <= 700) == (
+        list(range(1000, 2000)),
+        True,
+        True,
+    )
+
+
+async def test_runs_that_a_crash_has_lost_are_counted_across_a_cleaners_and_retentions_holes(flow):
+    client.create_topic(flow.target, flow.copy, config={"cleanup.policy": "compact,delete"})
+    later = itertools.count(1000)
+
+    def is_clean():
+        flow.produce([next(later)])
+        return 24 not in flow.numbers(flow.target, flow.copy).values()
+
+    with flow.task("Source"):
+        for start in range(0, 40, 5):
+            flow.produce(range(start, start + 5), lambda n: -1 if 15 <= n < 26 else n)
+            flow.await_copy(start + 4)
+        # The mirror still runs, and so has written none but its first run.
+        client.delete_records(flow.target, flow.copy, 0, flow.offset_of(11, on_target=True))
+        start_cleaning(flow.target, flow.copy)
+        eventually(is_clean)
+        assert len(mapped_runs(flow)) == 1
+        numbers = [11, 14, 25, 28, 39]
+        homes = [flow.offset_of(number, on_target=True) for number in numbers]
+        for number, home in zip(numbers, homes, strict=True):
+            flow.commit(number, f"-out-{number}")
+            flow.commit(home, f"-back-{number}", on_target=True)
+        for expected, back in ((homes, False), (numbers, True)):
+            found = rows(await flow.fail_over(back=back))
+            assert [(at["to_offset"], at["exact"]) for at in found] == [(n, True) for n in expected]
+
+
+@pytest.mark.parametrize("keeps_names", [True, False])
+async def test_a_topic_is_not_taken_for_one_way_for_want_of_a_right(
+    kafka, cleaning_kafka, unique, keeps_names
+):
+    flow = Flow(cleaning_kafka, kafka, unique("flow"))
+    flow.copy = flow.topic
+    out = (
+        {"replication.policy.class": "IdentityReplicationPolicy"}
+        if keeps_names
+        else renaming(flow.topic)
+    )
+    flow.mirror(range(3), settings=out)
+    flow.commit(2)
+    with Flow(kafka, cleaning_kafka, unique("flow")).cluster() as source, ExitStack() as stack:
+        await ensure_own_topic(source, POSITIONS_TOPIC, log.COMPACTED)
+        with barred(flow.source, POSITIONS_TOPIC):
+            [problem] = await flow.checkpointer(stack, out).sync()
+            assert f"no right to read topic {POSITIONS_TOPIC}" in problem
+            assert flow.synced() < 0
+            # A mirror that lacks the right too keeps any other from copying back.
+            flow.mirror([3], settings=out)
+            assert await flow.checkpointer(stack, out).sync() == []
+    assert flow.synced() == 2
+
+
+async def test_a_copy_that_may_not_be_described_keeps_no_other_from_its_checkpoints(
+    flow, kafka, cleaning_kafka
+):
+    other = Flow(kafka, cleaning_kafka, f"{flow.topic}-other")
+    both, hidden = {"topics": f"{flow.topic}.*"}, f"{flow.topic}.{other.topic}"
+    flow.mirror(range(3), settings=both)
+    for each in (flow, other):
+        each.commit(0)
+    with barred(flow.target, hidden), ExitStack() as stack:
+        [problem] = await flow.checkpointer(stack, both).sync()
+    assert (f"no right to describe topic {hidden}" in problem, flow.synced()) == (True, 0)
+
+
+def renaming(name):
+    return {
+        "transforms": "route",
+        "transforms.route.type": "org.apache.kafka.connect.transforms.RegexRouter",
+        "transforms.route.regex": ".*",
+        "transforms.route.replacement": name,
+    }
+
+
+async def test_a_copy_that_transforms_leave_empty_is_not_translated(flow):
+    merging = renaming(merged := f"{flow.topic}-all") | {"tailrace.merged.topics": merged}
+    flow.produce(range(5))
+    with flow.task("Source", merging):
+        eventually(lambda: len(flow.numbers(flow.target, merged)) == 5)
+    flow.commit(3)
+    flow.commit(0, "-back", on_target=True)
+    by_time = {
+        "transforms": "route",
+        "transforms.route.type": "org.apache.kafka.connect.transforms.TimestampRouter",
+    }
+    for settings, back in ((merging, False), (merging, True), (by_time, False)):
+        [row] = rows(await flow.fail_over(settings, back=back, apply=True))
+        assert (row["result"], row["reason"]) == ("untranslated", ways.BYPASSED)
+    [row] = rows(await flow.fail_over(back=True))
+    assert (row["to_offset"], row["exact"]) == (0, False)
+
+
+async def test_groups_resume_exactly_after_either_log_has_lost_its_end(
+    kafka, cleaning_kafka, unique
+):
+    outward = Flow(cleaning_kafka, kafka, unique("cut"))
+    inward = Flow(kafka, cleaning_kafka, unique("cut"))
+    sizes = {}
+    for flow, topic in ((outward, outward.topic), (inward, inward.copy)):
+        with flow.task("Source"):
+            for numbers in (range(3), range(3, 6)):
+                flow.produce(numbers)
+                flow.await_copy(numbers[-1])
+                segment = next((cleaning_kafka.folder / "data" / f"{topic}-0").glob("*.log"))
+                sizes.setdefault(segment, segment.stat().st_size)
+    cleaning_kafka.kill()
+    for segment, size in sizes.items():
+        os.truncate(segment, size)
+        for snapshot in segment.parent.glob("*.snapshot"):
+            snapshot.unlink()
+    cleaning_kafka.start()
+    for flow in (outward, inward):
+        flow.produce(range(10, 15))
+    outward.commit(outward.offset_of(5, on_target=True) + 1, "-back-00", on_target=True)
+    assert [at["reason"] for at in rows(await outward.fail_over(back=True))] == [passage.TRUNCATED]
+    for flow in (outward, inward):
+        with flow.task("Source") as task:
+            [held] = eventually(lambda task=task: task.holds or False)
+        flow.mirror([15], [16], settings={"tailrace.resolved": held.way_out.token})
+        source = flow.numbers(flow.source, flow.topic)
+        homes = {n: at for at, n in flow.numbers(flow.target, flow.copy).items()}
+        for at, number in source.items():
+            flow.commit(at, f"-out-{at:02}")
+            flow.commit(homes[number], f"-back-{at:02}", on_target=True)
+        for expected, back in (([homes[n] for n in source.values()], False), (source, True)):
+            found = rows(await flow.fail_over(back=back))
+            assert [(at["to_offset"], at["exact"]) for at in found] == [(n, True) for n in expected]
 
 
 async def test_lagging_groups_resume_exactly_on_a_compacted_target_with_aborted_batches(flow):
@@ -177,6 +377,23 @@ async def test_runs_that_are_not_in_the_map_are_counted_without_other_writers_re
             assert flow.numbers(flow.target, flow.copy)[flow.synced()] == offset
 
 
+async def test_a_search_leaps_over_what_lies_between_an_anchor_and_the_answer(
+    flow, checkpointer, monkeypatch
+):
+    fetched, layout_of = [], translator.layout_of
+    monkeypatch.setattr(translator, "layout_of", lambda raw: fetched.append(raw) or layout_of(raw))
+    with flow.task("Source"):
+        flow.produce([0])
+        flow.await_copy(0)
+        client.produce(flow.target, flow.copy, [b"-1"] * 80)
+        client.produce(flow.source, flow.topic, [b"%100000d" % n for n in range(1, 121)])
+        flow.await_copy(120)
+        flow.commit(115)
+        assert await checkpointer.sync() == []
+    assert flow.synced() == flow.offset_of(115, on_target=True)
+    assert 0 < sum(map(len, fetched)) < 60
+
+
 def test_a_quiet_compacted_partitions_runs_reach_the_map(flow, monkeypatch):
     client.create_topic(flow.target, flow.copy, config={"cleanup.policy": "compact"})
     monkeypatch.setattr(offset_map, "MAX_AGE", 0.3)
@@ -196,7 +413,7 @@ def test_java_reads_the_checkpoints_and_the_heartbeats(cleaning_kafka, unique, t
 
     with flow.task("Heartbeat"):
         eventually(lambda: bool(beats("heartbeats")))
-    with flow.task("Source"):
+    with flow.task("Source", {"heartbeats.replication.enabled": "true"}):
         flow.produce(range(10))
         flow.await_copy(9)
         eventually(lambda: bool(beats(f"{flow.topic}.heartbeats")))

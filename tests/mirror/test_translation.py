@@ -11,8 +11,10 @@ import pytest
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import offset_map, pruning, translation
+from tailrace.targets.kafka.copied import Copy
 from tailrace.targets.kafka.offset_map import OffsetMap
-from tailrace.targets.kafka.translation import Copy, Count, Translation, Walk, earliest_of
+from tailrace.targets.kafka.translation import Translation, earliest_of
+from tailrace.targets.kafka.walks import Count, Walk
 from tailrace.wire.layout import Layout
 from tailrace.wire.produce import Written
 
@@ -27,25 +29,28 @@ class Batch:
     sources: list | None
     size: int
     producer: int
+    sequence: int = 0
     is_foreign: bool = False
 
 
 class Target:
     def __init__(self, transactional=True, first_release=False):
         self.transactional, self.first_release = transactional, first_release
+        self.producer = OWN if transactional else -1
         self.batches, self.map, self.now = [], {}, 0
         self.end = self.earliest = 0
         self.position = Position(0, "a", target_id="b", target_epoch=0)
         self.writer = self.new_writer()
 
     def new_writer(self):
-        self.expected = -1
-        return OffsetMap("g", TopicPartition("t", 0), self.position)
+        self.expected, self.sequence = -1, 0
+        return OffsetMap("g", TopicPartition("t", 0), self.position, self.producer)
 
     def append(self, sources=None, size=1):
-        producer = OWN if self.transactional else -1
-        self.batches.append(Batch(self.end, sources, len(sources) if sources else size, producer))
-        self.end += self.batches[-1].size
+        size = len(sources) if sources else size
+        self.batches.append(Batch(self.end, sources, size, self.producer, self.sequence))
+        self.sequence += len(sources or ())
+        self.end += size
         return self.batches[-1].base
 
     def append_foreign(self, size, producer=OTHER):
@@ -93,11 +98,14 @@ class Target:
         self.batches = kept[::-1]
 
     def trim(self, rng=None):
-        """With `rng`, it stops part of the way."""
+        """With `rng`, it may see only some entries, and stops part of the way."""
         filled = [(b.base, b.base + b.size) for b in self.batches if b.sources or b.is_foreign]
         swept = pruning.Swept(self.earliest, self.end, np.array(filled, np.int64).reshape(-1, 2))
         stored = {key: offset_map.decode(value) for key, value in self.map.items()}
-        added, removed, _ = pruning.prune(stored, self.position.target_id, self.earliest, swept)
+        is_all = not rng or rng.random() < 0.5
+        stored = {key: entry for key, entry in stored.items() if is_all or rng.random() < 0.6}
+        logs = self.position.target_id, self.earliest, swept
+        added, removed, _ = pruning.prune(stored, *logs, is_all=is_all)
         steps = added + [(key, None) for key in removed]
         for key, value in steps[: rng.randint(0, len(steps)) if rng else None]:
             self.map.pop(key, None)
@@ -115,9 +123,16 @@ class Target:
     def settle(self, found):
         if not isinstance(found, Walk):
             return found
+        answer = self.walk(replace(found))
+        if answer.doubt == translation.CLEANED:
+            return self.walk(replace(found, leaps=False))
+        return answer
+
+    def walk(self, found):
         for batch in self.batches:
             if (after := batch.base + batch.size) > max(found.start, self.earliest):
-                span = [batch.base, after, bool(batch.sources or batch.is_foreign), batch.producer]
+                is_data = bool(batch.sources or batch.is_foreign)
+                span = [batch.base, after, is_data, batch.producer, batch.sequence]
                 if answer := found.take(Layout(np.array([span]), after)):
                     return answer
         return found.finish()
@@ -198,19 +213,13 @@ def small_entries_are_joined_soon(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_forward_no_record_is_skipped_and_none_is_read_again_unless_that_is_said(kind, cleaned):
     for seed, target, _ in worlds(kind, cleaned):
-        kept, copy, proven = target.read(0), target.copy(), {}
+        kept, copy = target.read(0), target.copy()
         for offset in range(target.position.offset + 1):
-            search = copy.to_target(offset)
-            if isinstance(search, Count):
-                search = search.shortened(offset, proven)
-            found = target.settle(search)
-            if isinstance(search, Count) and search.is_proven and offset % 3 == 0:
-                assert (found.offset, offset) in target.copies()
-                proven[offset] = found.offset
+            found = target.settle(copy.to_target(offset))
             read, unread = target.read(found.offset), [n for n in kept if n >= offset]
             assert found.offset <= target.end
             assert set(read) >= set(unread), (seed, offset)
-            if target.transactional and (kind == "handovers" or not (cleaned or target.earliest)):
+            if target.transactional and (kind in KINDS[:3] or not (cleaned or target.earliest)):
                 assert found.doubt is None, (seed, offset)
             if target.transactional and not found.doubt:
                 assert read == unread, (seed, offset)
@@ -230,7 +239,7 @@ def test_back_no_record_is_skipped_and_none_is_read_again_unless_that_is_said(ki
             if target.transactional and not found.doubt:
                 assert read == unread, (seed, offset)
             is_intact = not (cleaned or target.earliest) and offset >= copies[0][0]
-            if (kind in KINDS[:3] and is_intact) or (kind == "handovers" and offset in survivors):
+            if kind in KINDS[:3] and (is_intact or offset in survivors):
                 assert found.doubt is None, (seed, offset)
 
 
@@ -333,6 +342,54 @@ def test_a_copy_with_no_cleaner_keeps_a_small_map_and_stays_exact(monkeypatch):
     for offset in range(250):
         found = target.translate(offset)
         assert (target.read(found.offset), found.doubt) == (list(range(offset, 250)), None)
+
+
+def test_a_count_passes_a_hole_in_which_sequence_numbers_wrap_around():
+    count = Count(10, 100, OWN, 2**31 - 2, 6, 6)
+    assert count.take(Layout(np.array([[20, 25, True, OWN, 3]]), 25)) == Translation(21)
+
+
+def test_a_search_reads_few_of_the_batches_since_its_anchor(monkeypatch):
+    target, taken, take = Target(), [], Walk.take
+    target.writer.is_compacted = False
+    for offset in range(1000):
+        target.commit([offset])
+    monkeypatch.setattr(Walk, "take", lambda *given: taken.append(1) or take(*given))
+    assert target.translate(900) == Translation(1800)
+    assert target.settle(target.copy().to_source(1801)) == Translation(901)
+    assert len(taken) < 30
+
+
+def test_trimming_rests_with_entries_of_many_producers():
+    target = Target()
+    for offset in range(10):
+        target.producer += 1
+        target.writer = target.new_writer()
+        target.commit([offset])
+    before = dict(target.map)
+    target.trim()
+    assert target.map == before
+
+
+def test_entries_that_name_no_producer_are_translated_by_their_runs_and_by_counting():
+    target = Target()
+    for sources in ([3, 4], [5, 6], [9], [10, 11]):
+        target.commit(sources)
+    value = b'{"tailrace":1,"source_steps":[%d],"target_steps":[%d],"lengths":[%d],'
+    value += b'"logs":["a","b"]}'
+    target.map = {0: value % (3, 0, 2), 6: value % (9, 6, 1)}
+    for _ in range(2):
+        assert [target.translate(source) for _, source in target.copies()] == [
+            Translation(at) for at, _ in target.copies()
+        ]
+        assert target.copy().to_source(1) == Translation(4)
+        target.trim()
+
+
+def test_the_way_back_from_a_copy_that_got_no_records_passes_none():
+    target = Target()
+    target.position = replace(target.position, offset=50)
+    assert target.copy().to_source(0) == Translation(0, translation.EMPTY)
 
 
 def test_a_group_that_is_ahead_resumes_after_the_last_copied_record():

@@ -34,6 +34,7 @@ class Flow:
             "groups": f"{self.topic}.*",
             "replication.factor": "1",
             "sync.topic.configs.enabled": "false",
+            "heartbeats.replication.enabled": "false",
             "tailrace.commit.interval.ms": "20",
             "refresh.groups.interval.seconds": "0",
             "emit.checkpoints.interval.seconds": "0.1",
@@ -56,7 +57,7 @@ class Flow:
 
     def cluster(self):
         plan = self.task("Source").plan
-        return Cluster(MirrorLink(plan.settings, plan.worker).home, "test")
+        return Cluster(MirrorLink(plan.settings, plan.worker).home, "test", lenient=True)
 
     @property
     def mirror_group(self):
