@@ -23,7 +23,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 chaos: $(INSTALLED)
-	$(BIN)/pytest tests/delivery/test_faults.py --capture=no --faults=20 $(ARGS)
+	$(BIN)/pytest tests/delivery/test_faults.py tests/mirror/test_cluster_faults.py \
+		--capture=no --faults=20 $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

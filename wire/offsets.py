@@ -15,6 +15,7 @@ from tailrace.wire.transaction import Transaction
 UNSTABLE_PATIENCE = 45.0
 #: A request becomes one batch of the broker's offsets topic, which takes a megabyte by default.
 COMMIT_BYTES = 512 << 10
+HANGING = "a transaction has not ended: see kafka-transactions.sh find-hanging"
 _HAS_MEMBERS = (Code.UNKNOWN_MEMBER_ID, Code.REBALANCE_IN_PROGRESS)
 
 
@@ -64,7 +65,8 @@ class GroupOffsets:
             code, response = await self._coordinator.call(apis.OFFSET_FETCH, request)
             if code != Code.UNSTABLE_OFFSET_COMMIT:
                 break
-        check(code, f"read the offsets of group {self._group}")
+        hint = HANGING if code == Code.UNSTABLE_OFFSET_COMMIT else None
+        check(code, f"read the offsets of group {self._group}", hint)
         return {
             tp: Committed(entry.offset, entry.metadata or "")
             for tp, entry in by_partition(response.topics)
