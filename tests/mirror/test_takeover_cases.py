@@ -323,7 +323,7 @@ async def test_a_group_behind_the_takeover_translates_exactly_or_early(flow):
         translator = Translator(target)
         copy = await translator.copy_by(task.plan.settings.group, tp)
         found = [
-            (await translator.to_target(tp, copy, offset, is_two_way=False)).offset
+            (await translator.settle(tp, copy, copy.to_target(offset))).offset
             for offset in (2, 4, 9, 10, 11, 20, 25)
         ]
     assert found == [0, 8, 13, 14, 14, 23, 28]
