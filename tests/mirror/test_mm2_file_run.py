@@ -25,6 +25,9 @@ class Node(Worker):
         listed = self.request("GET", "/connectors?expand=status")[1]
         return {name: each["status"]["connector"]["state"] for name, each in listed.items()}
 
+    def copies(self, mirror):
+        return f'tailrace_lag_records{{connector="{mirror}"' in self.request("GET", "/metrics")[1]
+
 
 def common(topic, **clusters):
     return {
@@ -70,13 +73,16 @@ def test_a_run_follows_its_file_and_outlives_its_home(kafka, target_kafka, uniqu
             with Node(file) as second:
                 eventually(lambda: first.states() == second.states() and back not in first.states())
                 assert (first.states()[forth], first.states()[aside]) == ("RUNNING", "PAUSED")
-            eventually(lambda: "tailrace_workers 1.0" in first.request("GET", "/metrics")[1])
-            kafkas.produce(target_kafka.bootstrap, topic, [b"b2"])
+                eventually(lambda: not (first.copies(back) or second.copies(back)))
+                eventually(lambda: first.copies(forth) != second.copies(forth))
+                kafkas.produce(target_kafka.bootstrap, topic, [b"b2"])
 
-            home.kill()
-            eventually(lambda: first.request("GET", "/health")[0] != 200)
-            kafkas.produce(kafka.bootstrap, topic, [b"a2"])
-            expect(target_kafka, topic, b"a1 a2 b1 b2")
+                home.kill()
+                eventually(lambda: first.request("GET", "/health")[0] != 200)
+                kafkas.produce(kafka.bootstrap, topic, [b"a2"])
+                expect(target_kafka, topic, b"a1 a2 b1 b2")
+                # Were it killed, the survivor would wait out its session.
+                (first if first.copies(forth) else second).stop()
 
     with Node(file, "--clusters", b) as survivor:
         assert {name.partition(".")[0] for name in survivor.states()} == {f"{a}->{b}"}
