@@ -4,12 +4,11 @@ import logging
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from shlex import quote
 
 from tailrace.agents.checks import Checks, Ends
 from tailrace.agents.link import Link
 from tailrace.agents.mirror.rewind import resume_point
-from tailrace.agents.mirror.settling import settle
+from tailrace.agents.mirror.settling import abort_command, settle
 from tailrace.core.budget import MAX_TRANSFER, Budget
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
@@ -125,13 +124,8 @@ class CopyChecks(Checks):
 
     def _behind_transaction(self, tp: TopicPartition, copy: TopicPartition, first: int) -> Held:
         cause = f"on the target, {copy} waits for the transaction at its offset {first} to end"
-        return Held(tp, cause, f"if it outlasts its timeout, {self._abort_command(copy, first)}")
-
-    def _abort_command(self, copy: TopicPartition, first: int) -> str:
-        home = self._ends.home
-        return (
-            f"kafka-transactions.sh --bootstrap-server {quote(home.address)} abort --topic"
-            f" {home.prefix.full(copy.topic)} --partition {copy.partition} --start-offset {first}"
+        return Held(
+            tp, cause, f"if it outlasts its timeout, {abort_command(self._ends.home, copy, first)}"
         )
 
     def _pass(self, held: Held) -> None:
@@ -169,7 +163,7 @@ class CopyChecks(Checks):
         )
         stable = (await list_offsets(home, [copy], Edge.STABLE))[copy]
         if stable < (await list_offsets(home, [copy], Edge.END))[copy]:
-            fix = self._abort_command(copy, stable)
+            fix = abort_command(self._ends.home, copy, stable)
             raise Held(tp, f"{cause}, and a transaction that was cut short is still open", fix)
         facts = "lost", tp, position.target_id, position.target_offset, position.era
         self._pass(Held(tp, cause, way_out=WayOut.of("copy those records again", *facts)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.saved import SourceLog, furthest, saved_positions
+from tailrace.agents.mirror.settling import abort_command, own_hanging
 from tailrace.agents.post import Post
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
@@ -53,6 +54,13 @@ class Destinations:
             self._prepared.add((origin.topic, target.topic))
         if not home.leader(target):
             raise _held(origin, target.topic, home.why_offline(target))
+        for hanging, *_ in (await own_hanging(self._link, home, [target])).values():
+            # The next commit there would decide for its records too, and no position tells how.
+            reason = (
+                f"a transaction hangs at offset {hanging.first} of partition {target.partition}"
+            )
+            fix = abort_command(home, target, hanging.first)
+            raise _held(origin, target.topic, f"{reason}, which may or may not have committed", fix)
         self._admitted.add((origin, target))
 
     def _refuse_repeat(self, origin: TopicPartition, first: int) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
+from shlex import quote
 
 from tailrace.agents.link import Link
 from tailrace.core.errors import Fatal, Fenced
@@ -13,6 +14,25 @@ from tailrace.wire.hanging import Open, end_hanging, find_hanging
 from tailrace.wire.transaction import Stuck
 
 
+async def own_hanging(
+    link: Link, home: Cluster, partitions: Collection[TopicPartition]
+) -> dict[str, list[Open]]:
+    prefix = re.escape(home.prefix.full(link.transactional_prefix or ""))
+    try:
+        return await find_hanging(
+            home, partitions, re.compile(rf"{prefix}\d+(-spare\d+)?").fullmatch
+        )
+    except Fatal:  # An older broker, or a service that does not tell.
+        return {}
+
+
+def abort_command(home: Cluster, tp: TopicPartition, first: int) -> str:
+    return (
+        f"kafka-transactions.sh --bootstrap-server {quote(home.address)} abort --topic"
+        f" {home.prefix.full(tp.topic)} --partition {tp.partition} --start-offset {first}"
+    )
+
+
 async def settle(
     link: Link,
     home: Cluster,
@@ -20,15 +40,8 @@ async def settle(
     written: Mapping[TopicPartition, Position],
 ) -> set[TopicPartition]:
     """Returns the copies where one still hangs, and to which nothing may be written."""
-    prefix = re.escape(home.prefix.full(link.transactional_prefix or ""))
-    try:
-        hanging = await find_hanging(
-            home, copies, re.compile(rf"{prefix}\d+(-spare\d+)?").fullmatch
-        )
-    except Fatal:  # An older broker, or a service that does not tell.
-        return set()
     blocked: set[TopicPartition] = set()
-    for name, opened in hanging.items():
+    for name, opened in (await own_hanging(link, home, copies)).items():
         commits = {}
         for each in opened:
             position = written.get(each.partition)
