@@ -104,9 +104,8 @@ class _Guard:
         self._evidence: dict[TopicPartition, Evidence] = {}
         self._holds: dict[TopicPartition, Held] = {}
         self._left_out: dict[TopicPartition, list[range]] = {}
-        #: When each of the source's transactional producers was first looked into, by the mirrors
-        #: that write where it was met: one of them may come to keep names under the same id.
-        self._known: dict[frozenset[str], dict[int, float]] = defaultdict(dict)
+        #: When each of the source's transactional producers was first looked into: see `_met`.
+        self._known: dict[str | None, dict[int, float]] = defaultdict(dict)
         self._twinned: set[int] = set()
 
     async def start(self) -> None:
@@ -151,7 +150,10 @@ class _Guard:
         return self._evidence[tp].without_echoes(raw, declarers, self._left_out[tp])
 
     def _met(self, tp: TopicPartition) -> dict[int, float]:
-        return self._known[frozenset(self._evidence[tp].writers)]
+        """A producer of prefixed copies is known only under that prefix, since its mirror may
+        come to keep names under the same id."""
+        prefix = tp.topic.partition(self._settings.separator)[0]
+        return self._known[prefix if self._evidence[tp].writers else None]
 
     def _is_settled(self, tp: TopicPartition, producer: int, offset: int) -> bool:
         if (declarer := self._theirs.producers.get(producer)) is None:
