@@ -255,6 +255,7 @@ class _Messages:
 
 class _Writer:
     queued = 0
+    producer = -1
 
     def __init__(self, kafka: FakeKafka) -> None:
         self._kafka = kafka

@@ -84,6 +84,7 @@ class Producer:
         self._cluster = cluster
         self._max_queued = max_queued
         self.transaction = transaction
+        self.producer = transaction.producer if transaction else -1
         self._lanes: dict[TopicPartition, _Lane] = defaultdict(_Lane)
         self._active: dict[TopicPartition, _Lane] = {}
         self._written: dict[TopicPartition, list[Written]] = {}

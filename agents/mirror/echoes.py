@@ -89,7 +89,7 @@ class Evidence:
             else:
                 cause = (
                     f"below offset {end}, {self.tp} holds copies of the target's records that bear"
-                    " no mark, from MirrorMaker 2, Tailrace 0.2 or a mirror without transactions"
+                    " no mark, from MirrorMaker 2, Tailrace 0.1 or a mirror without transactions"
                 )
                 fix = ""
             effect = f"leave out all that lies from offset {start} up to {span.stop}"

@@ -19,7 +19,6 @@ from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire import log
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.outgoing import copies
-from tailrace.wire.produce import Producer
 from tailrace.wire.rows import Unreadable
 from tailrace.wire.topics import TopicTraits
 
@@ -63,9 +62,7 @@ class _Copy:
         self._committed_at = self._released_at = -math.inf
 
     def start(self, positions: Mapping[TopicPartition, Position]) -> None:
-        settings, writer = self._task.settings, self._writer
-        transaction = writer.transaction if isinstance(writer, Producer) else None
-        producer = transaction.producer if transaction else -1
+        settings, producer = self._task.settings, self._writer.producer
         for tp, position in positions.items():
             target = self._targets[tp] = tp._replace(topic=settings.target_topic(tp.topic))
             self._maps[target] = OffsetMap(settings.group, target, position, producer)

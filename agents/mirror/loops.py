@@ -199,6 +199,7 @@ class _Guard:
             spans=continued(earlier.spans, span),
             upstream=self._evidence[tp].upstream,
             is_blind=self._is_blind,
+            is_two_way=earlier.is_two_way or self._evidence[tp].is_two_way,
         )
 
     async def _look_for_twins(self, raw: RawBatch, producers: list[int]) -> None:

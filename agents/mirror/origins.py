@@ -39,6 +39,8 @@ class Route(NamedTuple):
     upstream: tuple[str, ...] = ()
     #: The mirror may not read the declarations on its source, and so copies every record.
     is_blind: bool = False
+    #: It has seen a mirror in the other direction, now or earlier.
+    is_two_way: bool = False
 
 
 class Declarer(NamedTuple):
@@ -135,6 +137,11 @@ def _present(values: Mapping[str, T | None]) -> list[tuple[str, T]]:
 
 def _route(tp: TopicPartition, value: bytes) -> Route:
     fields = stored.decode(f"the origin of {tp}", value)
-    spans = tuple(Span(**span) for span in fields["spans"])
-    upstream = tuple(fields["upstream"])
-    return Route(fields["source"], fields["copy"], spans, upstream, fields["is_blind"])
+    return Route(
+        fields["source"],
+        fields["copy"],
+        tuple(Span(**span) for span in fields["spans"]),
+        tuple(fields["upstream"]),
+        fields["is_blind"],
+        fields["is_two_way"],
+    )

@@ -259,7 +259,7 @@ class Passage:
 
     async def _open_to_copies(self, cluster: Cluster, sources: Sources) -> list[TopicPartition]:
         """The same, going by the other cluster alone. A mirror to there that may not read this
-        one's declarations keeps any from running the other way."""
+        one's declarations keeps any from running the other way, from then on."""
         other = self._origin if cluster is self._destination else self._destination
         declared = self._declared[other]
         try:
@@ -271,5 +271,5 @@ class Passage:
             for tp, (source, _) in sources.items()
             if other.knows(source)
             for route in declared.routes(source, log_id(other, source.topic)).values()
-            if route.spans and not route.is_blind
+            if route.spans and (route.is_two_way or not route.is_blind)
         ]

@@ -252,6 +252,32 @@ async def test_a_topic_is_not_taken_for_one_way_for_want_of_a_right(
     assert flow.synced() == 2
 
 
+async def test_a_topic_that_was_two_way_stays_so_when_its_mirror_loses_the_right_to_tell(
+    kafka, cleaning_kafka, unique
+):
+    flow = Flow(cleaning_kafka, kafka, unique("flow"))
+    flow.copy = flow.topic
+    out = {"replication.policy.class": "IdentityReplicationPolicy"}
+    back = out | {
+        "name": f"{flow.topic}-back",
+        "source.cluster.bootstrap.servers": flow.target,
+        "target.cluster.bootstrap.servers": flow.source,
+    }
+    flow.mirror(range(3), settings=out)
+    client.produce(flow.target, flow.topic, [b"3"])
+    with flow.task("Source", back):
+        eventually(lambda: 3 in flow.numbers(flow.source, flow.topic).values())
+    flow.mirror([4], settings=out)
+    flow.commit(2)
+    with barred(flow.source, POSITIONS_TOPIC), ExitStack() as stack:
+        flow.mirror([5], settings=out)
+        [problem] = await flow.checkpointer(stack, out).sync()
+    assert (f"no right to read topic {POSITIONS_TOPIC}" in problem, flow.synced() < 0) == (
+        True,
+        True,
+    )
+
+
 async def test_a_copy_that_may_not_be_described_keeps_no_other_from_its_checkpoints(
     flow, kafka, cleaning_kafka
 ):

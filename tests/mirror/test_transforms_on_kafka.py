@@ -8,8 +8,10 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka import admin as rd
 
 from tailrace.agents import holds
+from tailrace.agents.mirror import settling
 from tailrace.testing.sandbox import Kafka
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.hanging import Open
 from tests.support import kafka as client
 from tests.support.chains import STRIP, chain, has_header, router, topic_is
 from tests.support.tasks import RunningTask
@@ -247,6 +249,23 @@ def test_a_routed_partition_with_no_leader_holds_back_no_other(flow, quick_retri
         assert f"topic {aside} partition 0 has no leader" in hold_of(task).cause
         flow.await_values(task, f"east.{flow.name}", [b"plain"])
         offline.clear()
+        flow.await_values(task, aside, [b"marked"])
+
+
+def test_nothing_is_routed_to_where_a_transaction_hangs(flow, quick_retries, monkeypatch):
+    """A lone broker leaves none hanging, so the client's view is altered."""
+    aside = f"aside-{flow.name}"
+    hanging = {(aside, 0)}
+
+    async def find_hanging(cluster, partitions, is_own):
+        return {"id": [Open(tp, 1, 7)] for tp in partitions if tp in hanging}
+
+    monkeypatch.setattr(settling, "find_hanging", find_hanging)
+    with flow.task(diverting(flow, aside)) as task:
+        assert f"--topic {aside} --partition 0 --start-offset 7" in hold_of(task).fix
+        flow.await_values(task, f"east.{flow.name}", [b"plain"])
+        assert not client.read_to_end(flow.target, aside)
+        hanging.clear()
         flow.await_values(task, aside, [b"marked"])
 
 
