@@ -17,12 +17,15 @@ class Lulls:
         self._fetcher = fetcher
         self._flow = flow
         self._pause = math.inf if pause is None else pause
-        self._last_at = time.monotonic()
+        self._last_at = self._committed_at = time.monotonic()
         self._goal: int | None = None
 
     def note_batch(self) -> None:
         if self.due_at == math.inf and self._goal is None:
-            self.due_at = max(time.monotonic() + LINGER, self._last_at + self._pause)
+            self.due_at = max(self._committed_at + LINGER, self._last_at + self._pause)
+
+    def note_commit(self) -> None:
+        self._committed_at = time.monotonic()
 
     def has_come(self) -> bool:
         if time.monotonic() >= self.due_at:

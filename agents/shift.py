@@ -148,6 +148,8 @@ class Shift:
             if (is_lull := lulls.has_come()) or time.monotonic() >= tick_at:
                 await deliver(exchange, Tick(is_lull))
                 tick_at = time.monotonic() + TICK
+                if is_lull:
+                    lulls.note_commit()
             if time.monotonic() >= look_at:
                 self._look_around(fetcher)
                 look_at = time.monotonic() + LOOK_AROUND_INTERVAL

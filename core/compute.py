@@ -12,7 +12,11 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+#: Work on so few bytes takes less time than handing it to a thread and back.
+BRIEF_BYTES = 32 << 10
 CGROUP_CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
+
+_have_run: set[object] = set()
 
 
 def usable_cores() -> int:
@@ -34,3 +38,14 @@ async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
     """Run CPU-bound work on the pool. Calls that wait on I/O belong in `asyncio.to_thread`."""
     loop = asyncio.get_running_loop()
     return await loop.run_in_executor(_pool(), partial(function, *args, **kwargs))
+
+
+async def compute_unless_brief(
+    nbytes: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """For a module's function whose time follows `nbytes`. Its first call may compile kernels."""
+    if nbytes <= BRIEF_BYTES and function in _have_run:
+        return function(*args, **kwargs)
+    result = await compute(function, *args, **kwargs)
+    _have_run.add(function)
+    return result

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.core.budget import Account, Budget
-from tailrace.core.compute import compute
+from tailrace.core.compute import compute_unless_brief
 from tailrace.core.errors import Transient
 from tailrace.core.holds import Held, fail
 from tailrace.core.positions import Position, TopicPartition
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 MAX_WAIT_MS = 500
 #: A partition gets this much of a fetch, or more if it has few to share it with.
-PARTITION_SHARE = 2 << 20
+PARTITION_SHARE = 1 << 20
 RETRY_PAUSE = 0.25
 #: Leaders move all the time. A partition that stays unreadable this long is reported.
 QUIET_SECONDS = 2.0
@@ -195,12 +195,13 @@ class Fetcher:
                     if answer.error:
                         ready.append(await self._gap_or_error(tp, answer.error))
                     elif self._inspect(tp, answer):
-                        answers[tp] = answer
+                        answers[tp] = self._cursors[tp].offset, answer
                 except Transient as error:
                     self._postpone([tp], str(error))
                 except Held as held:
                     self._stop(held)
-        for tp, raw in (await compute(self._scan, answers) if answers else {}).items():
+        size = sum(len(answer.records) for _, answer in answers.values())
+        for tp, raw in (await compute_unless_brief(size, _scan, answers) if size else {}).items():
             if isinstance(raw, Transient):
                 self._postpone([tp], str(raw))
             elif raw.end > raw.start:
@@ -302,12 +303,14 @@ class Fetcher:
         log.warning("%s; going on from offset %d", gap.cause, earliest)
         return RawBatch.empty(tp, cursor.offset, earliest)
 
-    def _scan(self, answers: Mapping[TopicPartition, Any]) -> dict[TopicPartition, Any]:
-        scanned: dict[TopicPartition, RawBatch | Transient] = {}
-        for tp, answer in answers.items():
-            aborted = [(entry.producer, entry.first) for entry in answer.aborted]
-            try:
-                scanned[tp] = read_batches(tp, self._cursors[tp].offset, answer.records, aborted)
-            except Transient as error:
-                scanned[tp] = error
-        return scanned
+
+def _scan(answers: Mapping[TopicPartition, tuple[int, Any]]) -> dict[TopicPartition, Any]:
+    """Takes each partition's answer with the offset that was asked for."""
+    scanned: dict[TopicPartition, RawBatch | Transient] = {}
+    for tp, (offset, answer) in answers.items():
+        aborted = [(entry.producer, entry.first) for entry in answer.aborted]
+        try:
+            scanned[tp] = read_batches(tp, offset, answer.records, aborted)
+        except Transient as error:
+            scanned[tp] = error
+    return scanned

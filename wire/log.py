@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 
 from tailrace.core.budget import Budget
-from tailrace.core.compute import compute
+from tailrace.core.compute import compute, compute_unless_brief
 from tailrace.core.errors import Transient
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire.admin import Edge, list_offsets
@@ -30,7 +30,8 @@ STALL_TIMEOUT = 45.0
 
 async def append(send: Send, topic: str, pairs: Pairs) -> None:
     """Queue (key, value) records through a producer's `send`. The caller flushes."""
-    for batch in await compute(lambda: list(pack_pairs(pairs, BATCH_BYTES))):
+    size = sum(len(key) + len(value or b"") for key, value in pairs)
+    for batch in await compute_unless_brief(size, pack_pairs, pairs, BATCH_BYTES) if pairs else ():
         await send(TopicPartition(topic, 0), batch)
 
 

@@ -82,17 +82,29 @@ def copies(raw: RawBatch, size_limit: int) -> Iterator[tuple[list[Outgoing], boo
     yield ready, False
 
 
-def _forwardable(raw: RawBatch, size_limit: int) -> NDArray[np.bool_]:
-    """Which batches can travel with only a new header, and are worth a request of their own."""
+def lone_copy(raw: RawBatch, size_limit: int) -> list[Outgoing] | None:
+    """The same at no cost, if the fetch has brought one batch and that needs only a header."""
+    if len(raw.headers) == 1 and _intact(raw, size_limit)[0]:
+        return _forward(raw.data, raw.headers)
+    return None
+
+
+def _intact(raw: RawBatch, size_limit: int) -> NDArray[np.bool_]:
+    """Which batches can travel with only a new header."""
     headers = raw.headers
-    attributes, size = headers["attributes"], headers["size"]
-    intact = (
+    return (
         (headers["last"] - headers["base"] + 1 == headers["records"])
         & (headers["base"] >= raw.start)
         & (headers["last"] < raw.end)
-        & (attributes & (LOG_APPEND_TIME | DELETE_HORIZON) == 0)
-        & (size <= size_limit)
+        & (headers["attributes"] & (LOG_APPEND_TIME | DELETE_HORIZON) == 0)
+        & (headers["size"] <= size_limit)
     )
+
+
+def _forwardable(raw: RawBatch, size_limit: int) -> NDArray[np.bool_]:
+    """Which batches are intact, and worth a request of their own."""
+    attributes, size = raw.headers["attributes"], raw.headers["size"]
+    intact = _intact(raw, size_limit)
     large = size >= np.where(attributes & CODEC_MASK, SMALL_COMPRESSED, SMALL_PLAIN)
     padded = np.concatenate(([True], intact & large, [True]))
     nothing_to_merge_with = padded[:-2] & padded[2:]

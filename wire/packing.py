@@ -34,14 +34,14 @@ def pack(records: Records, codec: int, size_limit: int) -> Iterator[Outgoing]:
     yield from repack(rows, size_limit)
 
 
-def pack_pairs(pairs: Sequence[tuple[bytes, bytes]], size_limit: int) -> Iterator[Outgoing]:
+def pack_pairs(pairs: Sequence[tuple[bytes, bytes]], size_limit: int) -> list[Outgoing]:
     """Tailrace's own small (key, value) records, stamped with the time."""
     count = len(pairs)
     keys, values = (pa.array([pair[side] for pair in pairs], pa.binary()) for side in (0, 1))
     times = np.full(count, int(time.time() * 1000))
     nowhere = TopicPartition("", 0)
     records = Records(nowhere, 0, count, np.arange(count), times, keys, values, no_headers(count))
-    return pack(records, Codec.NONE, size_limit)
+    return list(pack(records, Codec.NONE, size_limit))
 
 
 @inlined

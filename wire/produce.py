@@ -26,7 +26,14 @@ IN_FLIGHT = 5
 #: Five would leave a link with a round trip this long idle. If its connection is lost with more
 #: under way, the broker may refuse their repeats, and the transaction is then done again.
 FAR_ROUND_TRIP, FAR_IN_FLIGHT = 0.01, 256
+#: About what a broker needs for a request. A wider window than that fills would only have each
+#: request carry fewer partitions.
+REQUEST_SECONDS = 0.0005
+#: The queue for a far broker grows up to this many times, as far as a second's sending empties it.
+FAR_DEPTH = 3
 BROKER_TIMEOUT_MS = 20_000
+#: The longest. The first retry is at once: a broker that is asked to verify two writes of one
+#: transaction at the same moment turns the earlier away.
 RETRY_PAUSE = 0.05
 
 
@@ -57,6 +64,7 @@ class _Lane:
     refusal: Any = None
     #: A batch in the queue may be in the log already.
     is_unclear: bool = False
+    has_written: bool = False
     troubled_since: float | None = None
     sequence: int = 0
 
@@ -64,6 +72,20 @@ class _Lane:
 class _Flight(NamedTuple):
     response: asyncio.Future[memoryview]
     partitions: list[TopicPartition]
+
+
+class _Pace:
+    """How fast `count` rose, over the last stretch of a second or more."""
+
+    def __init__(self) -> None:
+        self.count = self._rate = 0
+        self._since = time.monotonic()
+
+    def per_second(self) -> int:
+        if (elapsed := time.monotonic() - self._since) >= 1:
+            self._rate, self.count = int(self.count / elapsed), 0
+            self._since += elapsed
+        return self._rate
 
 
 class Producer:
@@ -93,6 +115,8 @@ class Producer:
         self._work, self._progress = asyncio.Event(), asyncio.Event()
         self._refused: list[TopicPartition] = []
         self._trouble: TailraceError | None = None
+        self._is_far = False
+        self._pace = _Pace()
 
     async def __aenter__(self) -> Self:
         self._sender = asyncio.create_task(self._send_for_ever())
@@ -111,13 +135,17 @@ class Producer:
         if judge not in self._stopped:
             self._queue(tp, batch, judge)
             self._work.set()
-        await self._until_at_most(self._max_queued())
+        await self._until_at_most(self._room())
 
     async def flush(self) -> dict[TopicPartition, list[Written]]:
         """Wait for every acknowledgement, and return those since the last flush."""
         await self._until_at_most(0)
         written, self._written = self._written, {}
         return written
+
+    def _room(self) -> int:
+        room = self._max_queued()
+        return max(room, min(FAR_DEPTH * room, self._pace.per_second())) if self._is_far else room
 
     def _queue(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None) -> None:
         lane = self._active[tp] = self._lanes[tp]
@@ -155,12 +183,13 @@ class Producer:
         while self._refused:
             await self._settle(self._refused.pop())
         if self._trouble:
-            now = time.monotonic()
+            now, troubled_for = time.monotonic(), 0.0
             for lane in self._active.values():
                 lane.troubled_since = lane.troubled_since or now
-                if now - lane.troubled_since > PATIENCE:
-                    raise self._trouble
-            await asyncio.sleep(RETRY_PAUSE)
+                troubled_for = max(troubled_for, now - lane.troubled_since)
+            if troubled_for > PATIENCE:
+                raise self._trouble
+            await asyncio.sleep(min(RETRY_PAUSE, troubled_for))
             with suppress(Transient):
                 await self._cluster.refresh(tp.topic for tp in self._active)
         for lane in self._active.values():
@@ -205,16 +234,19 @@ class Producer:
             await self.transaction.include(tp for tp, _ in lanes)
         for leader, ready in by_leader.items():
             connection = await self._cluster.connect(leader, Producer)
-            window = FAR_IN_FLIGHT if connection.round_trip > FAR_ROUND_TRIP else IN_FLIGHT
+            window = IN_FLIGHT
+            if connection.round_trip > FAR_ROUND_TRIP:
+                self._is_far = True
+                window = min(FAR_IN_FLIGHT, int(connection.round_trip / REQUEST_SECONDS))
             while len(self._flights[connection]) < window and (
-                ready := [(tp, lane) for tp, lane in ready if self._may_send(tp, lane)]
+                ready := [(tp, lane) for tp, lane in ready if self._may_send(lane)]
             ):
                 self._send(connection, ready)
 
-    def _may_send(self, tp: TopicPartition, lane: _Lane) -> bool:
-        # Sequence numbers keep order only once the broker has this transaction's first batch:
-        # before that, it accepts a gap.
-        may_follow = self.transaction is not None and tp in self._written
+    def _may_send(self, lane: _Lane) -> bool:
+        # A broker accepts a gap before an epoch's first batch, and if it has forgotten the producer
+        # since. It then refuses the batch that was passed over, so the transaction cannot commit.
+        may_follow = self.transaction is not None and lane.has_written
         return lane.flying < len(lane.queue) and (may_follow or not lane.flying)
 
     def _send(self, connection: Connection, lanes: list[tuple[TopicPartition, _Lane]]) -> None:
@@ -278,5 +310,6 @@ class Producer:
             del self._active[tp]
             lane.is_unclear = False
         self.queued -= batch.size
-        lane.troubled_since = None
+        self._pace.count += batch.size
+        lane.has_written, lane.troubled_since = True, None
         self._progress.set()

@@ -89,7 +89,7 @@ async def write_keyed(cluster: Cluster, topic: str, pairs: Sequence[tuple[bytes,
 
     async with Producer(cluster) as producer:
         for index, share in (await compute(share_out)).items():
-            for batch in await compute(list, pack_pairs(share, log.BATCH_BYTES)):
+            for batch in await compute(pack_pairs, share, log.BATCH_BYTES):
                 await producer.send(TopicPartition(topic, index), batch)
         await producer.flush()
 

@@ -18,10 +18,12 @@ from tailrace.targets.kafka.offset_map import OffsetMap
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire import log
 from tailrace.wire.batches import RawBatch
-from tailrace.wire.outgoing import copies
+from tailrace.wire.outgoing import copies, lone_copy
 from tailrace.wire.rows import Unreadable
 from tailrace.wire.topics import TopicTraits
 
+#: Nothing is sent during a commit, so on a backlog commits should take only this share of the time.
+COMMIT_SHARE = 0.1
 RELEASE_TIMEOUT = 3.0
 RELEASE_INTERVAL = 1.0
 
@@ -60,6 +62,7 @@ class _Copy:
         #: Where transforms have sent each partition's records since the last commit.
         self._routed_to: dict[TopicPartition, set[TopicPartition]] = defaultdict(set)
         self._committed_at = self._released_at = -math.inf
+        self._commit_took = 0.0
 
     def start(self, positions: Mapping[TopicPartition, Position]) -> None:
         settings, producer = self._task.settings, self._writer.producer
@@ -71,7 +74,9 @@ class _Copy:
     @property
     def is_due(self) -> bool:
         elapsed = self._task.clock() - self._committed_at
-        return not 0 <= elapsed < self._task.settings.commit_interval_ms / 1000
+        shortest, longest = self._task.settings.commit_intervals_ms
+        interval = min(longest, max(shortest, 1000 * self._commit_took / COMMIT_SHARE))
+        return not 0 <= elapsed < interval / 1000
 
     async def send(self, raw: RawBatch) -> None:
         await self._forward(raw, self._targets[raw.origin])
@@ -102,11 +107,12 @@ class _Copy:
         verdicts = self._verdicts[raw.origin]
         if verdicts.held:
             return
-        pieces, has_more = copies(raw, await self._size_limit(target)), True
+        size_limit = await self._size_limit(target)
+        pieces, has_more, lone = copies(raw, size_limit), True, lone_copy(raw, size_limit)
         unsent = raw.start
         try:
             while has_more:
-                batches, has_more = await compute(pieces.__next__)
+                batches, has_more = (lone, False) if lone else await compute(pieces.__next__)
                 for batch in batches:
                     await self._writer.send(target, batch, verdicts.on_refusal)
                     unsent = int(batch.offsets[-1]) + 1
@@ -139,6 +145,7 @@ class _Copy:
                 await self._task.kafka.hold(held)
         self._sent = {}
         self._committed_at = self._task.clock()
+        self._commit_took = self._committed_at - now
 
     async def _recall_overtakers(self) -> None:
         """A refusal stops one target at once, but others may have records from beyond it."""

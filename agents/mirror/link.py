@@ -59,7 +59,7 @@ class MirrorLink(Link):
         self.transactional_prefix = f"{worker.group}-{settings.name}-"
         self.transactions_required = settings.exactly_once == "required"
         self.transaction_timeout_ms = settings.transaction_timeout_ms or (
-            worker.task_session_timeout_ms + settings.commit_interval_ms + COMMIT_ALLOWANCE_MS
+            worker.task_session_timeout_ms + settings.commit_intervals_ms[1] + COMMIT_ALLOWANCE_MS
         )
 
     def selects(self, topic: str) -> bool:

@@ -34,10 +34,11 @@ class MirrorSettings(ConnectorSettings, TopicSettings, TakeoverSettings):
     resolved: Names = key(
         RESOLVED, (), "The tokens of faults that may be passed. `tailrace resolve` supplies them."
     )
-    commit_interval_ms: int = key(
+    commit_interval_ms: int | None = key(
         "tailrace.commit.interval.ms",
-        500,
-        "The longest that a transaction stays open. With no backlog, it commits sooner.",
+        None,
+        "The longest that a transaction stays open. With no backlog, it commits sooner. "
+        "Default: 500, and up to 2,000 where commits are slow.",
         ge=0,
         le=60_000,
     )
@@ -111,3 +112,9 @@ class MirrorSettings(ConnectorSettings, TopicSettings, TakeoverSettings):
             for side, client in (("source", "consumer"), ("target", "producer"))
         },
     }
+
+    @property
+    def commit_intervals_ms(self) -> tuple[int, int]:
+        """The shortest and the longest that a transaction stays open on a backlog."""
+        given = self.commit_interval_ms
+        return (500, 2000) if given is None else (given, given)

@@ -26,6 +26,8 @@ class Job(ABC):
     pattern_key = "topics.regex"
     #: Whether the job parses values, and so can meet one that it cannot parse.
     parses = True
+    #: The task's state when a partition's log is not what it was.
+    state_at_log_fault = "FAILED"
     #: The connector's config, apart from its name, topics and tasks.max.
     config: dict
     #: A change of config under which the same records must still arrive.
@@ -53,6 +55,7 @@ class Job(ABC):
 class Mirror(Job):
     pattern_key = "topics"
     parses = False
+    state_at_log_fault = "RUNNING"
 
     def __init__(self, source, fixture):
         super().__init__(source, fixture)

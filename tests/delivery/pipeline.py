@@ -69,6 +69,16 @@ class Pipeline:
         """The trace of the only task, once it has failed."""
         return self.await_tasks("FAILED")[0]["trace"]
 
+    def await_log_fault(self, cause):
+        """The trace of the only task, once it shows this."""
+
+        def shown():
+            [task] = self.await_tasks(self.job.state_at_log_fault)
+            assert cause in task.get("trace", ""), task
+            return task["trace"]
+
+        return eventually(shown, timeout=30)
+
     def metric(self, name):
         """This connector's values of the metric, one for each set of labels."""
         status, text = self.worker.request("GET", "/metrics")

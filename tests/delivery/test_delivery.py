@@ -143,7 +143,7 @@ def test_a_connector_whose_group_offsets_expired_resumes_where_it_was(pipeline):
     assert len(pipeline.await_delivery()) == 60
 
 
-def test_a_recreated_source_topic_fails_the_task(pipeline):
+def test_a_recreated_source_topic_stops_delivery(pipeline):
     source = pipeline.source
     pipeline.create()
     pipeline.deliver(10)
@@ -154,13 +154,11 @@ def test_a_recreated_source_topic_fails_the_task(pipeline):
     for partition in range(2):
         values = source.next_values(source.topic, partition, 30)
         produce(source.bootstrap, source.topic, values, partition)
-    trace = pipeline.await_failure()
-    assert source.topic in trace
-    assert "recreated" in trace
+    assert source.topic in pipeline.await_log_fault("recreated")
     assert pipeline.delivered() == before
 
 
-def test_a_retention_gap_fails_the_task_until_the_user_accepts_it(pipeline):
+def test_a_retention_gap_stops_delivery_until_the_user_accepts_it(pipeline):
     source = pipeline.source
     pipeline.create()
     pipeline.deliver(10)
@@ -169,9 +167,7 @@ def test_a_retention_gap_fails_the_task_until_the_user_accepts_it(pipeline):
     source.write(30, only=(source.topic, 1))
     delete_records(source.bootstrap, source.topic, 1, before=25)
     pipeline.resume()
-    trace = pipeline.await_failure()
-    assert f"topic {source.topic} partition 1" in trace
-    assert "offsets 10 to 24" in trace
+    assert f"topic {source.topic} partition 1" in pipeline.await_log_fault("offsets 10 to 24")
     assert pipeline.delivered() == before
 
     pipeline.update({"tailrace.retention.gap": "skip"})

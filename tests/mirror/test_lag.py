@@ -192,6 +192,7 @@ def test_gauges_and_a_warning_last_as_long_as_the_task(flow, monkeypatch):
     monkeypatch.setattr(chore, "INTERVAL", 0.2)
     flow.create({"retention.ms": 2 * HOUR * 1000})
     client.create_topic(flow.target, f"east.{flow.topic}", 1, {"max.message.bytes": 5000})
+    flow.config["sync.topic.configs.enabled"] = "false"
     with flow.task() as task:
         eventually(lambda: gauge("lag_seconds") == 0)
         assert (gauge("retention_left_seconds"), task.trace) == (math.inf, None)
