@@ -112,7 +112,7 @@ def test_batches_are_cut_to_the_size_that_the_target_allows(flow):
     client.create_topic(flow.target, flow.copy, config={"max.message.bytes": "5000"})
     for codec in ("none", "snappy", "zstd"):
         flow.produce(varied(1000), config={"compression.type": codec, "linger.ms": 100})
-    with flow.task() as task:
+    with flow.task({"sync.topic.configs.enabled": "false"}) as task:
         flow.await_copy(task)
 
 
