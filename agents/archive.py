@@ -12,9 +12,9 @@ from tailrace.core.errors import Rejected
 from tailrace.core.events import Assigned, Batch, Drain, Event, Revoked, Tick
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
+from tailrace.targets.objects.base import ArchiveSettings
 from tailrace.targets.objects.cut import Cut, check_timestamps
 from tailrace.targets.objects.labels import Labels
-from tailrace.targets.objects.settings import ObjectSettings
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT, Uploader
 from tailrace.targets.objects.writer import CutWriter
@@ -22,7 +22,7 @@ from tailrace.targets.s3.settings import S3Settings
 
 log = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=ObjectSettings)
+S = TypeVar("S", bound=ArchiveSettings)
 
 #: When memory is short, the largest cuts go out together until this share of it is free.
 RELIEF_SHARE = 0.25
@@ -31,7 +31,7 @@ RELIEF_SHARE = 0.25
 async def archive(task: Task[S], events: AsyncIterable[Event]) -> AsyncGenerator[Any, None]:
     settings = task.settings
     if not settings.naming().shows_suffix:
-        _warn_of_plain_names(settings.name, settings.codec.suffix)
+        _warn_of_plain_names(settings.name, settings.naming().suffix)
     async with settings.open_store() as store:
         archiver = Archiver(task, store)
         try:
@@ -64,7 +64,7 @@ class Archiver:
         self._store = store
         self._uploader = Uploader(store, topics_may_merge=task.settings.topics_may_merge)
         self._naming = task.settings.naming()
-        self._lines = task.settings.line_format()
+        self._files = task.settings.file_format()
         self._interval = (task.settings.flush_interval_ms or task.worker.flush_interval_ms) / 1000
         self._flushed_at = task.clock()
         self._now = self._read_clock()
@@ -116,7 +116,7 @@ class Archiver:
                 self._open(Cut.inherit(self._naming, origin, position.pending))
 
     def _open(self, cut: Cut) -> CutWriter:
-        writer = CutWriter(cut, self._lines, self._task.settings.codec, self._store)
+        writer = CutWriter(cut, self._files, self._store)
         self._writers[cut.origin] = writer
         return writer
 

@@ -1,7 +1,19 @@
 """What an object store must do. Every call raises `Transient` or `Fatal` when it fails."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import AsyncIterator, Mapping
+from typing import NamedTuple, Protocol
+
+
+class Found(NamedTuple):
+    #: What the object was uploaded with.
+    metadata: Mapping[str, str]
+    #: Changes whenever other bytes replace it.
+    version: str
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
 
 
 class Upload(Protocol):
@@ -10,10 +22,11 @@ class Upload(Protocol):
     async def send(self, number: int, part: bytes) -> None:
         """Store a part. Numbers count from 1, and calls start in their order but may overlap."""
 
-    async def complete(self, body: bytes, *, overwrite: bool) -> bool:
+    async def complete(self, body: bytes, *, overwrite: bool | str) -> bool:
         """Make the object visible: the parts that were sent, or `body` if there were none.
 
-        Without `overwrite`, returns False if the name is taken. It may then be called again.
+        `overwrite` is True, False, or the only version that may be replaced. Returns False if
+        that forbids it, and may then be called again.
         """
 
     async def abort(self) -> None:
@@ -33,3 +46,12 @@ class Store(Protocol):
 
     async def metadata(self, name: str) -> Mapping[str, str] | None:
         """What an object was uploaded with, or None if the store does not let us read it."""
+
+    async def find(self, name: str) -> Found | None:
+        """None if there is no such object. Raises `Fatal`, naming the right, if we may not ask."""
+
+    def listing(self, prefix: str) -> AsyncIterator[list[Listed]]:
+        """Pages of objects, in the order of their names."""
+
+    async def read(self, name: str, start: int, end: int) -> bytes:
+        """A range of an object's bytes, without `end`."""

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
 
 from tailrace.core.errors import Fatal
-from tailrace.formats.compression import Codec, Compressor
+from tailrace.core.records import Records
+from tailrace.formats.files.base import Encoder
 from tailrace.targets.objects.store import Store, Upload
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,9 @@ MERGED = (
 class Draft:
     """An object that is being written. `write` and `close` are work for the compute pool."""
 
-    def __init__(self, store: Store, name: str, metadata: Mapping[str, str], codec: Codec) -> None:
+    def __init__(
+        self, store: Store, name: str, metadata: Mapping[str, str], encoder: Encoder
+    ) -> None:
         self.name = name
         self.metadata = metadata
         self.upload = store.upload(name, metadata)
@@ -35,33 +38,33 @@ class Draft:
         #: The whole of a closed object that is smaller than a part.
         self.body = b""
         self._part_size = store.part_size
-        self._compressor = Compressor(codec)
+        self._encoder = encoder
 
     @property
     def nbytes(self) -> int:
-        return self._compressor.nbytes + len(self.body) + sum(len(part) for _, part in self.parts)
+        return self._encoder.nbytes + len(self.body) + sum(len(part) for _, part in self.parts)
 
-    def write(self, data: memoryview) -> None:
-        self._compressor.write(data)
+    def write(self, records: Records) -> None:
+        self._encoder.write(records)
         self._split_off_parts(at_least=self._part_size)
 
     def close(self) -> None:
         if self.is_closed:
             return
         self.is_closed = True
-        self._compressor.close()
-        if self.part_count or len(self._compressor.output) > self._part_size:
+        self._encoder.close()
+        if self.part_count or len(self._encoder.output) > self._part_size:
             self._split_off_parts(at_least=1)
         else:
             self.body = self._pop()
 
     def _split_off_parts(self, at_least: int) -> None:
-        while len(self._compressor.output) >= at_least:
+        while len(self._encoder.output) >= at_least:
             self.part_count += 1
             self.parts.append((self.part_count, self._pop()))
 
     def _pop(self) -> bytes:
-        output = self._compressor.output
+        output = self._encoder.output
         piece = bytes(memoryview(output)[: self._part_size])
         del output[: self._part_size]
         return piece

@@ -1,8 +1,7 @@
 """Turning the records of a cut into the bytes of its files."""
 
 from tailrace.core.records import Records
-from tailrace.formats.compression import Codec
-from tailrace.formats.lines import LineFormat
+from tailrace.formats.files.base import FileFormat
 from tailrace.targets.objects.cut import FORMAT, Cut
 from tailrace.targets.objects.labels import Labels
 from tailrace.targets.objects.names import File
@@ -16,11 +15,10 @@ SPARE_PARTS = 500
 class CutWriter:
     """A cut and its unpublished files. `write` and `close` are work for the compute pool."""
 
-    def __init__(self, cut: Cut, lines: LineFormat, codec: Codec, store: Store) -> None:
+    def __init__(self, cut: Cut, files: FileFormat, store: Store) -> None:
         self.cut = cut
         self.drafts: dict[File, Draft] = {}
-        self._lines = lines
-        self._codec = codec
+        self._files = files
         self._store = store
 
     @property
@@ -30,11 +28,10 @@ class CutWriter:
     def write(self, records: Records, labels: Labels) -> None:
         """Take as many of the records as belong to the cut. Raises `Rejected`, as the cut does."""
         for file, share in self.cut.take(records, labels):
-            starts_file = file not in self.drafts
-            if starts_file:
+            if file not in self.drafts:
                 self._start(file)
             draft = self.drafts[file]
-            draft.write(self._lines.encode(share, starts_file=starts_file))
+            draft.write(share)
             if self.cut.end is None and draft.part_count >= self._store.max_parts - SPARE_PARTS:
                 self.cut.end = self.cut.reached
 
@@ -52,4 +49,4 @@ class CutWriter:
                 if earlier.tag == file.tag:
                     draft.close()
         metadata = {"tailrace-format": str(FORMAT), "tailrace-file": f"{self.cut.id}-{file.start}"}
-        self.drafts[file] = Draft(self._store, self.cut.name(file), metadata, self._codec)
+        self.drafts[file] = Draft(self._store, self.cut.name(file), metadata, self._files.open())

@@ -24,7 +24,7 @@ def encode(records, output_type, fields, keys=None, starts_file=True):
     plan = make_plan(s3_config(config), WorkerSettings())
     converted, failures = plan.pipeline(records)
     assert not failures
-    return bytes(plan.settings.line_format().encode(converted, starts_file=starts_file))
+    return bytes(plan.settings.file_format().lines.encode(converted, starts_file=starts_file))
 
 
 def test_csv_keeps_the_listed_order_and_leaves_nulls_empty():

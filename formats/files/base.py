@@ -1,0 +1,50 @@
+"""What a format of files must do. All of it is work for the compute pool."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from tailrace.config.connector import Column, Form
+from tailrace.core.kernels import Int64s
+from tailrace.core.records import Records
+
+
+class Encoder(Protocol):
+    """One file that is being written. Thousands may be open, so a small one must be cheap."""
+
+    #: The file's next bytes. The caller removes from its start what it has taken.
+    output: bytearray
+
+    @property
+    def nbytes(self) -> int:
+        """All the memory that it holds, `output` included."""
+
+    def write(self, records: Records) -> None:
+        """Takes one or more records of one shape, and rejects none. It keeps no view of them."""
+
+    def close(self) -> None: ...
+
+
+class Shapes(NamedTuple):
+    """Row i has the shape `names[codes[i]]`. Rows of different shapes cannot share a file."""
+
+    codes: Int64s
+    #: A name follows from its record alone, in every process and whatever batch it came in.
+    names: Sequence[str]
+
+
+class FileFormat(ABC):
+    @abstractmethod
+    def open(self) -> Encoder: ...
+
+    @abstractmethod
+    def converters(self) -> Mapping[Column, str]:
+        """The columns that files hold, each with the converter to use if none is set."""
+
+    def form(self, column: Column) -> Form:
+        return "json"
+
+    def shapes(self, records: Records) -> Shapes | None:
+        """None if any records may share a file. It sees each batch that is not empty before any
+        of it is written, and raises `Rejected` for the rows that no file could hold."""
+        return None

@@ -1,0 +1,1 @@
+"""What Confluent's S3 sink takes and writes."""
