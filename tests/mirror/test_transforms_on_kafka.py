@@ -258,7 +258,7 @@ def test_nothing_is_routed_to_where_a_transaction_hangs(flow, quick_retries, mon
     hanging = {(aside, 0)}
 
     async def find_hanging(cluster, partitions, is_own):
-        return {"id": [Open(tp, 1, 7)] for tp in partitions if tp in hanging}
+        return {str(tp): [Open(tp, 1, 7)] for tp in partitions if tp in hanging}
 
     monkeypatch.setattr(settling, "find_hanging", find_hanging)
     with flow.task(diverting(flow, aside)) as task:
