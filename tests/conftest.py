@@ -7,6 +7,16 @@ import pytest
 
 # No cloud client in a test, or in a worker that a test starts, may look for a role.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Google's client finds no credentials but a test's own, and its hosts are a closed loopback port.
+NOWHERE = "127.0.0.1:1"
+os.environ.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
+os.environ.update(
+    CLOUDSDK_CONFIG=os.devnull,
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST=NOWHERE,
+    GCE_METADATA_IP=NOWHERE,
+    STORAGE_EMULATOR_HOST=f"http://{NOWHERE}",
+)
 
 
 def pytest_addoption(parser):
@@ -39,6 +49,14 @@ def minio():
 
 
 @pytest.fixture(scope="session")
+def gcs():
+    from tailrace.testing.sandbox import FakeGcs
+
+    with FakeGcs() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def postgres():
     from tailrace.testing.sandbox import Postgres
 
@@ -56,4 +74,11 @@ def unique():
 def bucket(minio, unique):
     name = unique("bucket")
     minio.create_bucket(name)
+    return name
+
+
+@pytest.fixture
+def gcs_bucket(gcs, unique):
+    name = unique("bucket")
+    gcs.create_bucket(name)
     return name

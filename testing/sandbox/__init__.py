@@ -2,6 +2,7 @@
 
 from tailrace.testing.sandbox.connect import ConnectWorker
 from tailrace.testing.sandbox.downloads import SandboxError
+from tailrace.testing.sandbox.gcs import FakeGcs
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
 from tailrace.testing.sandbox.mirrormaker import MirrorMaker
@@ -11,6 +12,7 @@ from tailrace.testing.sandbox.worker import Worker
 
 __all__ = [
     "ConnectWorker",
+    "FakeGcs",
     "Kafka",
     "Minio",
     "MirrorMaker",
