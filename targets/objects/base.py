@@ -66,7 +66,7 @@ class ArchiveSettings(SinkSettings):
         """Connect, and check what can be checked without writing."""
 
     def columns(self) -> Mapping[Column, str]:
-        looked_at = self._partitioner[0].reads if self._partitioner else ()
+        looked_at = self._partitioner[0].columns(self._partitioner[1]) if self._partitioner else ()
         held = self.file_format().converters()
         return {**{column: JSON_CONVERTERS[column] for column in looked_at}, **held}
 
