@@ -136,9 +136,11 @@ class Archiver:
 
     async def _labels(self, records: Records) -> Labels:
         settings = self._task.settings
-        if not len(records) or (records.places is None and not settings.partitioner_class):
+        if not len(records):
             return Labels.plain(records)
-        return await compute(lambda: Labels.of(records, settings.folders(records)))
+        return await compute(
+            lambda: Labels.of(records, settings.folders(records), self._files.shapes(records))
+        )
 
     async def _flush(self) -> None:
         self._flushed_at = self._task.clock()

@@ -155,7 +155,8 @@ class Cut:
         """A label may be long, and may quote a record, so announcements hold a hash of it."""
         if label == Label(self.origin.topic):
             return ""
-        digest = blake2b("\0".join(label).encode(), digest_size=TAG_BYTES, key=self.id.encode())
+        text = "\0".join(label if label.shape else label[:2])
+        digest = blake2b(text.encode(), digest_size=TAG_BYTES, key=self.id.encode())
         return b64encode(digest.digest()).decode().rstrip("=")
 
 

@@ -13,6 +13,7 @@ from tailrace.core.columns import Rows, rows_by
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Int64s
 from tailrace.core.records import Records
+from tailrace.formats.files.base import Shapes
 from tailrace.targets.objects.names import Label
 
 #: S3 takes names of 1,024 bytes, and MinIO 255 between slashes. A name may show its topic twice.
@@ -41,7 +42,7 @@ class Labels:
         return cls(records.offsets, np.zeros(len(records), np.int64), [Label(records.origin.topic)])
 
     @classmethod
-    def of(cls, records: Records, folders: pa.Array | None) -> Self:
+    def of(cls, records: Records, folders: pa.Array | None, shapes: Shapes | None) -> Self:
         """Raises `Rejected` for the records whose names would be too long."""
         own = records.origin.topic
         topics, folder_names = [own], [""]
@@ -51,13 +52,15 @@ class Labels:
         if folders is not None:
             folder_codes, folder_names = _escaped(folders, keep_empty=True)
             codes = codes * len(folder_names) + folder_codes
+        kinds = shapes.names if shapes else [""]
+        codes = codes * len(kinds) + (shapes.codes if shapes else 0)
         encoded = pc.dictionary_encode(codes)
         codes, numbers = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
-        pairs = (divmod(number, len(folder_names)) for number in numbers)
-        distinct = [Label(topics[topic], folder_names[folder]) for topic, folder in pairs]
+        pairs = ((*divmod(n // len(kinds), len(folder_names)), n % len(kinds)) for n in numbers)
+        distinct = [Label(topics[t], folder_names[f], kinds[k]) for t, f, k in pairs]
         too_long = [
             _is_too_long(folder) or (topic != own and _is_too_long(topic))
-            for topic, folder in distinct
+            for topic, folder, _ in distinct
         ]
         if any(too_long):
             reason = f"its routed topic or its folder has over {MAX_LABEL_BYTES} bytes"

@@ -121,6 +121,8 @@ class Label(NamedTuple):
 
     topic: str
     folder: str = ""
+    #: No name shows it, but records of different shapes cannot share a file.
+    shape: str = ""
 
 
 class File(NamedTuple):
