@@ -22,6 +22,8 @@ os.environ.update(
 def pytest_addoption(parser):
     parser.addoption("--faults", type=int, default=4, help="faults in the fault run")
     parser.addoption("--fault-seed", type=int, default=1, help="seed of the fault run")
+    parser.addoption("--all-jobs", action="store_true", help="the sinks' variants in the fault run")
+    parser.addoption("--aiven", metavar="FOLDER", help="jars of Aiven's S3 sink, to compare with")
 
 
 @pytest.fixture(scope="session")
