@@ -51,7 +51,7 @@ class Csv(LineFormat):
             case "value":
                 return _or(records.value if self.raw_values else base64(records.value), b"")
             case "offset":
-                return _offsets(records)
+                return _decimal(shown_offsets(records))
             case "timestamp":
                 return _decimal(records.timestamps)
             case "headers":
@@ -86,14 +86,14 @@ class JsonLines(LineFormat):
             case "value":
                 return [_json(records.value)]
             case "offset":
-                return [_offsets(records)]
+                return [_decimal(shown_offsets(records))]
             case "timestamp":
                 return [_or(json_instants(records.timestamps), b"null")]
             case "headers":
                 names, values = records.headers.flatten().flatten()
                 if not len(names):
                     return [b"[]"]
-                pieces = [b'{"key":', _json(_text(names)), b',"value":', _json(values), b"}"]
+                pieces = [b'{"key":', _json(header_names(names)), b',"value":', _json(values), b"}"]
                 return [b"[", _join_headers(records.headers, pieces, b","), b"]"]
 
 
@@ -107,7 +107,7 @@ def _json(column: pa.Array) -> pa.Array:
     return _or(text, b"null")
 
 
-def _text(names: pa.Array) -> pa.Array:
+def header_names(names: pa.Array) -> pa.Array:
     """Header names as Kafka's Java client reads them, with U+FFFD for what is not UTF-8."""
     try:
         return names.cast(pa.string())
@@ -115,10 +115,11 @@ def _text(names: pa.Array) -> pa.Array:
         return pa.array([name.decode(errors="replace") for name in names.to_pylist()])
 
 
-def _offsets(records: Records) -> pa.Array:
+def shown_offsets(records: Records) -> Int64s:
+    """A replayed dead letter shows its first offset, or -1 if that is unknown."""
     if records.places is None:
-        return _decimal(records.offsets)
-    return _decimal(records.places.field("offset").fill_null(-1).to_numpy())
+        return records.offsets
+    return records.places.field("offset").fill_null(-1).to_numpy()
 
 
 def _decimal(numbers: Int64s) -> pa.Array:
