@@ -74,6 +74,7 @@ class Archiver:
     async def handle(self, event: Event) -> None:
         match event:
             case Assigned(positions):
+                self._files = self._files.assigned(event)
                 self._inherit(positions)
             case Batch(records):
                 check_timestamps(self._naming, records)

@@ -121,6 +121,11 @@ def _with_pipeline(plan: Plan, resolved: Mapping[str, str]) -> Plan:
     written = {column for step in transforms for column in step.plugin.writes}
     read = {column for step in steps for column in step.plugin.reads} | (written & {"header"})
     taken = settings.columns()
+    if settings.takes_raw_bytes:
+        raw = {f"{column}.converter": "bytes" for column in taken}
+        unused = [name for name in resolved if ".".join(name.split(".")[:2]) in raw]
+        binder.notes |= dict.fromkeys(unused, "records are kept as bytes, with no converter")
+        resolved = raw
     converters = {
         column: _converter(
             column, taken.get(column, default), resolved, plan.worker, config, binder

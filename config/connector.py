@@ -95,6 +95,11 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
         """The columns that the job reads, each with the converter to use if none is set."""
         return {"key": "bytes", "value": "bytes", "header": "bytes"}
 
+    @property
+    def takes_raw_bytes(self) -> bool:
+        """Whether no converter applies, whichever the connector or the worker sets."""
+        return False
+
     def form(self, column: Column) -> Form:
         """How the job takes a key or value that has a schema or has been transformed.
 

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from tailrace.config.connector import Column, Form
+from tailrace.core.events import Assigned
 from tailrace.core.kernels import Int64s
 from tailrace.core.records import Records
 
@@ -34,12 +35,19 @@ class Shapes(NamedTuple):
 
 
 class FileFormat(ABC):
+    #: No converter applies, whichever the connector or the worker sets.
+    takes_raw_bytes: ClassVar[bool] = False
+
     @abstractmethod
     def open(self) -> Encoder: ...
 
     @abstractmethod
     def converters(self) -> Mapping[Column, str]:
         """The columns that files hold, each with the converter to use if none is set."""
+
+    def assigned(self, event: Assigned) -> "FileFormat":
+        """The format for the files of an assignment."""
+        return self
 
     def form(self, column: Column) -> Form:
         return "json"

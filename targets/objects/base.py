@@ -65,8 +65,16 @@ class ArchiveSettings(SinkSettings):
     def open_store(self) -> AbstractAsyncContextManager[Store]:
         """Connect, and check what can be checked without writing."""
 
+    @property
+    def takes_raw_bytes(self) -> bool:
+        return self.file_format().takes_raw_bytes
+
+    @property
+    def partitioner_columns(self) -> list[Column]:
+        return [*self._partitioner[0].columns(self._partitioner[1])] if self._partitioner else []
+
     def columns(self) -> Mapping[Column, str]:
-        looked_at = self._partitioner[0].columns(self._partitioner[1]) if self._partitioner else ()
+        looked_at = self.partitioner_columns
         held = self.file_format().converters()
         return {**{column: JSON_CONVERTERS[column] for column in looked_at}, **held}
 
