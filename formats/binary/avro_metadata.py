@@ -42,7 +42,7 @@ _LOGICAL_NAMES = {
     **{("long", name): name for name in TEMPORAL if "-" in name},
 }
 #: What Confluent writes for a decimal that has no precision.
-_ANY_PRECISION = 64
+ANY_PRECISION = 64
 
 
 def scalar_schema(definition: Definition) -> Schema:
@@ -54,7 +54,7 @@ def scalar_schema(definition: Definition) -> Schema:
     if schema.type == "bytes" and logical == "decimal":
         schema = Schema("bytes", name=DECIMAL)
         parameters["scale"] = str(_integer(definition, "scale") or 0)
-        if (precision := _integer(definition, "precision")) not in (None, _ANY_PRECISION):
+        if (precision := _integer(definition, "precision")) not in (None, ANY_PRECISION):
             parameters[PRECISION_PARAMETER] = str(precision)
     if kind == "fixed":
         parameters["connect.fixed.size"] = str(definition["size"])

@@ -1,0 +1,133 @@
+"""The keys of Confluent's S3 sink for what files hold."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator
+from zlib_ng import zlib_ng
+
+from tailrace.config.connector import Column
+from tailrace.config.keys import REQUIRED, AnyCase, key
+from tailrace.core.errors import InvalidConfig
+from tailrace.formats.compression import CODECS, GZIP_CONTAINER, Codec
+from tailrace.formats.files.avro import AvroFiles
+from tailrace.formats.files.base import FileFormat
+from tailrace.formats.files.table import Table
+from tailrace.formats.files.values import ByteValues, JsonValues
+from tailrace.targets.objects.avro import AVRO_KEYS, ENHANCED_DOC, ENHANCED_KEY, AvroFileSettings
+from tailrace.targets.objects.base import ArchiveSettings
+
+FormatName = Literal["json", "avro", "parquet", "bytearray"]
+
+EXTENSION_KEY, SEPARATOR_KEY = "format.bytearray.extension", "format.bytearray.separator"
+_GZIP_KEYS = ("s3.compression.type", "s3.compression.level")
+_KEYS_OF_FORMAT: dict[FormatName, tuple[str, ...]] = {
+    "json": (*_GZIP_KEYS, "json.decimal.format"),
+    "avro": AVRO_KEYS,
+    "parquet": ("parquet.codec",),
+    "bytearray": (*_GZIP_KEYS, EXTENSION_KEY, SEPARATOR_KEY),
+}
+_PARQUET_EXTENSIONS = {"none": "", "snappy": ".snappy", "gzip": ".gz", "zstd": ".zstd"}
+
+
+def _format_name(given: Any) -> str:
+    typed = str(given).lower()
+    for name in _KEYS_OF_FORMAT:
+        if typed in (name, f"{name}format", f"io.confluent.connect.s3.format.{name}.{name}format"):
+            return name
+    raise ValueError(
+        "should be JsonFormat, AvroFormat, ParquetFormat or ByteArrayFormat, alone or with its "
+        "package, as in io.confluent.connect.s3.format.json.JsonFormat"
+    )
+
+
+def _check_extension(text: str) -> str:
+    if not text.isprintable() or "/" in text:
+        raise ValueError("must not hold a slash or a control character")
+    return text
+
+
+class ConfluentContents(ArchiveSettings, AvroFileSettings):
+    format_name: Annotated[FormatName, BeforeValidator(_format_name)] = key(
+        "format.class",
+        REQUIRED,
+        "Confluent's JsonFormat, AvroFormat, ParquetFormat or ByteArrayFormat.",
+        shapes=True,
+    )
+    compression: Annotated[Literal["none", "gzip"], AnyCase] = key(
+        "s3.compression.type", "none", "For JSON and byte arrays: none or gzip.", shapes=True
+    )
+    compression_level: int = key(
+        "s3.compression.level",
+        -1,
+        "For gzip: 0 to 9, or -1 for a fast level that compresses about as well as 6.",
+        shapes=True,
+        ge=-1,
+        le=9,
+    )
+    decimal_format: Annotated[Literal["base64", "numeric"], AnyCase] = key(
+        "json.decimal.format", "base64", "How JSON holds decimals: base64 or numeric.", shapes=True
+    )
+    extension: Annotated[str, AfterValidator(_check_extension)] = key(
+        EXTENSION_KEY, ".bin", "Ends the names of files of byte arrays.", shapes=True, max_length=64
+    )
+    separator: str = key(
+        SEPARATOR_KEY, "\n", "Follows each byte array. Blanks in it count.", shapes=True
+    )
+    parquet_codec: Annotated[Literal["none", "snappy", "gzip", "zstd"], AnyCase] = key(
+        "parquet.codec", "snappy", "For Parquet's columns: none, snappy, gzip or zstd.", shapes=True
+    )
+    avro_enhanced: bool = key(ENHANCED_KEY, True, ENHANCED_DOC, shapes=True)
+
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        given = {name.strip(): value for name, value in config.items()}
+        # Parsing strips values, and takes a blank one for unset.
+        exact = {"separator": given.get(SEPARATOR_KEY, settings.separator)}
+        if not given.get(EXTENSION_KEY, settings.extension).strip():
+            exact["extension"] = ""
+        own = _KEYS_OF_FORMAT[settings.format_name]
+        for name in given.keys() & {name for names in _KEYS_OF_FORMAT.values() for name in names}:
+            if name not in own:
+                notes[name] = f"it does not apply to {settings.format_name} files"
+            elif name == "s3.compression.level" and settings.compression == "none":
+                notes[name] = "s3.compression.type is none"
+        return settings.model_copy(update=exact), notes
+
+    def check_converters(self, produced: Mapping[Column, str]) -> None:
+        if self.format_name == "bytearray" and produced["value"] == "json":
+            problem = "ByteArrayFormat holds bytes or strings: use ByteArrayConverter or JsonFormat"
+            raise InvalidConfig({"value.converter": problem})
+
+    def file_format(self) -> FileFormat:
+        match self.format_name:
+            case "json":
+                return JsonValues(self._codec(), self.decimal_format == "numeric")
+            case "bytearray":
+                return ByteValues(self._codec(), self.separator.encode(errors="replace"))
+            case "avro":
+                table = Table(("value",), envelope=True)
+                return AvroFiles(table, self.avro_codec, options=self.avro_options, bare=True)
+            case "parquet":
+                raise InvalidConfig({"format.class": "ParquetFormat is not supported"})
+
+    @property
+    def suffix(self) -> str:
+        """What ends each file's name."""
+        match self.format_name:
+            case "json":
+                return f".json{self._codec().suffix}"
+            case "bytearray":
+                return f"{self.extension}{self._codec().suffix}"
+            case "avro":
+                return ".avro"
+            case "parquet":
+                return f"{_PARQUET_EXTENSIONS[self.parquet_codec]}.parquet"
+
+    def _codec(self) -> Codec:
+        codec, level = CODECS[self.compression], self.compression_level
+        if self.compression == "none" or level < 0:
+            return codec
+        window = GZIP_CONTAINER + zlib_ng.MAX_WBITS
+        return codec._replace(open=lambda *_: zlib_ng.compressobj(level, wbits=window))
