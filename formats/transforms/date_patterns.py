@@ -39,7 +39,7 @@ class Token(NamedTuple):
 
 
 @lru_cache(256)
-def tokens_of(pattern: str) -> tuple[Token, ...]:
+def tokens_of(pattern: str, letters: str = _LETTERS) -> tuple[Token, ...]:
     """Raises `ValueError`."""
     tokens, at = [], 0
     while at < len(pattern):
@@ -48,7 +48,7 @@ def tokens_of(pattern: str) -> tuple[Token, ...]:
         at = found.end()
         if not found[1]:
             tokens.append(Token("", text=(found[2] or found[0]).replace("''", "'")))
-        elif found[1] not in _LETTERS or found[0].startswith("XXXX"):
+        elif found[1] not in letters or found[0].startswith("XXXX"):
             raise ValueError(f"{found[0]} means nothing in a date pattern: quote literal letters")
         else:
             tokens.append(Token(found[1].replace("L", "M"), len(found[0])))

@@ -15,6 +15,7 @@ from tailrace.core.kernels import Int64s
 from tailrace.core.records import Records
 from tailrace.formats.files.base import Shapes
 from tailrace.targets.objects.names import Label
+from tailrace.targets.objects.partitioner import ESCAPED
 
 #: S3 takes names of 1,024 bytes, and MinIO 255 between slashes. A name may show its topic twice.
 MAX_LABEL_BYTES = 200
@@ -83,7 +84,8 @@ def _escaped(texts: pa.Array, keep_empty: bool = False) -> tuple[Int64s, list[st
     """A code for each text, and the distinct texts as names show them. A null counts as empty."""
     encoded = texts.cast(pa.string()).fill_null("").dictionary_encode()
     distinct = encoded.dictionary.to_pylist()
-    shown = [text if keep_empty and not text else escape(text) for text in distinct]
+    is_safe = texts.type == ESCAPED
+    shown = [text if is_safe or (keep_empty and not text) else escape(text) for text in distinct]
     return encoded.indices.to_numpy().astype(np.int64), shown
 
 

@@ -12,6 +12,9 @@ from tailrace.config.keys import Settings
 from tailrace.core.kernels import Int64s
 from tailrace.core.records import Records
 
+#: Folders that a partitioner has escaped itself, so that a slash in a value starts no folder.
+ESCAPED = pa.opaque(pa.string(), "escaped", "tailrace")
+
 
 @dataclass(frozen=True)
 class Partitioner:
@@ -21,6 +24,7 @@ class Partitioner:
     settings: type[Settings]
     #: From settings and a batch, which is not empty, to a string array with each record's folder,
     #: such as `country=de/city=Bonn`, or null for none. The sink escapes what a path cannot hold.
+    #: An array of type `ESCAPED` is taken as it is.
     #: A folder must follow from the record alone, never from a clock or from other records:
     #: an interrupted upload is finished by asking again. It must not wait on I/O.
     #: Raises `Rejected`.
