@@ -33,6 +33,7 @@ __all__ = [
     "worker_client",
 ]
 
+CLOUD_KEY_FILE = ".credentials.path"
 CREDENTIALS = (*tls.IDENTITY_KEYS, *sasl.LOGIN_KEYS)
 NOT_READABLE = "names a file outside the worker's tailrace.store.paths; list its folder there"
 
@@ -91,6 +92,9 @@ def check_clients(settings: ConnectorClients, worker: WorkerClients) -> dict[str
     """
     _enforce_policy(settings, worker)
     _check_converter_stores(settings.keys_under(""), worker)
+    for name, path in store_files(settings.keys_under("")).items():
+        if name.endswith(CLOUD_KEY_FILE) and not _may_read(worker, name, path):
+            raise InvalidConfig({name: NOT_READABLE})
     notes: dict[str, str] = {}
     if isinstance(settings, TopicCreation):
         notes = settings.creation_notes(worker.topic_creation)
@@ -104,7 +108,8 @@ def check_clients(settings: ConnectorClients, worker: WorkerClients) -> dict[str
 def store_files(config: Mapping[str, str]) -> dict[str, str]:
     """The keys of a connector's config that name stores."""
     named = {name: path.strip() for name, path in config.items() if path.strip()}
-    return {k: path for k, path in named.items() if k.endswith((tls.TRUST_FILE, tls.KEY_FILE))}
+    endings = (tls.TRUST_FILE, tls.KEY_FILE, CLOUD_KEY_FILE)
+    return {name: path for name, path in named.items() if name.endswith(endings)}
 
 
 def _may_read(worker: WorkerClients, name: str, path: str) -> bool:

@@ -1,0 +1,7 @@
+"""The archive job on Google Cloud Storage."""
+
+from tailrace.agents.archive import archive
+from tailrace.agents.job import Connector
+from tailrace.targets.gcs.settings import GcsSettings
+
+CONNECTOR = Connector(GcsSettings, archive)
