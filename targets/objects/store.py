@@ -3,6 +3,13 @@
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple, Protocol
 
+from tailrace.core.errors import Fatal
+from tailrace.targets.objects.patience import Patience
+
+
+class Unreadable(Fatal):
+    """The credentials may not read an object. The message names the right."""
+
 
 class Found(NamedTuple):
     #: What the object was uploaded with.
@@ -26,7 +33,8 @@ class Upload(Protocol):
         """Make the object visible: the parts that were sent, or `body` if there were none.
 
         `overwrite` is True, False, or the only version that may be replaced. Returns False if
-        that forbids it, and may then be called again.
+        that forbids it, and may then be called again. If that version has been deleted, a store
+        may do either.
         """
 
     async def abort(self) -> None:
@@ -37,6 +45,8 @@ class Store(Protocol):
     #: The size of every part but an object's last.
     part_size: int
     max_parts: int
+    #: Every request goes through its `insist`.
+    patience: Patience
 
     def url(self, name: str) -> str:
         """How messages refer to an object."""
@@ -48,7 +58,7 @@ class Store(Protocol):
         """What an object was uploaded with, or None if the store does not let us read it."""
 
     async def find(self, name: str) -> Found | None:
-        """None if there is no such object. Raises `Fatal`, naming the right, if we may not ask."""
+        """None if there is no such object. Raises `Unreadable` if we may not ask."""
 
     def listing(self, prefix: str) -> AsyncIterator[list[Listed]]:
         """Pages of objects, in the order of their names."""

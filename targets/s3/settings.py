@@ -1,50 +1,32 @@
 """The keys of Aiven's S3 sink."""
 
-import re
 from collections.abc import Mapping
-from contextlib import (
-    AbstractAsyncContextManager,
-)
-from typing import Annotated, ClassVar, Literal, Self
-from urllib.parse import urlsplit
+from contextlib import AbstractAsyncContextManager
+from typing import Annotated, ClassVar, Self
 
-from botocore.utils import is_valid_endpoint_url, is_valid_ipv6_endpoint_url
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator
 
 from tailrace.config.keys import REQUIRED, key
-from tailrace.core.errors import InvalidConfig
 from tailrace.formats.compression import CodecName
 from tailrace.targets.objects.names import PREFIX_VARIABLES, Template, split_template
+from tailrace.targets.objects.patience import Backoff
 from tailrace.targets.objects.settings import ObjectSettings, TimeSource, Zone, parse_zone
 from tailrace.targets.objects.store import Store
-from tailrace.targets.s3.client import connect
-
-MIN_PART_SIZE = 5 << 20
-DEFAULT_CHAINS = (
-    "com.amazonaws.auth.defaultawscredentialsproviderchain",
-    "software.amazon.awssdk.auth.credentials.defaultcredentialsprovider",
+from tailrace.targets.s3.connection import (
+    MIN_PART_SIZE,
+    Bucket,
+    Connection,
+    Encryption,
+    Endpoint,
+    ExternalId,
+    Region,
+    Role,
+    RoleArn,
+    SessionName,
+    SharedKeys,
+    check_provider,
+    provider_links,
 )
-
-
-def _check_bucket(name: str) -> str:
-    if not re.fullmatch(r"[\w.-]{3,255}", name, re.ASCII):
-        raise ValueError("should be a bucket's name alone, with no s3:// and no path")
-    return name
-
-
-def _check_region(name: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9-]{0,61}[a-z0-9]", name.lower()):
-        raise ValueError("should be a region such as eu-west-1")
-    return name.lower()
-
-
-def _check_endpoint(text: str) -> str:
-    url = urlsplit(text if "://" in text else f"https://{text}")
-    if url.scheme not in ("http", "https") or "@" in url.netloc or url.query or url.port == 0:
-        raise ValueError("should be an http or https URL, with no user name and no query")
-    if not is_valid_endpoint_url(url.geturl()) and not is_valid_ipv6_endpoint_url(url.geturl()):
-        raise ValueError("does not hold a legal host name")
-    return url.geturl()
 
 
 def _check_prefix(text: str) -> str:
@@ -52,29 +34,31 @@ def _check_prefix(text: str) -> str:
     return text
 
 
-class S3Settings(ObjectSettings):
-    bucket: Annotated[str, AfterValidator(_check_bucket)] = key(
+class S3Settings(ObjectSettings, SharedKeys):
+    bucket: Bucket = key(
         "aws.s3.bucket.name", REQUIRED, "The bucket, which must exist.", formerly="aws_s3_bucket"
     )
-    region: Annotated[str, AfterValidator(_check_region)] = key(
+    region: Region = key(
         "aws.s3.region", "us-east-1", "The bucket's region.", formerly="aws_s3_region"
     )
-    endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = key(
+    endpoint: Endpoint | None = key(
         "aws.s3.endpoint", None, "The URL of a store other than AWS.", formerly="aws_s3_endpoint"
     )
-    access_key_id: str | None = key(
-        "aws.access.key.id",
-        None,
-        "With no key pair, the worker's default AWS credentials are used.",
-        secret=True,
-        formerly="aws_access_key_id",
+    provider: Annotated[str, AfterValidator(check_provider)] | None = key(
+        "aws.credentials.provider", None, "One of the AWS SDK's providers, if there is no key pair."
     )
-    secret_access_key: str | None = key(
-        "aws.secret.access.key",
-        None,
-        "The secret of the key pair.",
-        secret=True,
-        formerly="aws_secret_access_key",
+    role_arn: RoleArn | None = key(
+        "aws.sts.role.arn", None, "A role to assume with the worker's AWS credentials."
+    )
+    session_name: SessionName = key("aws.sts.role.session.name", "tailrace", "Its session's name.")
+    external_id: ExternalId | None = key(
+        "aws.sts.role.external.id", None, "The id that the role asks for.", secret=True
+    )
+    session_seconds: int = key(
+        "aws.sts.role.session.duration", 3600, "A session's length in seconds.", ge=900, le=43_200
+    )
+    sts_endpoint: Endpoint | None = key(
+        "aws.sts.config.endpoint", None, "The token service. Default: that of aws.s3.region."
     )
     prefix: Annotated[str, AfterValidator(_check_prefix)] | None = key(
         "aws.s3.prefix",
@@ -98,16 +82,20 @@ class S3Settings(ObjectSettings):
         ge=MIN_PART_SIZE,
         le=2_000_000_000,
     )
-    encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = key(
+    encryption: Encryption | None = key(
         "aws.s3.sse.algorithm", None, "Server-side encryption. Default: the bucket's own."
     )
     max_retries: int = key(
         "aws.s3.backoff.max.retries",
         3,
-        "How often a request is retried before the task starts again from its position.",
+        "How often a request is retried before status shows it.",
         ge=1,
         le=30,
     )
+    first_delay_ms: int = key(
+        "aws.s3.backoff.delay.ms", 100, "The first wait before a retry. It doubles.", ge=1
+    )
+    max_delay_ms: int = key("aws.s3.backoff.max.delay.ms", 20_000, "The longest wait.", ge=1)
 
     default_compression: ClassVar[CodecName] = "gzip"
     inert: ClassVar[Mapping[str, str]] = {
@@ -115,15 +103,7 @@ class S3Settings(ObjectSettings):
             ("file.name.prefix", "file.prefix.template"),
             "on S3 a prefix goes in file.name.template or aws.s3.prefix",
         ),
-        **dict.fromkeys(
-            ("aws.s3.backoff.delay.ms", "aws.s3.backoff.max.delay.ms"),
-            "retries follow the AWS client's standard backoff",
-        ),
-        **dict.fromkeys(
-            (f"aws.credentials.provider={name}" for name in (*DEFAULT_CHAINS, "")),
-            "the default credentials are used whenever there is no key pair",
-        ),
-        **dict.fromkeys(("aws.sts.role.arn=", "aws.sts.*"), "no role is assumed"),
+        "aws.sts.*": "it does not describe a role",
         "aws.s3.fetch.*": "a sink reads no objects",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
@@ -131,9 +111,6 @@ class S3Settings(ObjectSettings):
             ("store.url", "aws.s3.endpoint.*", "s3.endpoint*", "aws.endpoint*"),
             "set aws.s3.endpoint, or the files would go to AWS",
         ),
-        "aws.sts.role.arn": "assumed roles are not supported yet",
-        "aws.credentials.provider": "Java providers cannot run here: "
-        "remove the key to use the worker's default AWS credentials",
     }
 
     @classmethod
@@ -141,14 +118,14 @@ class S3Settings(ObjectSettings):
         settings, notes = super().parse(config)
         if settings.value_encoding == "none" and not settings.raw_values:
             notes["format.output.fields.value.encoding"] = "format.output.fields is not set"
+        if not settings.role_arn:
+            idle = [name for name in config if name.startswith("aws.sts.")]
+            notes |= dict.fromkeys(idle, "no role is assumed")
+        elif settings.key_pair:
+            notes["aws.access.key.id"] = "a role is assumed with the worker's own credentials"
+        if settings.key_pair and settings.provider and not settings.role_arn:
+            notes["aws.credentials.provider"] = "the key pair is used"
         return settings, notes
-
-    @model_validator(mode="after")
-    def _check_key_pair(self) -> Self:
-        if bool(self.access_key_id) != bool(self.secret_access_key):
-            missing = "aws.secret.access.key" if self.access_key_id else "aws.access.key.id"
-            raise InvalidConfig({missing: "is required with the other half of the key pair"})
-        return self
 
     @property
     def raw_values(self) -> bool:
@@ -161,5 +138,25 @@ class S3Settings(ObjectSettings):
         event_time = self.prefix_time_source == "event"
         return Template(pieces, event_time, parse_zone(self.prefix_time_zone))
 
+    def connection(self) -> Connection:
+        role = None
+        if self.role_arn:
+            session = self.session_name, self.external_id, self.region, self.sts_endpoint
+            role = Role(self.role_arn, *session, self.session_seconds)
+        return Connection(
+            self.bucket,
+            self.region,
+            self.endpoint,
+            bucket_key="aws.s3.bucket.name",
+            region_key="aws.s3.region",
+            backoff=Backoff(self.first_delay_ms / 1000, self.max_delay_ms / 1000, self.max_retries),
+            sweeps=self.sweeps,
+            key_pair=None if role else self.key_pair,
+            links=provider_links(self.provider),
+            role=role,
+            part_size=self.part_size,
+            creation={"ServerSideEncryption": self.encryption} if self.encryption else {},
+        )
+
     def open_store(self) -> AbstractAsyncContextManager[Store]:
-        return connect(self)
+        return self.connection().open()

@@ -4,19 +4,16 @@ import json
 import random
 import socket
 
-import aiohttp
 import pytest
-from aiohttp import web
 from aiohttp.test_utils import RawTestServer
-from yarl import URL
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
-from tailrace.targets.s3 import client as s3
+from tailrace.targets.s3 import store as s3
 from tailrace.testing import FakeKafka
 from tests.support.archive import DECODERS, s3_config
-from tests.support.s3 import list_keys, read_objects, s3_client
+from tests.support.s3 import Proxy, list_keys, read_objects, s3_client
 
 TP = TopicPartition("t", 0)
 RAW = {
@@ -27,33 +24,6 @@ RAW = {
 SMALL = [b"one", b"two"]
 LARGE = [random.Random(n).randbytes(1 << 19) for n in range(11)]
 either_size = pytest.mark.parametrize("values", [SMALL, LARGE], ids=["one put", "multipart"])
-
-
-class Proxy:
-    """Stands before MinIO. `answer` may reply in its place, and `tamper` may change a body."""
-
-    def __init__(self, upstream):
-        self.upstream = upstream
-        self.answer = lambda request: None
-        self.tamper = lambda body: body
-        self.headers = []
-
-    async def handle(self, request):
-        self.headers.append(request.headers)
-        if request.headers.get("Expect"):
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = await request.content.read()
-        if refusal := self.answer(request):
-            status, code = refusal
-            return web.Response(status=status, text=f"<Error><Code>{code}</Code></Error>")
-        url = URL(self.upstream + request.raw_path, encoded=True)
-        headers = {name: value for name, value in request.headers.items() if name != "Expect"}
-        async with (
-            aiohttp.ClientSession(skip_auto_headers=["Content-Type"]) as session,
-            session.request(request.method, url, headers=headers, data=self.tamper(body)) as reply,
-        ):
-            kept = {name: value for name, value in reply.headers.items() if name[0] in "EXx"}
-            return web.Response(status=reply.status, headers=kept, body=await reply.read())
 
 
 @pytest.fixture
@@ -284,7 +254,6 @@ async def test_a_store_that_never_answers_is_transient(config, monkeypatch):
 async def test_with_no_key_pair_the_workers_credentials_are_used(
     config, minio, bucket, monkeypatch
 ):
-    monkeypatch.setattr(s3, "_session", s3._session.__wrapped__)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", config.pop("aws.access.key.id"))
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", config.pop("aws.secret.access.key"))

@@ -1,9 +1,12 @@
-"""The sandbox's store through boto3."""
+"""The sandbox's store through boto3, and a proxy that injects faults."""
 
 import functools
 
+import aiohttp
 import boto3
+from aiohttp import web
 from botocore.config import Config
+from yarl import URL
 
 
 @functools.cache
@@ -34,3 +37,30 @@ def read_object(minio, bucket, key):
 def read_objects(minio, bucket, prefix=""):
     """Every object's bytes, in the order of their keys."""
     return {key: read_object(minio, bucket, key) for key in list_keys(minio, bucket, prefix)}
+
+
+class Proxy:
+    """Stands before MinIO. `answer` may reply in its place, and `tamper` may change a body."""
+
+    def __init__(self, upstream):
+        self.upstream = upstream
+        self.answer = lambda request: None
+        self.tamper = lambda body: body
+        self.headers = []
+
+    async def handle(self, request):
+        self.headers.append(request.headers)
+        if request.headers.get("Expect"):
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = await request.content.read()
+        if refusal := self.answer(request):
+            status, code = refusal
+            return web.Response(status=status, text=f"<Error><Code>{code}</Code></Error>")
+        url = URL(self.upstream + request.raw_path, encoded=True)
+        headers = {name: value for name, value in request.headers.items() if name != "Expect"}
+        async with (
+            aiohttp.ClientSession(skip_auto_headers=["Content-Type"]) as session,
+            session.request(request.method, url, headers=headers, data=self.tamper(body)) as reply,
+        ):
+            kept = {name: value for name, value in reply.headers.items() if name[0] in "EXx"}
+            return web.Response(status=reply.status, headers=kept, body=await reply.read())

@@ -39,10 +39,8 @@ def plan(keys):
         ("aws.s3.sse.algorithm", "rot13", "AES256"),
         ("aws.secret.access.key", "", "other half"),
         ("store.url", "http://127.0.0.1:1", "set aws.s3.endpoint"),
-        ("aws.sts.role.arn", "arn:aws:iam::1:role/r", "assumed roles"),
+        ("aws.sts.role.arn", "archive", "an ARN"),
         ("aws.credentials.provider", "com.example.Provider", "Java providers"),
-        ("value.converter", "json", "csv holds bytes or strings"),
-        ("value.converter", "LongConverter", "csv holds bytes or strings"),
     ],
 )
 def test_a_wrong_value_is_refused_by_key(name, value, message):
@@ -71,7 +69,6 @@ def test_a_topic_may_touch_a_number_where_no_other_topic_can_be_mistaken_for_it(
     [
         ("file.name.prefix", "p/"),
         ("format.output.fields.value.encoding", "none"),
-        ("aws.s3.backoff.delay.ms", "100"),
         ("aws.sts.role.session.duration", "3600"),
         ("aws.credentials.provider", "com.amazonaws.auth.DefaultAWSCredentialsProviderChain"),
     ],
