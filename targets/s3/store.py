@@ -1,6 +1,8 @@
 """A bucket as a `Store`."""
 
 import asyncio
+import base64
+import hashlib
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
