@@ -14,8 +14,9 @@ import orjson
 from benchmarks.jobs import FRANZ, JOBS, SIDES, TAILRACE, Job, Options
 from benchmarks.latency import measure_latency
 from benchmarks.measure import measure, say
-from benchmarks.peers import AIVEN
+from benchmarks.peers import AIVEN, AIVEN_LARGE_POLLS
 from benchmarks.report import Comparison, Side, as_json, as_markdown
+from benchmarks.restore import measure_restore
 from benchmarks.rig import BenchmarkError, Rig, running_rig
 from tailrace.testing.sandbox import SandboxError
 from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
@@ -104,13 +105,13 @@ def main(
 def _compare(rig: Rig, job: Job, side_names: list[str], runs: int, options: Options) -> Comparison:
     sides = {name: Side() for name in side_names if name in (TAILRACE, *job.peers)}
     for name, side in sides.items():
-        if job.peers.get(name) is AIVEN and options.aiven is None:
+        if job.peers.get(name) in (AIVEN, AIVEN_LARGE_POLLS) and options.aiven is None:
             side.problem = "skipped: needs --aiven"
         elif name == FRANZ and not shutil.which("go"):
             side.problem = "skipped: needs go on PATH"
         if side.problem:
             say(job, name, side.problem)
-    run = measure_latency if job.steady_rate else measure
+    run = measure_latency if job.steady_rate else measure_restore if job.restores else measure
     # The sides take turns, so that a drift in the machine's speed reaches both.
     for name in [*sides] * runs:
         if sides[name].problem:

@@ -22,6 +22,7 @@ EVENT_BYTES = 277
 
 # A partition repeats itself after 14 MB, which is beyond every codec's window.
 _POOL_EVENTS_PER_PARTITION = 50_000
+_HOUR_MS = 3_600_000
 _GATE_PRODUCER_ID = 1 << 40
 _PRODUCER_ID = _GATE_PRODUCER_ID + 1
 _BATCHES_PER_TRANSACTION = 5
@@ -42,6 +43,9 @@ class Shape:
     transactional: bool = False
     topics: int = 1
     partitions: int = PARTITIONS
+    #: Each partition's records take so many keys in turn, and so many hours. None are shared.
+    keys: int = _POOL_EVENTS_PER_PARTITION
+    hours: int = 0
 
     def topic_names(self, name: str) -> list[str]:
         return [name, *(f"{name}-t{number}" for number in range(1, self.topics))]
@@ -188,14 +192,18 @@ def _pool(shape: Shape, registry: str, seed: int) -> list[Batch]:
         text = b"\n".join(values)
         values = [text[end - size : end] for end in range(size, len(text), size)]
     first_timestamp = int(time.time() * 1000) - len(values)
+    if shape.hours:
+        first_timestamp -= first_timestamp % _HOUR_MS
     batches = []
     number = 0
     while number < len(values):
         builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, shape.batch_bytes)
         for delta in range(shape.batch_records or len(values)):
-            key = b"%d-%d" % (seed, number)
+            key = b"%d-%d" % (seed, number % shape.keys)
+            hours_ago = shape.hours and seed * shape.hours + number % shape.hours
+            timestamp = first_timestamp + number - hours_ago * _HOUR_MS
             if number == len(values) or not builder.append(
-                delta, first_timestamp + number, key, values[number], []
+                delta, timestamp, key, values[number], []
             ):
                 break
             number += 1

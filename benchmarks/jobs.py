@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import encodings
+from benchmarks import encodings, files
 from benchmarks.backlog import Shape
+from benchmarks.buckets import GcsBucket
+from benchmarks.files import Files
 from benchmarks.mirrored import MirroredTopics, Route
-from benchmarks.outputs import IcebergTable, JsonLines, Output, RawLines
+from benchmarks.outputs import IcebergTable, Output
 from benchmarks.peers import (
     AIVEN,
+    AIVEN_LARGE_POLLS,
     ICEBERG,
     CopyLoop,
     Peer,
@@ -47,6 +50,7 @@ class Job:
 
     A job with no peer is held against Tailrace's own rate on the job that `baseline` names.
     One with a `steady_rate` has no backlog: it is fed so many records a second.
+    One that `restores` times the way back from its output.
     """
 
     name: str
@@ -57,6 +61,8 @@ class Job:
     peer_share: float = 1
     baseline: str | None = None
     steady_rate: int = 0
+    warm_up_share: float = 0.3
+    restores: bool = False
 
 
 def _mirror(
@@ -153,17 +159,55 @@ def _variants(plain: Job, prefix: str) -> list[Job]:
     ]
 
 
-_JSONL = Job("s3-jsonl", _LZ4, JsonLines, {PEER: AIVEN}, 8_000_000, peer_share=1 / 8)
+def _files(layout: files.Layout) -> Callable[[Rig, str], Output]:
+    return partial(Files, layout=layout)
+
+
+_JSONL = Job("s3-jsonl", _LZ4, _files(files.JSONL), {PEER: AIVEN}, 8_000_000, peer_share=1 / 8)
 _ICEBERG = Job("iceberg", _LZ4, IcebergTable, {PEER: ICEBERG}, 5_000_000)
+
+
+def _without_peer(name: str, output: Callable[[Rig, str], Output], records: int) -> Job:
+    return Job(f"files-{name}", _LZ4, output, {}, records, baseline=_JSONL.name)
+
+
+def _keyed(name: str, output: Callable[[Rig, str], Output]) -> Job:
+    """The time goes into uploads, so the warm-up meets only some of the keys."""
+    shape = replace(_LZ4, keys=files.KEYS_PER_PARTITION)
+    peers = {PEER: AIVEN_LARGE_POLLS}
+    return Job(f"files-{name}", shape, output, peers, 200_000, warm_up_share=0.005)
+
+
+_BACKUP = _without_peer("backup", _files(files.BACKUP), 3_000_000)
+_FILES = (
+    Job("files-csv", _LZ4, _files(files.CSV), {PEER: AIVEN}, 3_000_000, peer_share=1 / 3),
+    Job("files-json", _LZ4, _files(files.JSON_ARRAY), {PEER: AIVEN}, 3_000_000, peer_share=1 / 6),
+    _without_peer("parquet", _files(files.PARQUET), 3_000_000),
+    _without_peer("avro", _files(files.AVRO), 3_000_000),
+    _without_peer("gcs", partial(Files, layout=files.JSONL, store=GcsBucket), 3_000_000),
+    _BACKUP,
+    replace(_BACKUP, name="files-restore", baseline=_BACKUP.name, restores=True),
+    _keyed("keys", _files(files.BY_KEY)),
+    _keyed("latest", files.LatestFiles),
+    Job(
+        "files-hours",
+        replace(_LZ4, hours=files.HOURS_PER_PARTITION),
+        _files(files.BY_HOUR),
+        {PEER: AIVEN_LARGE_POLLS},
+        1_000_000,
+        peer_share=1 / 2,
+    ),
+)
 
 JOBS = {
     job.name: job
     for job in (
         *_MIRRORS,
         _JSONL,
-        Job("s3-raw", _LZ4, RawLines, {PEER: AIVEN}, 7_000_000),
+        Job("s3-raw", _LZ4, _files(files.RAW), {PEER: AIVEN}, 7_000_000),
         _ICEBERG,
         *_variants(_JSONL, "s3"),
         *_variants(_ICEBERG, "iceberg"),
+        *_FILES,
     )
 }

@@ -4,6 +4,7 @@ import contextlib
 import secrets
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks.backlog import Backlog
@@ -14,7 +15,7 @@ from benchmarks.segments import LogReader
 from benchmarks.workers import has_settled, peak_memory_bytes, running_worker, task_states
 from tailrace.testing.sandbox.server import Server
 
-_WARM_UP_SHARE = 0.3
+_LEAST_PATIENCE_SECONDS = 240
 _HEALTH_CHECK_SECONDS = 5
 _CPU_CLOCK_TICK_SECONDS = 0.01
 _SLOWEST_STORED_BYTES_PER_SECOND = 1e6
@@ -84,38 +85,42 @@ def run_name(job: Job) -> str:
     return f"{job.name}-{secrets.token_hex(3)}"
 
 
-def measure(rig: Rig, job: Job, side: str, options: Options) -> Run:
+@contextlib.contextmanager
+def loaded(rig: Rig, job: Job, side: str, options: Options) -> Iterator[tuple[Backlog, Output]]:
     name = run_name(job)
     with contextlib.ExitStack() as cleanup:
         backlog = Backlog(rig.source, name, job.shape)
         cleanup.callback(backlog.remove)
         backlog.load(rig.registry.url, *_sizes(job, side, options))
         warm_up, total = sum(backlog.warm_up_counts), sum(backlog.counts)
-        loaded = f"{warm_up:,} + {total - warm_up:,} records, {backlog.size / 1e6:,.0f} MB"
-        say(job, side, f"loaded {loaded} ({backlog.describe()})")
+        sizes = f"{warm_up:,} + {total - warm_up:,} records, {backlog.size / 1e6:,.0f} MB"
+        say(job, side, f"loaded {sizes} ({backlog.describe()})")
 
         output = job.output(rig, name)
         output.bad_among = job.shape.encoding.bad_among
         cleanup.callback(rig.source.delete_topics, [f"{name}-dead"])
         cleanup.callback(output.remove)
-        patience = (
-            60 + 2 * options.interval_ms / 1000 + backlog.size / _SLOWEST_STORED_BYTES_PER_SECOND
-        )
+        yield backlog, output
+
+
+def measure(rig: Rig, job: Job, side: str, options: Options) -> Run:
+    with loaded(rig, job, side, options) as (backlog, output):
+        warm_up, total = sum(backlog.warm_up_counts), sum(backlog.counts)
         with running_worker(job, side, output, options) as worker:
-            _wait_for(backlog.warm_up_counts, worker, output, patience)
+            wait_for(backlog.warm_up_counts, worker, output, backlog, options)
             wait_until(lambda: has_settled(worker, output), "both tasks to run")
             rig.settle()
 
             say(job, side, f"timing starts, worker pid {worker.pid}")
             meter = Meter(rig, worker)
             backlog.release()
-            _wait_for(backlog.counts, worker, output, patience)
+            wait_for(backlog.counts, worker, output, backlog, options)
             usage = meter.read(output.reached_at())
 
         say(job, side, f"took {usage}; counting")
         found = output.read_back()
         bad = sum(map(output.bad_among, backlog.counts))
-        if (found.records, letters := _dead_letters(rig, name)) != (total - bad, bad):
+        if (found.records, letters := _dead_letters(rig, output.name)) != (total - bad, bad):
             raise BenchmarkError(
                 f"The output holds {found.records:,} records and {letters:,} dead letters,"
                 f" not {total - bad:,} and {bad:,}."
@@ -139,10 +144,14 @@ def _sizes(job: Job, side: str, options: Options) -> tuple[int, int]:
     """The warm-up and the timed backlog. A longer backlog needs no longer warm-up."""
     usual = job.records * (job.peer_share if side in job.peers else 1)
     timed = (options.records or usual) * options.scale
-    return max(1, round(min(usual, timed) * _WARM_UP_SHARE)), max(1, round(timed))
+    return max(1, round(min(usual, timed) * job.warm_up_share)), max(1, round(timed))
 
 
-def _wait_for(counts: list[int], worker: Server, output: Output, patience: float) -> None:
+def wait_for(
+    counts: list[int], worker: Server, output: Output, backlog: Backlog, options: Options
+) -> None:
+    patience = _LEAST_PATIENCE_SECONDS + 2 * options.interval_ms / 1000
+    patience += backlog.size / _SLOWEST_STORED_BYTES_PER_SECOND
     started = checked = time.monotonic()
     while not output.has_reached(counts):
         time.sleep(POLL_SECONDS)

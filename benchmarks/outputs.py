@@ -5,22 +5,19 @@ import sqlite3
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
-import zstandard
-from confluent_kafka import Consumer, TopicPartition
-from isal import igzip
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import StaticTable
 
-from benchmarks.rig import PARTITIONS, Broker, Rig
+from benchmarks.buckets import S3Bucket
+from benchmarks.rig import Broker, Rig
 
 _BYTES_CONVERTER = "org.apache.kafka.connect.converters.ByteArrayConverter"
 
 BYTES = {"key.converter": _BYTES_CONVERTER, "value.converter": _BYTES_CONVERTER}
-_JSON = {
+JSON = {
     "key.converter": "org.apache.kafka.connect.storage.StringConverter",
     "value.converter": "org.apache.kafka.connect.json.JsonConverter",
     "value.converter.schemas.enable": "false",
@@ -68,91 +65,12 @@ class Output(ABC):
     def remove(self) -> None: ...
 
 
-class _InBucket(Output):
-    def __init__(self, rig: Rig, name: str) -> None:
-        super().__init__(rig, name)
-        self._s3 = rig.store.client()
-        self._s3.create_bucket(Bucket=name)
-
-    def remove(self) -> None:
-        for entry in self._objects():
-            self._s3.delete_object(Bucket=self.name, Key=entry["Key"])
-
-    def _objects(self) -> list[dict[str, Any]]:
-        pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self.name)
-        return [entry for page in pages for entry in page.get("Contents", ())]
-
-    def _open(self, key: str) -> Any:
-        return self._s3.get_object(Bucket=self.name, Key=key)["Body"]
-
-
-class _Lines(_InBucket):
-    """Both S3 sinks commit their group's offsets once the files are complete."""
-
-    format_keys: dict[str, str]
-
-    def __init__(self, rig: Rig, name: str) -> None:
-        super().__init__(rig, name)
-        self._group = Consumer(
-            {"bootstrap.servers": rig.source.bootstrap, "group.id": f"connect-{name}"}
-        )
-
-    def connector(self, interval_ms: int) -> dict[str, str]:
-        store = self.rig.store
-        return {
-            "connector.class": "io.aiven.kafka.connect.s3.AivenKafkaConnectS3SinkConnector",
-            "aws.s3.bucket.name": self.name,
-            "aws.s3.endpoint": store.endpoint,
-            "aws.s3.region": store.region,
-            "aws.access.key.id": store.access_key,
-            "aws.secret.access.key": store.secret_key,
-            **self.format_keys,
-        }
-
-    def has_reached(self, counts: list[int]) -> bool:
-        partitions = [TopicPartition(self.name, number) for number in range(PARTITIONS)]
-        committed = self._group.committed(partitions, timeout=60)
-        return all(position.offset >= counts[position.partition] for position in committed)
-
-    def read_back(self) -> Contents:
-        objects = self._objects()
-        with ThreadPoolExecutor(4) as threads:
-            lines = sum(threads.map(self._count_lines, (entry["Key"] for entry in objects)))
-        return Contents(lines, sum(entry["Size"] for entry in objects))
-
-    def remove(self) -> None:
-        self._group.close()
-        super().remove()
-
-    def _count_lines(self, key: str) -> int:
-        open_text = igzip.open if key.endswith(".gz") else zstandard.open
-        with open_text(self._open(key), "rb") as text:
-            # The last line has no newline.
-            return 1 + sum(chunk.count(b"\n") for chunk in iter(lambda: text.read(1 << 20), b""))
-
-
-class JsonLines(_Lines):
-    format_keys = _JSON | {
-        "format.output.type": "jsonl",
-        "format.output.fields": "key,value,offset,timestamp",
-        "file.compression.type": "gzip",
-    }
-
-
-class RawLines(_Lines):
-    format_keys = BYTES | {
-        "format.output.type": "csv",
-        "format.output.fields": "value",
-        "format.output.fields.value.encoding": "none",
-        "file.compression.type": "zstd",
-    }
-
-
-class IcebergTable(_InBucket):
+class IcebergTable(Output):
     """Watched in the catalog, as the Java sink moves its offsets before it commits the table."""
 
     def __init__(self, rig: Rig, name: str) -> None:
         super().__init__(rig, name)
+        self._bucket = S3Bucket(rig, name)
         self._catalog = rig.store.folder / f"{name}.sqlite"
         self._control_topic = f"{name}-control"
         self._metadata_location = ""
@@ -184,7 +102,7 @@ class IcebergTable(_InBucket):
             # The Java sink's tasks can miss the first commit, and would then idle for 30 s.
             "iceberg.control.commit.timeout-ms": "5000",
             **{f"iceberg.catalog.{key}": value for key, value in catalog.items()},
-            **_JSON,
+            **JSON,
         }
 
     def has_reached(self, counts: list[int]) -> bool:
@@ -192,7 +110,7 @@ class IcebergTable(_InBucket):
         if location and location != self._metadata_location:
             self._metadata_location = location
             key = location.removeprefix(f"s3://{self.name}/")
-            metadata = orjson.loads(self._open(key).read())
+            metadata = orjson.loads(self._bucket.read(key))
             for snapshot in metadata.get("snapshots", ()):
                 if snapshot["snapshot-id"] == metadata.get("current-snapshot-id"):
                     self._records = int(snapshot["summary"]["total-records"])
@@ -206,7 +124,7 @@ class IcebergTable(_InBucket):
 
     def remove(self) -> None:
         self.rig.source.delete_topics([self._control_topic])
-        super().remove()
+        self._bucket.remove()
 
     def _current_metadata_location(self) -> str:
         """Empty until the sink has made its table."""

@@ -106,6 +106,15 @@ def prompt_mirror_maker(codec: str, exactly_once: bool) -> Peer:
 
 
 AIVEN = Peer("Aiven S3 sink", heap_gb=6)
+# After a flush that outlasts the interval, Connect polls once and flushes again. With thousands
+# of files a flush, the sink gets on only if that one poll is large.
+AIVEN_LARGE_POLLS = replace(
+    AIVEN,
+    worker_keys={
+        "consumer.max.poll.records": "1000000",
+        "consumer.max.partition.fetch.bytes": str(16 << 20),
+    },
+)
 
 ICEBERG = Peer(
     "Iceberg sink 1.12.0",

@@ -30,6 +30,8 @@ _BROKER_SETTINGS = {
     "socket.receive.buffer.bytes": -1,
     # Both tasks then join their group in one round.
     "group.initial.rebalance.delay.ms": 500,
+    # Some backlogs have timestamps that are weeks old.
+    "log.retention.ms": -1,
     # A deleted topic leaves the disk before the next run is timed.
     "log.initial.task.delay.ms": 1000,
     "log.segment.delete.delay.ms": 1000,
