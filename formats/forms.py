@@ -1,15 +1,16 @@
 """Keys and values for a job that takes only bytes."""
 
-import numpy as np
 import pyarrow as pa
 
 from tailrace.config.keys import Settings
 from tailrace.core.columns import Data
-from tailrace.core.errors import Rejected
-from tailrace.core.schemas import DECIMAL
+from tailrace.core.kernels import column_of
 from tailrace.formats.converters.json import JsonSettings
 from tailrace.formats.converters.plain import PlainSettings
-from tailrace.formats.json.values import NULL, STRING, Values
+from tailrace.formats.json.strings import gather
+from tailrace.formats.json.values import NULL, Values
+from tailrace.formats.typed import decimals
+from tailrace.formats.typed.render import to_json
 
 
 def schemas_come_with_records(converter: Settings) -> bool:
@@ -23,20 +24,22 @@ def schemas_come_with_records(converter: Settings) -> bool:
 
 
 def to_bytes(data: Data) -> pa.Array:
-    """Bytes as they are, and strings as UTF-8. Raises `Rejected` for any other value."""
+    """Bytes as they are, a string as UTF-8, a decimal as its digits, and all else as JSON text.
+
+    Raises `Rejected`.
+    """
     schema = data.schema
     if schema.type == "json":
-        values = Values.of(data.array)
-        _refuse((values.kinds != NULL) & (values.kinds != STRING), "JSON other than a string")
-        return values.text("the string").view(pa.binary())
-    if schema.type in ("bytes", "string") and schema.name != DECIMAL:
+        return json_bytes(data.array)
+    if (scale := decimals.scale_of(schema)) is not None:
+        return decimals.to_text(data.array, scale).view(pa.binary())
+    if schema.type in ("bytes", "string"):
         return data.array.view(pa.binary())
-    _refuse(
-        data.array.is_valid(), f"of type {'decimal' if schema.name == DECIMAL else schema.type}"
-    )
-    return pa.nulls(len(data), pa.binary())
+    return json_bytes(to_json(data))
 
 
-def _refuse(bad: pa.Array | np.ndarray, what: str) -> None:
-    if len(rows := np.flatnonzero(bad)):
-        raise Rejected(rows.tolist(), f"it is {what}, and the target takes bytes or a string")
+def json_bytes(column: pa.Array) -> pa.Array:
+    """The text of a `JSON` column, with strings unquoted and null as null. It rejects nothing."""
+    values = Values.of(column)
+    data, offsets, _ = gather(values.data, values.starts, values.ends, values.kinds)
+    return column_of(pa.binary(), data, offsets, values.kinds != NULL)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tailrace.core.kernels import Int64s, spans
 from tailrace.core.records import Records
 from tailrace.core.schemas import JSON
+from tailrace.formats.forms import json_bytes
 from tailrace.formats.json import quote
 from tailrace.formats.text import base64, json_instants
 
@@ -25,10 +26,15 @@ MEMBER_ORDER: tuple[Field, ...] = ("headers", "offset", "value", "key", "timesta
 
 
 class LineFormat(ABC):
+    #: What comes before a file's first line, between two lines, and after the last.
+    opener: ClassVar[bytes] = b""
+    separator: ClassVar[bytes] = b"\n"
+    closer: ClassVar[bytes] = b""
+
     def encode(self, records: Records, *, starts_file: bool) -> memoryview:
-        """One or more records as text. Newlines come between a file's lines, not after the last."""
-        data, bounds, _ = spans(_join([b"\n", *self._pieces(records)], len(records)))
-        return data[bounds[0] + starts_file : bounds[-1]].data
+        """One or more records as text. It leaves `opener` and `closer` to the caller."""
+        data, bounds, _ = spans(_join([self.separator, *self._pieces(records)], len(records)))
+        return data[bounds[0] + starts_file * len(self.separator) : bounds[-1]].data
 
     @abstractmethod
     def _pieces(self, records: Records) -> list[Piece]: ...
@@ -36,7 +42,7 @@ class LineFormat(ABC):
 
 @dataclass(frozen=True)
 class Csv(LineFormat):
-    """Fields between commas, with no quoting. Columns must be bytes or strings."""
+    """Fields between commas, with no quoting."""
 
     fields: Sequence[Field]
     raw_values: bool
@@ -47,9 +53,10 @@ class Csv(LineFormat):
     def _field(self, field: Field, records: Records) -> Piece:
         match field:
             case "key":
-                return _or(base64(records.key), b"")
+                return _or(base64(_plain(records.key)), b"")
             case "value":
-                return _or(records.value if self.raw_values else base64(records.value), b"")
+                values = _plain(records.value)
+                return _or(values if self.raw_values else base64(values), b"")
             case "offset":
                 return _decimal(shown_offsets(records))
             case "timestamp":
@@ -58,7 +65,7 @@ class Csv(LineFormat):
                 names, values = records.headers.flatten().flatten()
                 if not len(names):
                     return b""
-                pieces = [base64(names), b":", _or(base64(values), b""), b";"]
+                pieces = [base64(names), b":", _or(base64(_plain(values)), b""), b";"]
                 return _join_headers(records.headers, pieces, b"")
 
 
@@ -95,6 +102,14 @@ class JsonLines(LineFormat):
                     return [b"[]"]
                 pieces = [b'{"key":', _json(header_names(names)), b',"value":', _json(values), b"}"]
                 return [b"[", _join_headers(records.headers, pieces, b","), b"]"]
+
+
+class JsonArray(JsonLines):
+    opener, separator, closer = b"[\n", b",\n", b"\n]"
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    return json_bytes(column) if column.type == JSON else column
 
 
 def _json(column: pa.Array) -> pa.Array:

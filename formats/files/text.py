@@ -44,6 +44,8 @@ class _TextFile:
         self._compressor = Compressor(codec)
         self._is_empty = True
         self.output = self._compressor.output
+        if lines.opener:
+            self._compressor.write(memoryview(lines.opener))
 
     @property
     def nbytes(self) -> int:
@@ -54,4 +56,6 @@ class _TextFile:
         self._is_empty = False
 
     def close(self) -> None:
+        if self._lines.closer:
+            self._compressor.write(memoryview(self._lines.closer))
         self._compressor.close()

@@ -3,17 +3,17 @@
 import io
 import mmap
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.io.pyarrow import match_metrics_mode, parquet_path_to_id_mapping, schema_to_pyarrow
 from pyiceberg.schema import Schema
 from pyiceberg.utils.properties import property_as_int
 
+from tailrace.formats.files.parquet_columns import batch_rows, varied_columns
 from tailrace.targets.iceberg.metrics import file_metrics
 from tailrace.targets.iceberg.protocol import Metrics
 
@@ -24,9 +24,6 @@ MAX_FILE_BYTES = 64 << 20
 #: In Arrow's form, before encoding.
 MAX_ROW_GROUP_BYTES = 16 << 20
 CHUNK_BYTES = 256 << 10
-DICTIONARY_SAMPLE_ROWS, DICTIONARY_SAMPLE_BYTES = 20_000, 4 << 20
-#: With more distinct values than this in the sample, a dictionary costs both time and space.
-DICTIONARY_DISTINCT_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -112,11 +109,7 @@ class ParquetFile:
         return self._content.chunks, metrics
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
-        row_bytes = first.nbytes // len(first) + 1
-        sample = first.slice(
-            0, min(DICTIONARY_SAMPLE_BYTES // row_bytes + 1, DICTIONARY_SAMPLE_ROWS)
-        )
-        varied = set(_varied_columns(sample.schema, sample.columns, ""))
+        varied = varied_columns(first)
         paths = parquet_path_to_id_mapping(self._schema)
         return pq.ParquetWriter(
             self._stream,
@@ -126,21 +119,6 @@ class ParquetFile:
             use_dictionary=[path for path in paths if path not in varied],
             store_decimal_as_integer=True,  # As the Iceberg specification asks.
             store_schema=False,
-            # A page can end only after this many rows, and is held several times over.
-            write_batch_size=min(CHUNK_BYTES // row_bytes + 1, 1024),
+            write_batch_size=batch_rows(first),
             metadata_collector=self._footers,
         )
-
-
-def _varied_columns(
-    fields: Sequence[pa.Field], columns: Sequence[pa.ChunkedArray], prefix: str
-) -> Iterator[str]:
-    for field, column in zip(fields, columns, strict=True):
-        if pa.types.is_struct(field.type):
-            yield from _varied_columns(field.type, column.flatten(), f"{prefix}{field.name}.")
-        elif not pa.types.is_nested(field.type) and (
-            field.type == pa.uuid()
-            or pc.count_distinct(column).as_py()
-            > (len(column) - column.null_count) * DICTIONARY_DISTINCT_SHARE
-        ):
-            yield prefix + field.name

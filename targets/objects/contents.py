@@ -1,31 +1,32 @@
 """The keys of Aiven's sinks for what files hold."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
 from tailrace.config.connector import Column
 from tailrace.config.keys import AnyCase, CommaSeparated, key
 from tailrace.core.errors import InvalidConfig
 from tailrace.formats.compression import CODECS, Codec, CodecName
+from tailrace.formats.files import backup
+from tailrace.formats.files.avro import AIVEN_ROW_NAME, AvroFiles
 from tailrace.formats.files.base import FileFormat
+from tailrace.formats.files.table import Table
 from tailrace.formats.files.text import TextFiles
-from tailrace.formats.lines import Csv, Field, JsonLines
+from tailrace.formats.lines import Csv, Field, JsonArray, JsonLines
+from tailrace.targets.objects.avro import AVRO_KEYS, AvroFileSettings
+from tailrace.targets.objects.backup import check_lossless
 from tailrace.targets.objects.base import ArchiveSettings
+from tailrace.targets.objects.parquet import PARQUET_KEYS, ParquetFileSettings
+
+OutputType = Annotated[Literal["csv", "json", "jsonl", "parquet", "avro", "backup"], AnyCase]
 
 
-def _refuse_later_formats(name: Any) -> Any:
-    if name in ("json", "avro", "parquet"):
-        raise ValueError(f"{name} files are not supported yet: use csv or jsonl")
-    return name
-
-
-OutputType = Annotated[Literal["csv", "jsonl"], BeforeValidator(_refuse_later_formats), AnyCase]
-
-
-class ContentSettings(ArchiveSettings):
-    output_type: OutputType = key("format.output.type", "csv", "csv or jsonl.", shapes=True)
+class ContentSettings(ArchiveSettings, ParquetFileSettings, AvroFileSettings):
+    output_type: OutputType = key(
+        "format.output.type", "csv", "csv, json, jsonl, parquet, avro or backup.", shapes=True
+    )
     listed_fields: Annotated[tuple[Annotated[Field, AnyCase], ...], CommaSeparated] = key(
         "format.output.fields",
         (),
@@ -37,25 +38,42 @@ class ContentSettings(ArchiveSettings):
         "format.output.fields.value.encoding", "base64", "How csv holds values.", shapes=True
     )
     envelope: bool = key(
-        "format.output.envelope", True, "If false, a jsonl line is its one field.", shapes=True
+        "format.output.envelope", True, "If false, a record is its one field.", shapes=True
     )
     compression: Annotated[CodecName, AnyCase] | None = key(
         "file.compression.type",
         None,
-        "none, gzip, snappy or zstd. Default: gzip on S3, with no suffix on the default name.",
+        "none, gzip, snappy or zstd. Default: gzip on S3, with no suffix on the default name. "
+        "Parquet is uncompressed unless it is set.",
         shapes=True,
         formerly="output_compression",
     )
 
     default_compression: ClassVar[CodecName] = "none"
-    inert: ClassVar[Mapping[str, str]] = {
-        "avro.codec": "no Avro is written",
-        "connect.parquet.*": "no Parquet is written",
-    }
+
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        given = (name.strip() for name, value in config.items() if value.strip())
+        return settings, notes | {name: why for name in given if (why := settings._unused(name))}
+
+    def _unused(self, name: str) -> str | None:
+        """Why a key does not apply to this type of file."""
+        kind = self.output_type
+        if (
+            (name.startswith(PARQUET_KEYS) and kind != "parquet")
+            or (name in AVRO_KEYS and kind != "avro")
+            or (name == "format.output.fields.value.encoding" and kind != "csv")
+            or (name == "format.output.envelope" and kind in ("csv", "backup"))
+        ):
+            return f"it does not apply to {kind} files"
+        if name.endswith(".zstd.level") and self.compression != "zstd":
+            return "file.compression.type is not zstd"
+        return None
 
     @model_validator(mode="after")
     def _check_envelope(self) -> Self:
-        if self.output_type == "jsonl" and not self.envelope and len(self.fields) > 1:
+        if not (self.envelope or self.output_type in ("csv", "backup") or len(self.fields) == 1):
             problem = "false needs exactly one field in format.output.fields"
             raise InvalidConfig({"format.output.envelope": problem})
         return self
@@ -69,29 +87,36 @@ class ContentSettings(ArchiveSettings):
         return CODECS[self.compression or self.default_compression]
 
     def check_converters(self, produced: Mapping[Column, str]) -> None:
-        problems = {
-            f"{column}.converter": "csv holds bytes or strings, not numbers or JSON with no "
-            "schema: use ByteArrayConverter, or set format.output.type to jsonl"
-            for column, kind in produced.items()
-            if kind == "json" and self.form(column) == "bytes"
-        }
-        if problems:
-            raise InvalidConfig(problems)
+        if self.output_type == "backup":
+            check_lossless(self, self.listed_fields)
 
     def file_format(self) -> FileFormat:
-        if self.output_type == "jsonl":
-            return TextFiles(JsonLines(self.fields, self.envelope), self.codec)
+        if self.output_type == "backup":
+            return backup.BackupFiles(self.compression or "zstd")
+        if self.output_type == "parquet":
+            return self.parquet_files(Table(self.fields, self.envelope), self.compression or "none")
+        if self.output_type == "avro":
+            table = Table(self.fields, self.envelope, AIVEN_ROW_NAME)
+            return AvroFiles(table, self.avro_codec, self.codec, self.avro_options)
+        if self.output_type in ("json", "jsonl"):
+            lines = JsonArray if self.output_type == "json" else JsonLines
+            return TextFiles(lines(self.fields, self.envelope), self.codec)
         return TextFiles(Csv(self.fields, raw_values=self.raw_values), self.codec)
 
     @property
     def suffix(self) -> str:
         """What follows a name that is made with a prefix."""
-        return self.codec.suffix
+        return self._suffix(self.codec)
 
     @property
     def default_suffix(self) -> str:
         """What follows the default template."""
-        return CODECS[self.compression or "none"].suffix
+        return self._suffix(CODECS[self.compression or "none"])
+
+    def _suffix(self, codec: Codec) -> str:
+        if self.output_type == "backup":
+            return backup.SUFFIX
+        return f".avro{codec.suffix}" if self.output_type == "avro" else codec.suffix
 
     @property
     def raw_values(self) -> bool:

@@ -253,13 +253,12 @@ async def test_letters_of_a_topic_that_was_made_anew_get_names_of_their_own(worl
     assert list(world.bodies().values()) == [b'{"value":"a1"}', b'{"value":"b2"}']
 
 
-async def test_csv_takes_strings_and_bytes_that_have_a_schema(world):
+async def test_csv_takes_values_that_have_a_schema(world):
     values = [("string", "text"), ("bytes", "Ynl0ZXM="), ("int32", 1)]
     envelopes = [{"schema": {"type": kind}, "payload": value} for kind, value in values]
     world.kafka.append(FIRST, [json.dumps(each).encode() for each in envelopes])
-    with pytest.raises(Fatal, match="offset 2: value: it is of type int32, and the target takes"):
-        await drain(world, {"value.converter": "JsonConverter"})
-    assert world.bodies() == {"t-0-0": b"text\nbytes"}
+    await drain(world, {"value.converter": "JsonConverter"})
+    assert world.bodies() == {"t-0-0": b"text\nbytes\n1"}
 
 
 async def test_values_with_a_schema_are_json_in_jsonl_and_a_string_field_in_csv(world):
