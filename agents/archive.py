@@ -30,7 +30,7 @@ RELIEF_SHARE = 0.25
 
 async def archive(task: Task[S], events: AsyncIterable[Event]) -> AsyncGenerator[Any, None]:
     settings = task.settings
-    if not settings.naming().shows_suffix:
+    if settings.file_format().is_wrapped and not settings.naming().shows_suffix:
         _warn_of_plain_names(settings.name, settings.naming().suffix)
     async with settings.open_store() as store:
         archiver = Archiver(task, store)

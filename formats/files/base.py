@@ -37,6 +37,8 @@ class Shapes(NamedTuple):
 class FileFormat(ABC):
     #: No converter applies, whichever the connector or the worker sets.
     takes_raw_bytes: ClassVar[bool] = False
+    #: Whether a codec compresses the file as a whole, so that readers go by its suffix.
+    is_wrapped: ClassVar[bool] = True
 
     @abstractmethod
     def open(self) -> Encoder: ...

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -49,6 +49,8 @@ class ParquetFiles(FileFormat):
     has_dictionaries: bool = True
     #: Of data pages: 1 or 2.
     page_version: int = 1
+
+    is_wrapped: ClassVar[bool] = False
 
     def open(self) -> Encoder:
         return _ParquetFile(self)
