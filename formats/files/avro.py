@@ -1,8 +1,6 @@
 """Avro's container files."""
 
-import bz2
 import json
-import lzma
 import os
 import zlib
 from collections.abc import Callable, Mapping
@@ -10,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+import cramjam
 import numpy as np
 import snappy
 import zstandard
@@ -37,9 +36,9 @@ _COMPRESS: dict[AvroCodec, Callable[[bytearray], bytes | bytearray]] = {
     "deflate": lambda block: isal_zlib.compress(block, ISAL_BEST[0], -ISAL_BEST[1]),
     "snappy": lambda block: snappy.compress(block) + zlib.crc32(block).to_bytes(4),
     "zstandard": lambda block: zstandard.compress(block, ZSTD_LEVEL),
-    "bzip2": bz2.compress,
+    "bzip2": lambda block: bytes(cramjam.bzip2.compress(block)),
     # Higher presets take up to 94 MB, for a window that no block fills.
-    "xz": lambda block: lzma.compress(block, preset=1),
+    "xz": lambda block: bytes(cramjam.xz.compress(block, preset=1)),
 }
 
 

@@ -137,12 +137,13 @@ class _Mapper:
         symbols, size = self._symbols(schema), _fixed_size(schema)
         enum = schema.parameter(f"{NAMESPACE}.Enum") or schema.parameter(GENERAL_ENUM)
         wanted = (symbols and enum) or schema.name or f"{NAMESPACE}.ConnectDefault"
-        identity = (wanted, schema.fields, symbols, size)
-        known = self._defined.get(identity)
-        # From inside a namespace, there is no way to refer to a type that has none.
-        if known and ("." in known.definition or not namespace):
+        parts = [_scrubbed(part) for part in wanted.split(".") if part] or ["x"]
+        # Inside a namespace, readers disagree on how to define or refer to a type that has none.
+        wanted = ".".join([namespace, *parts] if namespace and len(parts) == 1 else parts)
+        identity = (wanted, schema.name, schema.fields, symbols, size)
+        if known := self._defined.get(identity):
             return known
-        full = _unused(".".join(_scrubbed(p) for p in wanted.split(".") if p) or "x", self._names)
+        full = _unused(wanted, self._names)
         self._names.add(full)
         own, _, short = full.rpartition(".")
         definition: Definition = {"type": kind, "name": short}

@@ -13,6 +13,7 @@ from tailrace.core.records import Records
 from tailrace.core.schemas import JSON, Schema
 from tailrace.formats.compression import Codec, Compressor
 from tailrace.formats.files.base import Encoder, FileFormat
+from tailrace.formats.forms import json_bytes
 from tailrace.formats.json.faults import in_parents
 from tailrace.formats.lines import JsonLines
 from tailrace.formats.typed import decimals
@@ -38,7 +39,8 @@ class ByteValues(FileFormat):
 
     def joined(self, records: Records) -> memoryview:
         """With separators between the values, but none after the last."""
-        values = records.value.view(pa.binary()).fill_null(b"")
+        values = json_bytes(records.value) if records.value.type == JSON else records.value
+        values = values.view(pa.binary()).fill_null(b"")
         data, bounds, _ = spans(
             pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), self.separator)
         )

@@ -6,18 +6,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator
 from zlib_ng import zlib_ng
 
-from tailrace.config.connector import Column
 from tailrace.config.keys import REQUIRED, AnyCase, key
-from tailrace.core.errors import InvalidConfig
 from tailrace.formats.compression import CODECS, GZIP_CONTAINER, Codec
 from tailrace.formats.files.avro import AvroFiles
 from tailrace.formats.files.base import FileFormat
+from tailrace.formats.files.parquet import ParquetFiles
 from tailrace.formats.files.table import Table
 from tailrace.formats.files.values import ByteValues, JsonValues
 from tailrace.targets.objects.avro import AVRO_KEYS, ENHANCED_DOC, ENHANCED_KEY, AvroFileSettings
 from tailrace.targets.objects.base import ArchiveSettings
 
 FormatName = Literal["json", "avro", "parquet", "bytearray"]
+ParquetCodec = Literal["none", "snappy", "gzip", "zstd", "brotli", "lz4_raw"]
 
 EXTENSION_KEY, SEPARATOR_KEY = "format.bytearray.extension", "format.bytearray.separator"
 _GZIP_KEYS = ("s3.compression.type", "s3.compression.level")
@@ -27,7 +27,14 @@ _KEYS_OF_FORMAT: dict[FormatName, tuple[str, ...]] = {
     "parquet": ("parquet.codec",),
     "bytearray": (*_GZIP_KEYS, EXTENSION_KEY, SEPARATOR_KEY),
 }
-_PARQUET_EXTENSIONS = {"none": "", "snappy": ".snappy", "gzip": ".gz", "zstd": ".zstd"}
+_PARQUET_EXTENSIONS: dict[ParquetCodec, str] = {
+    "none": "",
+    "snappy": ".snappy",
+    "gzip": ".gz",
+    "zstd": ".zstd",
+    "brotli": ".br",
+    "lz4_raw": ".lz4raw",
+}
 
 
 def _format_name(given: Any) -> str:
@@ -74,8 +81,8 @@ class ConfluentContents(ArchiveSettings, AvroFileSettings):
     separator: str = key(
         SEPARATOR_KEY, "\n", "Follows each byte array. Blanks in it count.", shapes=True
     )
-    parquet_codec: Annotated[Literal["none", "snappy", "gzip", "zstd"], AnyCase] = key(
-        "parquet.codec", "snappy", "For Parquet's columns: none, snappy, gzip or zstd.", shapes=True
+    parquet_codec: Annotated[ParquetCodec, AnyCase] = key(
+        "parquet.codec", "snappy", "none, snappy, gzip, zstd, brotli or lz4_raw.", shapes=True
     )
     avro_enhanced: bool = key(ENHANCED_KEY, True, ENHANCED_DOC, shapes=True)
 
@@ -95,11 +102,6 @@ class ConfluentContents(ArchiveSettings, AvroFileSettings):
                 notes[name] = "s3.compression.type is none"
         return settings.model_copy(update=exact), notes
 
-    def check_converters(self, produced: Mapping[Column, str]) -> None:
-        if self.format_name == "bytearray" and produced["value"] == "json":
-            problem = "ByteArrayFormat holds bytes or strings: use ByteArrayConverter or JsonFormat"
-            raise InvalidConfig({"value.converter": problem})
-
     def file_format(self) -> FileFormat:
         match self.format_name:
             case "json":
@@ -110,7 +112,8 @@ class ConfluentContents(ArchiveSettings, AvroFileSettings):
                 table = Table(("value",), envelope=True)
                 return AvroFiles(table, self.avro_codec, options=self.avro_options, bare=True)
             case "parquet":
-                raise InvalidConfig({"format.class": "ParquetFormat is not supported"})
+                table = Table(("value",), envelope=False, opens_optional=True)
+                return ParquetFiles(table, self.parquet_codec.removesuffix("_raw"))
 
     @property
     def suffix(self) -> str:
