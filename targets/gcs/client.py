@@ -1,12 +1,10 @@
 """Google's client: signing in, running its calls in threads, and what its errors mean."""
 
 import asyncio
-import itertools
-import random
 import re
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,9 +22,11 @@ from google.oauth2 import service_account
 from requests.adapters import HTTPAdapter
 
 from tailrace.config.sources import PathSettings
-from tailrace.core.errors import Fatal, TailraceError, Transient
+from tailrace.core.errors import Fatal, TailraceError
 from tailrace.targets.gcs.identity import read_identity
 from tailrace.targets.gcs.settings import GcsSettings
+from tailrace.targets.objects.patience import Busy, Patience
+from tailrace.targets.objects.store import Unreadable
 
 T = TypeVar("T")
 
@@ -38,6 +38,8 @@ READ_SECONDS = 60
 SLOWEST_BYTES_PER_SECOND = 100_000
 TIMEOUT = (CONNECT_SECONDS, READ_SECONDS)
 
+READ_RIGHT = "storage.objects.get"
+DENIED = (401, 403)
 TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 DAMAGED_ON_THE_WAY = "doesn't match calculated"
 #: Whoever knows an upload's id can write its object, with no credentials.
@@ -63,6 +65,7 @@ class Connection:
 
     def __init__(self, settings: GcsSettings) -> None:
         self._settings = settings
+        self.patience = Patience(settings.backoff)
         credentials = _credentials(settings)
         self._is_anonymous = isinstance(credentials, AnonymousCredentials)
         refresh_on = () if self._is_anonymous else (401,)
@@ -91,28 +94,23 @@ class Connection:
     async def call(
         self, request: Callable[[], T], doing: str, right: str, expected: Collection[int] = ()
     ) -> T:
-        """Retry a request as the settings say. An `expected` status raises `Answered`."""
-        settings, loop = self._settings, asyncio.get_running_loop()
-        started, delay_ms = time.monotonic(), float(settings.first_delay_ms)
-        for attempt in itertools.count(1):
+        """An `expected` status raises `Answered`."""
+
+        async def attempt() -> T:
             try:
-                return await loop.run_in_executor(self._threads, request)
+                return await asyncio.get_running_loop().run_in_executor(self._threads, request)
             except FAILURES as error:
                 if isinstance(error, GoogleAPICallError) and error.code in expected:
                     raise Answered(int(error.code)) from None
                 failure = self._explain(error, doing, right)
-            delay_ms = min(delay_ms, settings.max_delay_ms)
-            spent_ms = (time.monotonic() - started) * 1000 + delay_ms
-            if isinstance(failure, Fatal) or self._is_spent(attempt, spent_ms):
-                break
-            await asyncio.sleep(delay_ms * random.uniform(0.5, 1) / 1000)
-            delay_ms *= settings.delay_multiplier
-        raise failure
+            # Raised out here, it keeps no link to an error that may quote an upload's id.
+            raise failure
 
-    def _is_spent(self, attempts: int, milliseconds: float) -> bool:
-        most, longest = self._settings.max_attempts, self._settings.total_timeout_ms
-        # With neither limit, Google's Java client does not retry.
-        return 0 < most <= attempts or 0 < longest < milliseconds or not (most or longest)
+        return await self.patience.insist(attempt)
+
+    async def try_once(self, request: Callable[[], None]) -> None:
+        with suppress(*FAILURES):
+            await asyncio.get_running_loop().run_in_executor(self._threads, request)
 
     def _set_up_http(self) -> None:
         for scheme in ("http://", "https://"):
@@ -124,7 +122,7 @@ class Connection:
         self.http.trust_env = False
 
     def _explain(self, error: Exception, doing: str, right: str) -> TailraceError:
-        cause, advice, may_pass = str(error), "", True
+        cause, advice, may_pass, status = str(error), "", True, 0
         if isinstance(error, GoogleAPICallError):
             status = int(error.code or 0)
             cause = f"{status} {_message(error.response)}"
@@ -139,10 +137,12 @@ class Connection:
             advice = "" if may_pass else "check the credentials, and the worker's clock"
         cause = UPLOAD_ID.sub("upload_id=...", cause)[:MAX_CAUSE_LENGTH]
         text = f"{doing} at {self._endpoint} failed: {cause}" + (advice and f" ({advice})")
-        return Transient(text) if may_pass else Fatal(text)
+        if may_pass:
+            return Busy(text)
+        return Unreadable(text) if status in DENIED and right == READ_RIGHT else Fatal(text)
 
     def _advice(self, status: int, right: str) -> str:
-        if status in (401, 403) and self._is_anonymous:
+        if status in DENIED and self._is_anonymous:
             return "no credentials are set: set gcs.credentials.path, .json or .default"
         return {
             401: "check the credentials",

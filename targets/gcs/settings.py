@@ -13,10 +13,12 @@ from yarl import URL
 from tailrace.config.keys import REQUIRED, key
 from tailrace.core.errors import InvalidConfig
 from tailrace.targets.gcs.identity import is_googles, read_identity
+from tailrace.targets.objects.patience import Backoff
 from tailrace.targets.objects.settings import ObjectSettings
 from tailrace.targets.objects.store import Store
 
 DAY_MS = 86_400_000
+SHORTEST_DELAY_MS = 10
 MAX_PREFIX_BYTES = 512
 RESERVED_PREFIX = ".well-known/acme-challenge"
 
@@ -88,20 +90,17 @@ class GcsSettings(ObjectSettings):
         "gcs.retry.backoff.max.delay.ms", 32_000, "The longest wait of all.", ge=0, le=DAY_MS
     )
     delay_multiplier: float = key(
-        "gcs.retry.backoff.delay.multiplier", 2, "How each wait grows.", ge=1, allow_inf_nan=False
+        "gcs.retry.backoff.delay.multiplier", 2, "How each wait grows.", ge=1, le=1000
     )
     max_attempts: int = key(
-        "gcs.retry.backoff.max.attempts", 6, "The most tries of a request, or 0 for any.", ge=0
-    )
-    total_timeout_ms: int = key(
-        "gcs.retry.backoff.total.timeout.ms",
-        50_000,
-        "How long a request is retried, or 0 for no limit.",
+        "gcs.retry.backoff.max.attempts",
+        6,
+        "How often a request is tried before status shows its fault.",
         ge=0,
-        le=DAY_MS,
     )
 
     inert: ClassVar[Mapping[str, str]] = {
+        "gcs.retry.backoff.total.timeout.ms": "an outage is waited out, however long it lasts",
         "file.prefix.template": "a prefix goes in file.name.prefix or file.name.template",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
@@ -132,6 +131,13 @@ class GcsSettings(ObjectSettings):
             except ValueError as error:
                 raise InvalidConfig({"gcs.credentials.json": str(error)}) from None
         return self
+
+    @property
+    def backoff(self) -> Backoff:
+        first, most = (
+            max(ms, SHORTEST_DELAY_MS) / 1000 for ms in (self.first_delay_ms, self.max_delay_ms)
+        )
+        return Backoff(first, most, max(self.max_attempts - 1, 0), self.delay_multiplier)
 
     @asynccontextmanager
     async def open_store(self) -> AsyncIterator[Store]:

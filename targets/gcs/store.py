@@ -8,14 +8,13 @@ from functools import partial
 from google.cloud.storage import Blob
 
 from tailrace.core.errors import Fatal, Transient
-from tailrace.targets.gcs.client import TIMEOUT, Answered, Connection
+from tailrace.targets.gcs.client import DENIED, READ_RIGHT, TIMEOUT, Answered, Connection
 from tailrace.targets.gcs.settings import GcsSettings
 from tailrace.targets.gcs.upload import GcsUpload
-from tailrace.targets.objects.store import Found, Listed, Store, Upload
+from tailrace.targets.objects.store import Found, Listed, Store, Unreadable, Upload
 
 MAX_OBJECT_BYTES = 5 << 40
 PAGE_SIZE = 1000
-DENIED = (401, 403)
 
 
 @asynccontextmanager
@@ -33,6 +32,7 @@ class GcsStore:
     max_parts = MAX_OBJECT_BYTES // part_size
 
     def __init__(self, connection: Connection, settings: GcsSettings) -> None:
+        self.patience = connection.patience
         self._connection = connection
         self._settings = settings
         self._prefix = settings.name_prefix
@@ -48,20 +48,24 @@ class GcsStore:
                 blob.content_encoding = self._settings.content_encoding
             return blob
 
-        look = partial(self._look, name, DENIED)
-        return GcsUpload(self._connection, self.url(name), metadata, new_blob, look)
+        find = partial(self.find, name)
+        return GcsUpload(self._connection, self.url(name), metadata, new_blob, find)
 
     async def metadata(self, name: str) -> Mapping[str, str] | None:
         try:
-            found = await self._look(name, DENIED)
-        except Answered:
+            found = await self.find(name)
+        except Unreadable:
             return None
         if found is None:
             raise Transient(f"{self.url(name)} was there a moment ago, and is gone")
         return found.metadata
 
     async def find(self, name: str) -> Found | None:
-        return await self._look(name, ())
+        get = partial(
+            self._connection.bucket.get_blob, self._prefix + name, timeout=TIMEOUT, retry=None
+        )
+        blob = await self._connection.call(get, f"looking for {self.url(name)}", READ_RIGHT)
+        return None if blob is None else Found(blob.metadata or {}, str(blob.generation))
 
     async def listing(self, prefix: str) -> AsyncIterator[list[Listed]]:
         page, token = await self._page(prefix, None, PAGE_SIZE)
@@ -85,9 +89,7 @@ class GcsStore:
         )
         doing = f"reading {self.url(name)}"
         try:
-            data: bytes = await self._connection.call(
-                download, doing, "storage.objects.get", (404, 416)
-            )
+            data: bytes = await self._connection.call(download, doing, READ_RIGHT, (404, 416))
         except Answered as answer:
             if answer.status == 404:
                 raise Fatal(f"{self.url(name)} does not exist") from None
@@ -103,14 +105,6 @@ class GcsStore:
 
     def _blob(self, name: str) -> Blob:
         return self._connection.bucket.blob(self._prefix + name)
-
-    async def _look(self, name: str, expected: tuple[int, ...]) -> Found | None:
-        get = partial(
-            self._connection.bucket.get_blob, self._prefix + name, timeout=TIMEOUT, retry=None
-        )
-        doing = f"looking for {self.url(name)}"
-        blob = await self._connection.call(get, doing, "storage.objects.get", expected)
-        return None if blob is None else Found(blob.metadata or {}, str(blob.generation))
 
     async def _page(
         self, prefix: str, token: str | None, size: int, expected: tuple[int, ...] = ()

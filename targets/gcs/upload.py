@@ -7,17 +7,16 @@ by looking what has its name, and can replace only that.
 import asyncio
 import io
 from collections.abc import Awaitable, Callable, Hashable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
 from google.cloud.storage import Blob
 
-from tailrace.core.errors import Transient
+from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.gcs.client import TIMEOUT, Answered, Connection, timeout_to_send
 from tailrace.targets.gcs.session import Damaged, Session
-from tailrace.targets.objects.store import Found
+from tailrace.targets.objects.store import Found, Unreadable
 
 T = TypeVar("T")
 
@@ -39,19 +38,21 @@ class GcsUpload:
         url: str,
         metadata: Mapping[str, str],
         new_blob: Callable[[], Blob],
-        look: Callable[[], Awaitable[Found | None]],
+        find: Callable[[], Awaitable[Found | None]],
     ) -> None:
         self._connection = connection
         self._url = url
         self._file = (url, *metadata.items())
         self._new_blob = new_blob
-        self._look = look
+        self._find = find
         self._turn = asyncio.Condition()
         self._parts = 0
         self._session: Session | None = None
         self._replaces: int | None = ABSENT
         self._is_blind = False
         self._is_refused = False
+        #: Why the object that has the name may not be replaced. That matters only if it must be.
+        self._denial: Fatal | None = None
 
     async def send(self, number: int, part: bytes) -> None:
         async with self._turn:
@@ -72,6 +73,8 @@ class GcsUpload:
             self._session = None
             if not self._is_refused:
                 return True
+        if self._denial and wanted in (self._replaces, ANY):
+            raise self._denial
         if wanted is not ANY and (wanted == self._replaces or await self._is_ruled_out(wanted)):
             return False
         raise self._lost("another object had its name")
@@ -79,8 +82,7 @@ class GcsUpload:
     async def abort(self) -> None:
         session, self._session = self._session, None
         if session:
-            with suppress(Transient):
-                await self._call(session.cancel)
+            await self._connection.try_once(session.cancel)
 
     async def _put(self, body: bytes, replaces: int | None) -> bool:
         def put() -> None:
@@ -103,7 +105,7 @@ class GcsUpload:
     async def _start(self) -> None:
         try:
             self._replaces = await self._generation()
-        except Answered:
+        except Unreadable:
             self._is_blind = True
             self._replaces = ANY if self._file in _taken else ABSENT
         start = partial(
@@ -117,6 +119,10 @@ class GcsUpload:
             self._session = Session(self._connection.http, await self._call(start, self._replaces))
         except Answered:
             self._note_refusal()
+        except Fatal as denial:
+            if self._replaces == ABSENT:
+                raise
+            self._is_refused, self._denial = True, denial
 
     async def _continue(self, step: Callable[[], None]) -> None:
         try:
@@ -134,13 +140,13 @@ class GcsUpload:
             _taken[self._file] = True
 
     async def _generation(self) -> int:
-        found = await self._look()
+        found = await self._find()
         return int(found.version) if found else ABSENT
 
     async def _is_ruled_out(self, wanted: int) -> bool:
         try:
             return await self._generation() != wanted
-        except Answered:
+        except Unreadable:
             return True
 
     async def _call(

@@ -37,6 +37,12 @@ def test_minio_stores_objects(minio, bucket):
     assert read_objects(minio, bucket) == {"a/b": b"bytes"}
 
 
+def test_fake_gcs_holds_buckets(gcs, gcs_bucket):
+    assert gcs.objects(gcs_bucket) == {}
+    with pytest.raises(SandboxError, match="404"):
+        gcs.objects("no-such-bucket")
+
+
 def test_postgres_asks_for_its_password(postgres):
     address = {"host": postgres.host, "port": postgres.port, "dbname": postgres.database}
     with psycopg.connect(**address, user=postgres.user, password=postgres.password) as connection:
