@@ -31,7 +31,7 @@ KEY_ADVICE = {
 
 
 def code_of(error: exceptions.ClientError) -> str:
-    return str(error.response.get("Error", {}).get("Code", ""))
+    return str(error.response.get("Error", {}).get("Code") or status_of(error))
 
 
 def status_of(error: exceptions.ClientError) -> int | None:

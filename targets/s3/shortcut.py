@@ -6,14 +6,14 @@ one that it has sent with success, and only its signer and its connections are u
 
 import re
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from botocore.auth import UNSIGNED_PAYLOAD, S3SigV4Auth
-from botocore.awsrequest import AWSPreparedRequest, AWSRequest
+from botocore.auth import SIGNED_HEADERS_BLACKLIST, UNSIGNED_PAYLOAD, S3SigV4Auth
 from botocore.exceptions import ClientError
 from botocore.parsers import RestXMLParser
+from yarl import URL
 
 #: A larger body is announced first, since a store that refuses it may hang up without reading.
 MAX_BYTES = 128 << 10
@@ -38,9 +38,33 @@ class Model:
     headers: dict[str, str]
 
 
+@dataclass
+class Put:
+    """What the signer and the sender read of a request. botocore's own is an email message."""
+
+    url: str
+    headers: dict[str, str]
+    body: bytes
+    context: dict[str, Any] = field(default_factory=dict)
+    method = "PUT"
+    params = None
+    stream_output = False
+
+
+class SignedHeaders(dict[str, str]):
+    def get_all(self, name: str) -> tuple[str]:
+        return (self[name],)
+
+
 class Signer(S3SigV4Auth):  # type: ignore[misc]
-    def payload(self, request: Any) -> Any:
+    def payload(self, request: Put) -> Any:
         return UNSIGNED_PAYLOAD
+
+    def headers_to_sign(self, request: Put) -> SignedHeaders:
+        signed = SignedHeaders({name.lower(): text for name, text in request.headers.items()})
+        for name in signed.keys() & SIGNED_HEADERS_BLACKLIST:
+            del signed[name]
+        return signed
 
 
 class Shortcut:
@@ -75,12 +99,10 @@ class Shortcut:
             header: request[name] for name, header in VARYING.items() if name in request
         }
         headers |= {METADATA + name: text for name, text in request["Metadata"].items()}
-        url = model.bucket_url + _path(request["Key"])
-        signed = AWSRequest("PUT", url, headers)
+        put = Put(model.bucket_url + _path(request["Key"]), headers, request["Body"])
         credentials = await self._credentials.get_frozen_credentials()
-        Signer(credentials, "s3", model.region).add_auth(signed)
-        prepared = AWSPreparedRequest("PUT", url, signed.headers, request["Body"], False)
-        return await self._client._endpoint.http_session.send(prepared)
+        Signer(credentials, "s3", model.region).add_auth(put)
+        return await self._client._endpoint.http_session.send(put)
 
 
 def _path(name: str) -> str:
@@ -101,4 +123,5 @@ def _learn(sent: Any, name: str) -> Model | None:
     if not (region and sent.url.endswith(f"/{_path(name)}")):
         return None
     fixed = {header: text for header, text in headers.items() if not NOT_COPIED.fullmatch(header)}
+    fixed["Host"] = URL(sent.url).host_port_subcomponent
     return Model(sent.url.removesuffix(_path(name)), region[1], fixed)

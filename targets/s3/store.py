@@ -146,7 +146,10 @@ class S3Store:
         onward: dict[str, str] = {}
         while True:
             page = await self.call("list_multipart_uploads", **onward)
-            yield [Unfinished(each["Key"], each["UploadId"]) for each in page.get("Uploads", ())]
+            yield [
+                Unfinished(each["Key"], each["UploadId"], each["Initiated"])
+                for each in page.get("Uploads", ())
+            ]
             if not page.get("IsTruncated"):
                 return
             onward = {
@@ -154,9 +157,8 @@ class S3Store:
                 "UploadIdMarker": page.get("NextUploadIdMarker", ""),
             }
 
-    async def discard(self, upload: Unfinished) -> None:
-        request = {"Key": upload.name, "UploadId": upload.id}
-        await self.call("abort_multipart_upload", {"NoSuchUpload"}, **request)
+    async def discard(self, name: str, upload_id: str) -> None:
+        await self.call("abort_multipart_upload", {"NoSuchUpload"}, Key=name, UploadId=upload_id)
 
     async def probe(self) -> None:
         """A refused HEAD has no body, so only a listing tells a write-only role from a bad key."""
@@ -237,7 +239,7 @@ class S3Upload:
     async def abort(self) -> None:
         if self._id is not None:
             with suppress(Fatal):
-                await self._store.discard(Unfinished(self._name, self._id))
+                await self._store.discard(self._name, self._id)
 
 
 def _content_md5(body: bytes) -> str:

@@ -5,7 +5,6 @@ import random
 import socket
 
 import pytest
-from aiohttp.test_utils import RawTestServer
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
@@ -13,7 +12,7 @@ from tailrace.core.positions import TopicPartition
 from tailrace.targets.s3 import store as s3
 from tailrace.testing import FakeKafka
 from tests.support.archive import DECODERS, s3_config
-from tests.support.s3 import Proxy, list_keys, read_objects, s3_client
+from tests.support.s3 import list_keys, proxied, read_objects, s3_client
 
 TP = TopicPartition("t", 0)
 RAW = {
@@ -41,9 +40,8 @@ def config(minio, bucket):
 
 @pytest.fixture
 async def proxy(minio, config):
-    proxy = Proxy(minio.endpoint)
-    async with RawTestServer(proxy.handle) as server:
-        config["aws.s3.endpoint"] = f"http://127.0.0.1:{server.port}"
+    async with proxied(minio) as proxy:
+        config["aws.s3.endpoint"] = proxy.endpoint
         yield proxy
 
 
