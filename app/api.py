@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 
-from tailrace.app import failover_routes, partition_routes, takeover_routes
+from tailrace.app import failover_routes, partition_routes, restore_routes, takeover_routes
 from tailrace.app.access import admit
 from tailrace.app.metrics import WorkerMetrics
 from tailrace.app.routes import CONNECTOR, Route, connector_name, json_reply, query_flag
@@ -62,14 +62,16 @@ class Api:
             ("PUT", CONNECTOR + "/pause", self._pause),
             ("PUT", CONNECTOR + "/resume", self._resume),
             ("PUT", CONNECTOR + "/stop", self._stop),
+            ("PUT", CONNECTOR + "/start", self._start),
             ("POST", CONNECTOR + "/restart", self._restart),
             ("GET", CONNECTOR + "/dead-letters", self._get_dead_letters),
             ("POST", CONNECTOR + "/dead-letters/replay", self._replay),
             ("GET", CONNECTOR + "/tasks", self._get_tasks),
             ("GET", TASK + "/status", self._get_task_status),
             ("POST", TASK + "/restart", self._restart_task),
+            ("PUT", TASK + "/{verb:stop|start}", self._stop_or_start_task),
         ]
-        for module in (failover_routes, partition_routes, takeover_routes):
+        for module in (failover_routes, partition_routes, restore_routes, takeover_routes):
             routes += module.routes(self._connectors)
         application = web.Application(middlewares=[self._guard], client_max_size=MAX_CONFIG_BYTES)
         application.add_routes([web.get("/", self._get_root)])
@@ -165,6 +167,10 @@ class Api:
         await self._connectors.set_state(connector_name(request), "STOPPED")
         return web.Response(status=204)
 
+    async def _start(self, request: web.Request) -> web.Response:
+        await self._connectors.start(connector_name(request))
+        return web.Response(status=202)
+
     async def _restart(self, request: web.Request) -> web.Response:
         include_tasks, only_failed = (
             query_flag(request, "includeTasks"),
@@ -194,6 +200,11 @@ class Api:
         return json_reply(
             self._connectors.task_status(connector_name(request), int(request.match_info["task"]))
         )
+
+    async def _stop_or_start_task(self, request: web.Request) -> web.Response:
+        index, stops = int(request.match_info["task"]), request.match_info["verb"] == "stop"
+        await self._connectors.set_task_stopped(connector_name(request), index, stopped=stops)
+        return web.Response(status=204 if stops else 202)
 
     async def _restart_task(self, request: web.Request) -> web.Response:
         await self._connectors.restart_task(

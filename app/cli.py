@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tailrace.app import failover_verbs, partition_verbs, takeover_verbs  # noqa: F401
+from tailrace.app import failover_verbs, partition_verbs, restore_verbs, takeover_verbs, task_verbs  # noqa: F401
 from tailrace.app.allocator import return_memory_promptly
 from tailrace.app.client import Refused, connector_path
 from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb, main
@@ -70,7 +70,9 @@ def show_status(session: Session, name: str | None) -> None:
 
 def _cause(part: dict[str, Any]) -> str:
     trace = part.get("trace", "").strip()
-    return trace.splitlines()[-1] if trace.startswith("Traceback") else trace
+    cause = trace.splitlines()[-1] if trace.startswith("Traceback") else trace
+    due = part.get("restart", {}).get("next")
+    return f"{cause} (restarts at {due})" if due else cause
 
 
 @client_verb("apply")
@@ -143,25 +145,7 @@ def _simple_verb(verb: str, method: str, route: Sequence[str], result: str, doc:
 
 _simple_verb("pause", "PUT", ["pause"], "pausing", "Drain a connector's tasks and hold them.")
 _simple_verb("resume", "PUT", ["resume"], "resuming", "Run a paused or stopped connector.")
-_simple_verb("stop", "PUT", ["stop"], "stopping", "Drain a connector's tasks and remove them.")
 _simple_verb("delete", "DELETE", [], "deleted", "Delete a connector. Its positions stay.")
-
-
-@client_verb("restart")
-@click.argument("name")
-@click.option("--task", type=click.IntRange(min=0), help="Restart this task only.")
-@click.option("--only-failed", is_flag=True, help="Restart the failed tasks only.")
-def restart(session: Session, name: str, task: int | None, only_failed: bool) -> None:
-    """Restart a connector's tasks."""
-    if task is None:
-        path = connector_path(name, f"restart?includeTasks=true&onlyFailed={only_failed}")
-        count = sum(each["state"] == "RESTARTING" for each in session.call("POST", path)["tasks"])
-        session.confirm(name, f"restarting {count} of its tasks")
-    elif only_failed:
-        raise click.UsageError("Give --task or --only-failed, not both.")
-    else:
-        session.call("POST", connector_path(name, "tasks", task, "restart"))
-        session.confirm(name, f"restarting task {task}")
 
 
 @client_verb("dead-letters")

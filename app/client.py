@@ -1,8 +1,9 @@
 """A client of a worker's API."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
 from urllib.parse import SplitResult, quote, urlsplit
 
@@ -32,6 +33,16 @@ def _split_url(text: str) -> SplitResult:
     raise TailraceError("--url must be of the form http://host:port")
 
 
+def _parse(status: int, data: bytes) -> Any:
+    try:
+        reply = orjson.loads(data) if data else None
+        if status >= 300:
+            raise Refused(status, reply["message"])  # type: ignore[index]
+    except (ValueError, TypeError, KeyError):
+        raise Refused(status, f"the reply (HTTP {status}) is not a worker's") from None
+    return reply
+
+
 @dataclass(frozen=True)
 class Client:
     url: str
@@ -39,16 +50,17 @@ class Client:
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """The reply's JSON, or None if it has no body."""
-        status, data = self._exchange(method, path, None if body is None else orjson.dumps(body))
-        try:
-            reply = orjson.loads(data) if data else None
-            if status >= 300:
-                raise Refused(status, reply["message"])  # type: ignore[index]
-        except (ValueError, TypeError, KeyError):
-            raise Refused(status, f"the reply (HTTP {status}) is not a worker's") from None
-        return reply
+        with self._exchange(method, path, body) as response:
+            return _parse(response.status, response.read())
 
-    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+    def stream(self, method: str, path: str, body: object = None) -> Iterator[Any]:
+        """The JSON on each line of the reply, as it comes."""
+        with self._exchange(method, path, body) as response:
+            for line in response if response.status < 300 else [response.read()]:
+                yield _parse(response.status, line)
+
+    @contextmanager
+    def _exchange(self, method: str, path: str, body: object) -> Iterator[HTTPResponse]:
         url = _split_url(self.url)
         headers = {"Content-Type": b"application/json"}
         if self.token:
@@ -57,8 +69,9 @@ class Client:
             headers["Authorization"] = f"Bearer {self.token.strip()}".encode()
         try:
             connection = CONNECTIONS[url.scheme](url.netloc, timeout=TIMEOUT_SECONDS)
-            connection.request(method, url.path.rstrip("/") + path, body, headers)
+            data = None if body is None else orjson.dumps(body)
+            connection.request(method, url.path.rstrip("/") + path, data, headers)
             with connection.getresponse() as response:
-                return response.status, response.read()
+                yield response
         except (OSError, HTTPException) as error:
             raise TailraceError(f"no answer from a worker at {self.url}: {error}") from None

@@ -32,14 +32,15 @@ class Session:
             is_typed = context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE
             return own[name] if is_typed else outer[name]
 
-        self.call = Client(option("url") or DEFAULT_URL, option("token")).call
+        client = Client(option("url") or DEFAULT_URL, option("token"))
+        self.call, self.stream = client.call, client.stream
         self._wants_json = option("output") == "json"
 
     def show(self, reply: Any, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         if self._wants_json:
             click.echo(orjson.dumps(reply, option=orjson.OPT_INDENT_2))
             return
-        lines = [[_printable(cell) for cell in row] for row in (headings, *rows) if row]
+        lines = [[printable(cell) for cell in row] for row in (headings, *rows) if row]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         for line in lines:
             click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
@@ -48,7 +49,7 @@ class Session:
         self.show({"name": name, "result": result}, (), [(f"{name}: {result}",)])
 
 
-def _printable(cell: object) -> str:
+def printable(cell: object) -> str:
     return "".join(char if char.isprintable() else " " for char in str(cell))
 
 

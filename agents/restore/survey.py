@@ -1,0 +1,170 @@
+"""What an archive holds, going by the footers of its objects and never by their names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.agents.restore.progress import Progress
+from tailrace.agents.restore.request import Request, shown_time
+from tailrace.core.compute import compute
+from tailrace.core.concurrency import together
+from tailrace.core.errors import Fatal
+from tailrace.core.kernels import Int64s
+from tailrace.formats.files.backup import MAGIC, Group
+from tailrace.formats.files.backup_reader import Damaged, Footer, Foreign, footer_size, read_footer
+from tailrace.targets.objects.store import Listed, Store
+
+READS_IN_FLIGHT = 16
+#: Holds the footer of a file of up to twenty row groups.
+TAIL_BYTES = 16 << 10
+MAX_OBJECTS = 200_000
+
+
+class File(NamedTuple):
+    name: str
+    size: int
+    #: A row for each `Group`, which takes a fifth of the memory.
+    groups: Int64s
+
+
+class Piece(NamedTuple):
+    file: File
+    number: int
+    group: Group
+
+
+@dataclass
+class Source:
+    """One life of a topic, from its creation to its deletion."""
+
+    topic: str
+    id: str
+    partitions: int = 0
+    #: By partition, those that the request touches. The rest sums up their row groups in range.
+    files: dict[int, list[File]] = field(default_factory=dict)
+    records: int = 0
+    times: tuple[int, ...] = ()
+
+    def pieces(self, partition: int, request: Request) -> list[Piece]:
+        """The row groups in range, by their first offsets."""
+        pieces = [
+            Piece(file, number, group)
+            for file in self.files[partition]
+            for number, group in enumerate(map(Group._make, file.groups.tolist()))
+            if request.touches(group)
+        ]
+        return sorted(pieces, key=lambda piece: piece.group.first_offset)
+
+    def __str__(self) -> str:
+        span = " to ".join(map(shown_time, self.times or [-1]))
+        return f"{self.id or 'none'} ({self.records} records, {span})"
+
+
+async def fetch_footer(store: Store, name: str, size: int) -> Footer:
+    url = store.url(name)
+    tail = await store.read(name, max(0, size - TAIL_BYTES), size) if size else b""
+    if (needed := footer_size(url, tail, size)) is None:
+        if size >= len(MAGIC) and await store.read(name, 0, len(MAGIC)) == MAGIC:
+            raise Damaged(url, "it starts as Parquet, and its end is missing")
+        raise Foreign(url)
+    if needed > len(tail):
+        tail = await store.read(name, size - needed, size)
+    return await compute(read_footer, url, tail)
+
+
+class Survey:
+    """After a fault, `sources` goes on from the page that it had reached."""
+
+    def __init__(
+        self, prefix: str, request: Request, selects: Callable[[str], bool], progress: Progress
+    ) -> None:
+        self._prefix = prefix
+        self._request = request
+        self._selects = request.topics.__contains__ if request.topics else selects
+        self._progress = progress
+        self._sources: dict[tuple[str, str], Source] = {}
+        self._reached = ""
+        self._kept = self._foreign = 0
+
+    async def sources(self, store: Store) -> list[Source]:
+        """One for each topic that has records in range."""
+        async for page in store.listing(self._prefix):
+            # Consoles make an empty object to stand for a folder.
+            files = [each for each in page if each.size or not each.name.endswith("/")]
+            if new := [each for each in files if each.name > self._reached]:
+                await self._take_page(store, new)
+        if self._foreign:
+            self._progress.warn(f"objects passed over, as they are not backups: {self._foreign}")
+        return self._choose(store.url(self._prefix))
+
+    async def _take_page(self, store: Store, page: list[Listed]) -> None:
+        found: list[tuple[Source, int, File]] = []
+        waiting = iter(page)
+
+        async def read_some() -> None:
+            for name, size in waiting:
+                try:
+                    footer = await fetch_footer(store, name, size)
+                except Foreign as error:
+                    if not self._request.skip_foreign:
+                        raise Fatal(f"{error}: narrow --prefix, or give --skip-foreign") from None
+                else:
+                    file = File(name, size, np.array(footer.groups, np.int64))
+                    source = Source(footer.origin.topic, *footer.source)
+                    found.append((source, footer.origin.partition, file))
+
+        await together(*(read_some() for _ in range(READS_IN_FLIGHT)))
+        for source, partition, file in sorted(found, key=lambda each: each[2].name):
+            if self._selects(source.topic):
+                self._add(source, partition, file)
+        self._reached = page[-1].name
+        self._foreign += len(page) - len(found)
+        self._progress.objects += len(page)
+        self._progress.trouble = None
+
+    def _add(self, own: Source, partition: int, file: File) -> None:
+        request, source = self._request, self._sources.setdefault((own.topic, own.id), own)
+        source.partitions = max(source.partitions, own.partitions)
+        if request.partitions and partition not in request.partitions:
+            return
+        if not (groups := [*filter(request.touches, map(Group._make, file.groups.tolist()))]):
+            return
+        source.files.setdefault(partition, []).append(file)
+        source.records += sum(group.records for group in groups)
+        times = [at for group in groups for at in (group.min_time, group.max_time) if at >= 0]
+        if times := [*times, *source.times]:
+            source.times = min(times), max(times)
+        self._kept += 1
+        if self._kept > MAX_OBJECTS:
+            raise Fatal(f"over {MAX_OBJECTS} objects are in range: restore fewer at a time")
+
+    def _choose(self, where: str) -> list[Source]:
+        request, chosen = self._request, {}
+        known = {topic for topic, _ in self._sources}
+        if missing := set(request.topics) - known:
+            raise Fatal(f"{where} holds no backup of topic {', '.join(sorted(missing))}")
+        if not known:
+            raise Fatal(f"{where} holds no backup of the connector's topics")
+        for topic in sorted(known):
+            lives = [each for each in self._sources.values() if each.topic == topic and each.files]
+            wanted = [each for each in lives if request.topic_id in (None, each.id or "none")]
+            if len(wanted) > 1:
+                raise Fatal(
+                    f"{where} holds several topics called {topic}, as when one is made anew. Choose"
+                    f" one with --topic-id: {', '.join(map(str, sorted(lives, key=_times)))}"
+                )
+            if wanted:
+                chosen[topic] = wanted[0]
+            else:
+                self._progress.warn(f"no record of topic {topic} is among those chosen")
+        if not chosen:
+            raise Fatal(f"{where} holds no records of the chosen range, partitions or topic id")
+        if len({request.target_of(topic) for topic in chosen}) < len(chosen):
+            raise Fatal("several topics would share one target: give --topic, or {{topic}} in --to")
+        return list(chosen.values())
+
+
+def _times(source: Source) -> tuple[int, ...]:
+    return source.times
