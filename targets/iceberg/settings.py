@@ -8,8 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, model_validator
 from sqlalchemy import URL
 
-from tailrace.config.connector import INTERNAL_PREFIX, Column, Form, SinkSettings, TopicName
+from tailrace.config.connector import INTERNAL_PREFIX, Column, Form, SinkSettings
 from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, key
+from tailrace.config.topics import TopicName
 from tailrace.core.errors import InvalidConfig
 from tailrace.targets.iceberg.jdbc import POSTGRES_PROPERTIES, database_url
 from tailrace.targets.iceberg.parquet import CODEC_KEY, LEVEL_KEY, WriteOptions
