@@ -37,7 +37,7 @@ _PARQUET_EXTENSIONS: dict[ParquetCodec, str] = {
 }
 
 
-def _format_name(given: Any) -> str:
+def parse_format(given: Any) -> str:
     typed = str(given).lower()
     for name in _KEYS_OF_FORMAT:
         if typed in (name, f"{name}format", f"io.confluent.connect.s3.format.{name}.{name}format"):
@@ -55,7 +55,7 @@ def _check_extension(text: str) -> str:
 
 
 class ConfluentContents(ArchiveSettings, AvroFileSettings):
-    format_name: Annotated[FormatName, BeforeValidator(_format_name)] = key(
+    format_name: Annotated[FormatName, BeforeValidator(parse_format)] = key(
         "format.class",
         REQUIRED,
         "Confluent's JsonFormat, AvroFormat, ParquetFormat or ByteArrayFormat.",
@@ -94,13 +94,17 @@ class ConfluentContents(ArchiveSettings, AvroFileSettings):
         exact = {"separator": given.get(SEPARATOR_KEY, settings.separator)}
         if not given.get(EXTENSION_KEY, settings.extension).strip():
             exact["extension"] = ""
-        own = _KEYS_OF_FORMAT[settings.format_name]
+        own = {name for used in settings.format_names() for name in _KEYS_OF_FORMAT[used]}
         for name in given.keys() & {name for names in _KEYS_OF_FORMAT.values() for name in names}:
             if name not in own:
                 notes[name] = f"it does not apply to {settings.format_name} files"
             elif name == "s3.compression.level" and settings.compression == "none":
                 notes[name] = "s3.compression.type is none"
         return settings.model_copy(update=exact), notes
+
+    def format_names(self) -> list[FormatName]:
+        """Of all the files that are written."""
+        return [self.format_name]
 
     def file_format(self) -> FileFormat:
         match self.format_name:
