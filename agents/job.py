@@ -124,7 +124,8 @@ class Connector(Generic[S]):
     job: Callable[[Task[S], AsyncIterable[Event]], AsyncGenerator[Any, None]] = _no_job
     kind: Literal["sink", "source"] = "sink"
     link: Callable[[Any, WorkerSettings], Link] = SinkLink
-    #: For task 0, beside its job or in place of one. What they put on the stack closes with it.
+    #: For the first task that is not stopped, beside its job or in place of one. What they put
+    #: on the stack closes with it.
     chores: Callable[[S, WorkerSettings, ExitStack], Schedule] | None = None
 
     @property

@@ -110,11 +110,14 @@ class SinkLink(Link):
 
     async def discover(self, source: Cluster, home: Cluster) -> Discovered:
         settings, found = self._settings, {}
-        if settings.topics_regex:
+        if settings.topic_patterns:
             allowed = partial(self._may_match, source.prefix)
-            matched = await source.find([settings.topics_regex], allowed)
+            matched = await source.find(settings.topic_patterns, allowed)
             found = {name: topic for name, topic in matched.items() if not topic.internal}
-        if listed := [*settings.topics, *filter(None, [settings.replayed_topic])]:
+        if listed := [*settings.topic_names, *filter(None, [settings.replayed_topic])]:
+            # A topic that is both named and matched is read once, as it is named.
+            named = set(map(source.prefix.full, listed))
+            found = {name: t for name, t in found.items() if source.prefix.full(name) not in named}
             found |= await source.refresh(listed)
         return Discovered(
             {name: len(topic.leaders) for name, topic in found.items() if self.selects(name)},

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import time
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
 from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
+from tailrace.agents.restarts import RestartBackoff
 from tailrace.agents.task import run_task
 from tailrace.config.pipeline import REPLAY
 from tailrace.config.providers import Unresolved
@@ -50,6 +53,8 @@ class Run:
         self._label = f"Connector {spec.name} task {index}"
         self._stop = asyncio.Event()
         self._unresolved = ""
+        self._backoff = RestartBackoff()
+        self._restarts: int | None = None
         self._new_holds: Sequence[Held] | None = None
         self.report = Report(state="RUNNING", run=spec.run_of(index))
         #: False until the spec has proved usable here.
@@ -76,18 +81,33 @@ class Run:
         self.running.cancel()
 
     async def _run(self, budget: Budget, spec: Spec, index: int) -> None:
-        if (plan := await self._plan(spec)) is None:
-            return
-        self._show_fault(None)
-        log.info("%s starts", self._label)
-        try:
-            reporters = self._show_fault, self._show_holds
-            await run_task(self._cluster.app, plan, index, budget, self._stop, *reporters)
-        except Exception as error:
-            self._show_holds(())
-            self._fail("FAILED", error)
-        else:
-            log.info("%s has stopped", self._label)
+        app, reporters = self._cluster.app, (self._show_fault, self._show_holds)
+        for restarts in count():
+            if (plan := await self._plan(spec)) is None:
+                return
+            is_automatic = plan.settings.restart_policy == "automatic"
+            self._unresolved = ""
+            self._restarts = restarts if is_automatic else None
+            self._show_fault(None)
+            log.info("%s starts", self._label)
+            try:
+                await run_task(app, plan, index, budget, self._stop, *reporters, spec.first_task)
+            except Exception as error:
+                self._show_holds(())
+                if not is_automatic:
+                    self._fail("FAILED", error)
+                    return
+                limits = (each / 1000 for each in plan.settings.restart_backoff_ms)
+                wait = self._backoff.wait_after_failure(time.monotonic(), *limits)
+                self._fail("FAILED", error, time.time() + wait)
+            else:
+                log.info("%s has stopped", self._label)
+                return
+            await self._rest(wait)
+
+    async def _rest(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stop.wait(), seconds)
 
     async def _plan(self, spec: Spec) -> Plan | None:
         """A secret may be mounted late, so references are tried until they resolve."""
@@ -101,28 +121,29 @@ class Run:
             except Exception as error:
                 self._fail("REFUSED", error)
                 break
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stop.wait(), RESOLVE_SECONDS)
+            await self._rest(RESOLVE_SECONDS)
         return None
 
     def _show_fault(self, cause: str | None) -> None:
+        self._backoff.observe(time.monotonic(), is_well=cause is None)
         self._show("RUNNING", cause)
 
     def _show_holds(self, holds: Sequence[Held]) -> None:
         self._new_holds = list(holds)
         self._cluster.changes.notify()
 
-    def _fail(self, state: str, error: Exception) -> None:
+    def _fail(self, state: str, error: Exception, restart_at: float | None = None) -> None:
         is_bug = not isinstance(error, TailraceError)
         trace = "".join(traceback.format_exception(error)) if is_bug else str(error)
         log.error("%s failed: %s", self._label, trace)
         # A task that is leaving must not stop its successor, which will meet a real fault too.
         if not self._stop.is_set():
-            self._show(state, trace)
+            self._show(state, trace, restart_at)
 
-    def _show(self, state: str, trace: str | None) -> None:
+    def _show(self, state: str, trace: str | None, restart_at: float | None = None) -> None:
         trace = trace and self._clean(trace, MAX_TRACE_LENGTH)
-        report = self.report.model_copy(update={"state": state, "trace": trace})
+        restart = {"restarts": self._restarts, "restart_at": restart_at}
+        report = self.report.model_copy(update={"state": state, "trace": trace, **restart})
         if report != self.report or not self.has_report:
             self.report, self.has_report = report, True
             self._cluster.changes.notify()
@@ -172,14 +193,15 @@ class Supervisor:
             await asyncio.wait(running, timeout=DRAIN_SECONDS + 2)
 
     def _placed_here(self) -> Mapping[TaskId, Spec]:
-        """The running or paused tasks that fall to this worker and have not failed."""
+        """The running or paused tasks that fall to this worker and have not failed for good."""
         cluster = self._cluster
         return {
             TaskId(spec.name, index): spec
             for spec in cluster.specs.existing()
             if spec.state != "STOPPED"
             for index in range(spec.tasks)
-            if place(spec.name, index, cluster.workers) == cluster.me
+            if index not in spec.stopped_tasks
+            and place(spec.name, index, cluster.workers) == cluster.me
             and not cluster.statuses.failure(spec, index)
         }
 
@@ -193,7 +215,7 @@ class Supervisor:
                 if not is_wanted:
                     run.stop()
             elif not (
-                (run.report.state == "FAILED" and is_current)
+                (run.report.is_lasting_failure and is_current)
                 or (run.report.state == "REFUSED" and is_wanted)
             ):
                 del self._runs[task]
@@ -226,4 +248,4 @@ class Supervisor:
         if worker in cluster.workers or cluster.me != cluster.workers[0]:
             return False
         spec = cluster.specs[task.connector]
-        return not (report.state == "FAILED" and report.is_about(spec, task.task))
+        return not (report.is_lasting_failure and report.is_about(spec, task.task))

@@ -37,17 +37,19 @@ async def run_task(
     stop: asyncio.Event,
     report: Callable[[str | None], None],
     report_holds: Callable[[Sequence[Held]], None] = lambda holds: None,
+    first_task: int | None = 0,
 ) -> None:
     """Run until `stop` is set and the job has drained, or raise why the task has failed.
 
     Transient faults are retried for ever. `report` hears their cause, and None when they are over.
     `report_holds` hears all the partitions that are held back, whenever they change.
+    The connector's `first_task` also does its chores.
     """
     name = plan.settings.name
     health = Health(f"connector {name} task {index}", report)
     with ExitStack() as stack:
-        chores = plan.connector.chores
-        schedule = chores(plan.settings, plan.worker, stack) if chores and index == 0 else {}
+        chores = plan.connector.chores if index == first_task else None
+        schedule = chores(plan.settings, plan.worker, stack) if chores else {}
         if plan.connector.has_job:
             link = plan.connector.link(plan.settings, plan.worker)
             source, target = (

@@ -1,14 +1,16 @@
 """The keys that every connector takes, and those that every sink takes."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from tailrace.config.clients import ConnectorClients, SinkClients
-from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, Regex, key
+from tailrace.config.keys import REQUIRED, AnyCase, Regex, key
 from tailrace.config.pipeline import PipelineSettings
-from tailrace.config.topics import TopicName
+from tailrace.config.restart import RestartSettings
+from tailrace.config.topics import Selection, parse_selection
 from tailrace.core.errors import InvalidConfig
 
 Column = Literal["key", "value", "header"]
@@ -24,7 +26,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-class ConnectorSettings(ConnectorClients):
+class ConnectorSettings(ConnectorClients, RestartSettings):
     name: Annotated[str, AfterValidator(_check_name)] = key(
         "name", REQUIRED, "The connector's name, unique in the cluster.", max_length=256
     )
@@ -50,16 +52,31 @@ class ConnectorSettings(ConnectorClients):
 
 
 class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
-    topics: Annotated[tuple[TopicName, ...], CommaSeparated] = key(
-        "topics", (), "The topics to read. Set this or topics.regex."
+    selection: Annotated[Selection | None, BeforeValidator(parse_selection)] = key(
+        "topics", None, "Names or patterns of the topics to read. Set this or topics.regex."
     )
     topics_regex: Regex | None = key("topics.regex", None, "Reads topics whose whole name matches.")
 
     @model_validator(mode="after")
     def _one_topic_selector(self) -> Self:
-        if bool(self.topics) == bool(self.topics_regex):
+        if bool(self.selection) == bool(self.topics_regex):
             raise InvalidConfig({"topics": "set exactly one of topics and topics.regex"})
         return self
+
+    @property
+    def topic_names(self) -> tuple[str, ...]:
+        return self.selection.names if self.selection else ()
+
+    @property
+    def topic_patterns(self) -> tuple[re.Pattern[str], ...]:
+        if self.topics_regex:
+            return (self.topics_regex,)
+        return self.selection.patterns if self.selection else ()
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        """All the topics that are read, or none if a pattern leaves them open."""
+        return () if self.topic_patterns else self.topic_names
 
     @property
     def group(self) -> str:
@@ -76,7 +93,7 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
     @model_validator(mode="after")
     def _leaves_own_topics_alone(self) -> Self:
         """Some of them hold other connectors' secrets."""
-        named = [("topics", topic) for topic in self.topics]
+        named = [("topics", topic) for topic in self.topic_names]
         named += [(topic.key, topic.name) for topic in self.side_topics(self.name).values()]
         for config_key, topic in named:
             if INTERNAL_PREFIX in topic:
@@ -87,9 +104,8 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
         return topic == self.replayed_topic or self._is_chosen(topic)
 
     def _is_chosen(self, topic: str) -> bool:
-        if self.topics_regex is None:
-            return topic in self.topics
-        return not topic.startswith(INTERNAL_PREFIX) and bool(self.topics_regex.fullmatch(topic))
+        is_matched = any(pattern.fullmatch(topic) for pattern in self.topic_patterns)
+        return topic in self.topic_names or (is_matched and not topic.startswith(INTERNAL_PREFIX))
 
     def columns(self) -> Mapping[Column, str]:
         """The columns that the job reads, each with the converter to use if none is set."""
@@ -103,8 +119,8 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
     def form(self, column: Column) -> Form:
         """How the job takes a key or value that has a schema or has been transformed.
 
-        "json": as `JSON`. "bytes": as bytes, and a record that holds neither bytes nor a string
-        there is rejected. "typed": as `Mixed`, and so too whatever else the converter gives.
+        "json": as `JSON`. "bytes": as bytes, which for what is neither bytes nor a string are its
+        text. "typed": as `Mixed`, and so too whatever else the converter gives.
         """
         return "json"
 

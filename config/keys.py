@@ -47,7 +47,7 @@ def _split(value: Any) -> Any:
     return value
 
 
-def _compile(value: Any) -> Any:
+def compile_regex(value: Any) -> re.Pattern[str]:
     try:
         return re.compile(value)
     except (re.error, OverflowError, RecursionError) as error:
@@ -68,7 +68,7 @@ CommaSeparated = BeforeValidator(_split)
 #: For `Annotated[Literal[...], AnyCase]`, with the choices in lower case.
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Names = Annotated[tuple[str, ...], CommaSeparated]
-Regex = Annotated[re.Pattern[str], BeforeValidator(_compile)]
+Regex = Annotated[re.Pattern[str], BeforeValidator(compile_regex)]
 Addresses = Annotated[tuple[str, ...], BeforeValidator(_check_addresses)]
 
 

@@ -1,9 +1,19 @@
-"""The names of topics."""
+"""The names of topics, and lists that mix them with patterns."""
 
 import re
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import AfterValidator
+
+from tailrace.config.keys import compile_regex
+
+#: An escape, a class of characters, a count such as {1,3}, or else one character.
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\[\\])*+\]|\{\d*,\d*\}|.", re.DOTALL)
+_OPERATOR = re.compile(r"[\\^$*+?(\[{]")
+_FLAGS = re.compile(r"\(\?[a-zA-Z]+\)")
+#: What a list in another syntax has, or a reference that was not resolved.
+_SLIP = re.compile(r"""[^!-~]|["';/]|\$\{|^\[[^\]]*,[^\]]*\]$""")
 
 
 def check_topic(name: str) -> str:
@@ -13,3 +23,44 @@ def check_topic(name: str) -> str:
 
 
 TopicName = Annotated[str, AfterValidator(check_topic)]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Topics that are chosen by name, and by patterns of whole names."""
+
+    names: tuple[str, ...] = ()
+    patterns: tuple[re.Pattern[str], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.names or self.patterns)
+
+
+def parse_selection(text: str) -> Selection:
+    """Names and patterns, joined by `,` or `|`. What is a legal name is no pattern."""
+    names, patterns = [], []
+    for entry in _split_outside_brackets(text, ","):
+        # A flag such as (?i) is for all the alternatives, and so is the numbering of groups.
+        choices = [entry] if _FLAGS.match(entry) else _split_outside_brackets(entry, "|")
+        names += [check_topic(choice) for choice in choices if not _OPERATOR.search(choice)]
+        if rest := "|".join(filter(_OPERATOR.search, choices)):
+            patterns.append(_topic_pattern(rest))
+    return Selection(tuple(dict.fromkeys(names)), tuple(patterns))
+
+
+def _split_outside_brackets(text: str, separator: str) -> list[str]:
+    parts, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if token[0] == separator and depth <= 0:
+            parts.append(text[start : token.start()])
+            start = token.end()
+    return [part.strip() for part in (*parts, text[start:]) if part.strip()]
+
+
+def _topic_pattern(text: str) -> re.Pattern[str]:
+    if _SLIP.search(text):
+        raise ValueError(
+            f"{text!r} is not a legal topic name, nor a pattern of some: write a list as a,b,c.*"
+        )
+    return compile_regex(text)

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any
-from uuid import uuid4
 
 import orjson
 
@@ -21,6 +20,7 @@ from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.service.holds import Choice, Resolving, described, holds_in, why_unresolvable
 from tailrace.service.letters import Cursor, letter_box
+from tailrace.service.runs import restart_all, restart_some, stop_only
 from tailrace.service.status import Json, connector_status, running_reports, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
@@ -65,14 +65,6 @@ def _with_task(spec: Spec, index: int) -> Spec:
     if index not in _task_indexes(_existing(spec)):
         raise NotFound(f"Task {spec.name}-{index} not found")
     return spec
-
-
-def _restart_all() -> dict[str, Any]:
-    return {"run": uuid4().hex, "task_runs": {}}
-
-
-def _restart_some(spec: Spec, indexes: list[int]) -> dict[str, Any]:
-    return {"task_runs": spec.task_runs | dict.fromkeys(map(str, indexes), uuid4().hex)}
 
 
 def _info(spec: Spec) -> Json:
@@ -136,7 +128,7 @@ class Connectors:
                 return {}
             fields, _ = await self._config_fields(spec, file.config)
             if always or not spec.exists:
-                fields |= {"state": file.initial_state} | _restart_all()
+                fields |= {"state": file.initial_state} | restart_all()
             return fields | {"file_digest": digest}
 
         await self._change(file.name, edit)
@@ -144,8 +136,8 @@ class Connectors:
     async def delete(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             _existing(spec)
-            approvals = {"replay": "", "resolved": []}
-            return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": "", **approvals}
+            orders = {"replay": "", "resolved": [], "stopped_tasks": []}
+            return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": "", **orders}
 
         await self._change(name, edit, even_if_unreadable=True)
 
@@ -153,7 +145,7 @@ class Connectors:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             # Stopping discards the tasks, and their failures with them.
             stops = _existing(spec).state != state == "STOPPED"
-            return {"state": state} | (_restart_all() if stops else {})
+            return {"state": state} | (restart_all() if stops else {})
 
         await self._change(name, edit)
 
@@ -163,22 +155,42 @@ class Connectors:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             status = connector_status(self._cluster, _existing(spec))
             if include_tasks and not only_failed:
-                return _restart_all()
+                return restart_all()
             if include_tasks or status["connector"]["state"] == "FAILED":
                 failed = [task["id"] for task in status["tasks"] if task["state"] == "FAILED"]
-                return _restart_some(spec, failed)
+                return restart_some(spec, failed)
             return {}
 
         before, after = await self._change(name, edit)
         status = connector_status(self._cluster, after)
         for task in status["tasks"]:
-            if before.run_of(task["id"]) != after.run_of(task["id"]):
+            index = task["id"]
+            if before.run_of(index) != after.run_of(index) and index not in after.stopped_tasks:
                 task["state"] = "RESTARTING"
         return status
 
     async def restart_task(self, name: str, index: int) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            return _restart_some(_with_task(spec, index), [index])
+            if index in _with_task(spec, index).stopped_tasks:
+                raise Conflict(f"Task {name}-{index} is stopped: start it")
+            return restart_some(spec, [index])
+
+        await self._change(name, edit)
+
+    async def start(self, name: str) -> None:
+        """Resume a connector, and those of its tasks that were stopped one by one."""
+
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            return {"state": "RUNNING"} | stop_only(_existing(spec), ())
+
+        await self._change(name, edit)
+
+    async def set_task_stopped(self, name: str, index: int, *, stopped: bool) -> None:
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            if spec.state == "STOPPED":
+                raise Conflict(f"Connector {name} is stopped, and so has no tasks: start it")
+            others = set(_with_task(spec, index).stopped_tasks) - {index}
+            return stop_only(spec, others | {index} if stopped else others)
 
         await self._change(name, edit)
 
@@ -197,7 +209,7 @@ class Connectors:
             ends = enumerate(goal.ends if goal else ())
             reply["topic"] = plan.settings.dead_letter_topic
             reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
-            return {"replay": str(goal)} | _restart_all() if goal else {}
+            return {"replay": str(goal)} | restart_all() if goal else {}
 
         await self._change(name, edit)
         return reply
@@ -227,7 +239,7 @@ class Connectors:
                 raise Conflict(why_unresolvable(resolving.remaining))
             reply.update({part: described(each) for part, each in resolving._asdict().items()})
             tokens = resolving.tokens_after(spec.resolved)
-            approval = {"resolved": tokens, "resolved_at": time.time()} | _restart_all()
+            approval = {"resolved": tokens, "resolved_at": time.time()} | restart_all()
             return {} if dry_run else approval
 
         await self._change(name, edit)
@@ -276,7 +288,8 @@ class Connectors:
         if config == spec.config:
             return {}, warnings
         facts = {"kind": checked.kind, "tasks": checked.tasks, "secret_keys": checked.secret_keys}
-        return {"config": config} | facts | _restart_all(), warnings
+        stopped = [index for index in spec.stopped_tasks if index < checked.tasks]
+        return {"config": config, "stopped_tasks": stopped} | facts | restart_all(), warnings
 
     async def _change(
         self, name: str, edit: Edit, *, even_if_unreadable: bool = False

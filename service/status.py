@@ -1,5 +1,6 @@
 """A connector's status, in Kafka Connect's shape, from its spec and its workers' reports."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from tailrace.agents.placement import place
@@ -31,21 +32,34 @@ def running_reports(cluster: Cluster, spec: Spec) -> dict[int, Report]:
     }
 
 
+def _restart_entry(report: Report) -> Json:
+    if report.restarts is None:
+        return {}
+    restart = {"policy": "automatic", "count": report.restarts}
+    if report.restart_at is not None:
+        restart["next"] = datetime.fromtimestamp(report.restart_at, UTC).isoformat("T", "seconds")
+    return {"restart": restart}
+
+
 def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
     if failure := cluster.statuses.failure(spec, index):
         return {"id": index} | _entry("FAILED", failure[0], failure[1].trace)
     worker = place(spec.name, index, cluster.workers)
     reports = _reports(cluster, spec, index)
-    if spec.state != "RUNNING":
+    is_stopped = index in spec.stopped_tasks
+    if spec.state != "RUNNING" or is_stopped:
         # It is not at rest while any worker is still draining it.
         worker = next((w for w, report in reports.items() if report.state == "RUNNING"), worker)
     report = reports.get(worker)
-    if report is None:
+    if is_stopped:
+        entry = _entry("RUNNING" if report and report.state == "RUNNING" else "STOPPED", worker)
+    elif report is None:
         entry = _entry("UNASSIGNED", worker)
     elif not report.is_about(spec, index):
         entry = _entry("RUNNING" if spec.state == "STOPPED" else "RESTARTING", worker)
     else:
         entry = _entry(report.state.replace("REFUSED", "FAILED"), worker, report.trace)
+        entry |= _restart_entry(report)
     if cluster.outage and entry["state"] == "RUNNING":
         # Reports travel through that Kafka, so none can tell of its loss.
         entry["trace"] = cluster.outage

@@ -35,6 +35,8 @@ class Spec(Stored):
     #: A task restarts when its run id changes: its own, if it has one, or else this one.
     run: str = ""
     task_runs: dict[str, str] = Field(default_factory=dict)
+    #: The tasks that were stopped one by one. They are not placed until they are started.
+    stopped_tasks: list[int] = Field(default_factory=list)
     #: A digest of the connector file that was applied last.
     file_digest: str = ""
     #: How far its dead letters are to be replayed. A new config leaves it alone.
@@ -49,6 +51,11 @@ class Spec(Stored):
     @property
     def exists(self) -> bool:
         return self.state != "DELETED"
+
+    @property
+    def first_task(self) -> int | None:
+        """The lowest that is not stopped, which does the connector's chores."""
+        return min(set(range(self.tasks)).difference(self.stopped_tasks), default=None)
 
     def run_of(self, task: int) -> str:
         return self.task_runs.get(str(task), self.run)

@@ -17,14 +17,22 @@ class TaskId(NamedTuple):
 
 
 class Report(Stored):
-    #: FAILED holds on every worker until the run id changes. REFUSED, which says that one worker
-    #: cannot use the spec, holds only there.
+    #: FAILED holds on every worker until the run id changes, unless a restart is due. REFUSED,
+    #: which says that one worker cannot use the spec, holds only there.
     state: Literal["RUNNING", "PAUSED", "FAILED", "REFUSED"]
     run: str
     trace: str | None = None
     #: How many partitions the task holds back, and those of them that `holds.pack` has room for.
     held: int = 0
     holds: str = ""
+    #: How often this worker has restarted the run. None if the restart policy is off.
+    restarts: int | None = None
+    #: When it will next, in seconds since the epoch.
+    restart_at: float | None = None
+
+    @property
+    def is_lasting_failure(self) -> bool:
+        return self.state == "FAILED" and self.restart_at is None
 
     def is_about(self, spec: Spec, task: int) -> bool:
         return task < spec.tasks and self.run == spec.run_of(task)
@@ -47,9 +55,9 @@ class Statuses(SharedTable):
         }
 
     def failure(self, spec: Spec, task: int) -> tuple[str, Report] | None:
-        """The worker on which the task's present run failed, and its report."""
+        """The worker on which the task's present run failed for good, and its report."""
         for worker, report in self.of(TaskId(spec.name, task)).items():
-            if report.state == "FAILED" and report.is_about(spec, task):
+            if report.is_lasting_failure and report.is_about(spec, task):
                 return worker, report
         return None
 

@@ -208,7 +208,7 @@ def test_plugins(worker):
     assert (kinds["mirror"], kinds["s3"], kinds["iceberg"]) == ("source", "sink", "sink")
     everything = worker.request("GET", "/connector-plugins?connectorsOnly=false")[1]
     more = {"converter", "header_converter", "transformation", "predicate", "configprovider"}
-    assert {plugin["type"] for plugin in everything} == {"sink", "source", *more}
+    assert {plugin["type"] for plugin in everything} == {"sink", "source", "partitioner", *more}
 
 
 def test_metrics(kafka, worker, probe):

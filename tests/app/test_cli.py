@@ -41,6 +41,11 @@ def test_a_connectors_life(tailrace, worker, probe, file, tmp_path):
         assert tailrace(verb, probe.name).exit_code == 0
         eventually(lambda states=states: probe.states(worker) == states)
     assert tailrace("restart", probe.name, "--task", 0).exit_code == 0
+    for scope in (("--task", 0), ()):
+        assert tailrace("stop", probe.name, "--task", 0).stdout.endswith("stopping task 0\n")
+        eventually(lambda: probe.states(worker) == ["STOPPED"])
+        assert tailrace("start", probe.name, *scope).exit_code == 0
+        eventually(lambda: probe.states(worker) == ["RUNNING"])
     assert tailrace("delete", probe.name).exit_code == 0
     assert tailrace("list", "-o", "json").stdout == "[]\n"
     assert "probe" in tailrace("plugins").stdout

@@ -95,6 +95,15 @@ def test_tasks_move_but_a_failure_stays(kafka, group, workers, probe, tmp_path_f
     await_running(probe, workers)
     eventually(lambda: failing.states(workers[0]) == ["FAILED"] * 3)
     failing.set_fault(None)
+    waiting = Probe(f"{probe.name}-waiting", probe.topic, tmp_path_factory.mktemp("waiting"))
+    waiting.set_fault("fatal")
+    policy = {"tailrace.restart.policy": "automatic", "tailrace.restart.backoff.min.ms": 3_600_000}
+    waiting.put(workers[0], policy | {"tasks.max": 4})
+    eventually(lambda: waiting.states(workers[0]) == ["FAILED"] * 4)
+    waiting.set_fault(None)
+    tasks = waiting.status(workers[0])["tasks"]
+    leaving = [t["id"] for t in tasks if not t["worker_id"].endswith(f":{workers[0].port}")]
+    workers[1].request("PUT", f"{waiting.path}/tasks/{leaving[-1]}/stop")
 
     pid = workers[2].pid
     workers[2].stop()
@@ -103,8 +112,11 @@ def test_tasks_move_but_a_failure_stays(kafka, group, workers, probe, tmp_path_f
     await_running(probe, workers[:1])
     assert failing.states(workers[0]) == ["FAILED"] * 3
     assert not failing.is_working()
+    # With a restart policy a failure does not outlive its worker, but a stop does.
+    eventually(lambda: waiting.states(workers[0])[leaving[0]] == "RUNNING")
+    assert waiting.states(workers[0])[leaving[-1]] == "STOPPED"
 
-    for connector in (probe, failing):
+    for connector in (probe, failing, waiting):
         workers[0].request("DELETE", connector.path)
     eventually(lambda: rows(kafka, group, "status") == {})
 

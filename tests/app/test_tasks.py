@@ -1,7 +1,11 @@
 """One worker's supervisor, seen through the API."""
 
+from datetime import UTC, datetime, timedelta
+
 from tests.support.kafka import produce
 from tests.support.waiting import eventually
+
+AUTOMATIC = {"tailrace.restart.policy": "automatic"}
 
 
 def test_pause_drains_and_resume_starts_again(worker, probe):
@@ -91,4 +95,51 @@ def test_no_status_outlives_its_task(worker, probe):
     worker.request("DELETE", probe.path)
     probe.put(worker, {"tasks.max": 3})
     assert "FAILED" not in probe.states(worker)
+    eventually(lambda: probe.states(worker) == ["RUNNING"] * 3)
+
+
+def test_a_policy_restarts_a_failed_task_until_it_runs(worker, probe):
+    probe.set_fault("fatal")
+    probe.put(worker, AUTOMATIC | {"tailrace.restart.backoff.max.ms": 200})
+    eventually(lambda: probe.status(worker)["tasks"][0].get("restart", {}).get("count", 0) >= 2)
+    probe.set_fault(None)
+    eventually(lambda: probe.states(worker) == ["RUNNING"] and probe.is_working())
+
+
+def test_a_task_that_waits_for_its_restart_says_so_and_can_be_hurried(worker, probe):
+    probe.set_fault("fatal")
+    probe.put(worker, AUTOMATIC | {"tailrace.restart.backoff.min.ms": 3_600_000})
+    eventually(lambda: probe.states(worker) == ["FAILED"])
+    [task] = probe.status(worker)["tasks"]
+    due = datetime.fromisoformat(task["restart"]["next"]) - datetime.now(UTC)
+    assert timedelta(minutes=50) < due <= timedelta(hours=1)
+    assert "pin" in task["trace"]
+    assert probe.events() == ["start", "end"]
+
+    probe.set_fault(None)
+    worker.request("POST", f"{probe.path}/restart?includeTasks=true&onlyFailed=true")
+    eventually(lambda: probe.states(worker) == ["RUNNING"] and probe.is_working())
+    assert probe.status(worker)["tasks"][0]["restart"] == {"policy": "automatic", "count": 0}
+
+
+def test_a_stopped_task_leaves_its_partitions_to_the_others(kafka, worker, probe):
+    probe.put(worker, {"tasks.max": 2})
+    eventually(lambda: probe.states(worker) == ["RUNNING"] * 2)
+    assert worker.request("PUT", f"{probe.path}/tasks/0/stop") == (204, None)
+    eventually(lambda: probe.states(worker) == ["STOPPED", "RUNNING"])
+    for partition in range(3):
+        produce(kafka.bootstrap, probe.topic, [b"a"], partition)
+    total = f'tailrace_records_committed_total{{connector="{probe.name}"}} 3.0'
+    eventually(lambda: total in worker.request("GET", "/metrics")[1])
+
+    assert worker.request("POST", f"{probe.path}/tasks/0/restart")[0] == 409
+    assert worker.request("PUT", f"{probe.path}/tasks/2/stop")[0] == 404
+    tasks = worker.request("POST", f"{probe.path}/restart?includeTasks=true")[1]["tasks"]
+    assert [task["state"] for task in tasks] == ["STOPPED", "RESTARTING"]
+    worker.request("PUT", f"{probe.path}/stop")
+    assert worker.request("PUT", f"{probe.path}/tasks/0/start")[0] == 409
+    probe.put(worker, {"tasks.max": 3})
+    worker.request("PUT", f"{probe.path}/resume")
+    eventually(lambda: probe.states(worker) == ["STOPPED", "RUNNING", "RUNNING"])
+    assert worker.request("PUT", f"{probe.path}/tasks/0/start") == (202, None)
     eventually(lambda: probe.states(worker) == ["RUNNING"] * 3)
