@@ -135,7 +135,7 @@ class WorkerClients(ClientSections):
     store_paths: Names = key(
         "tailrace.store.paths",
         (),
-        "The files and folders from which connectors may take key stores and tokens.",
+        "The files and folders from which connectors may take key stores, key files and tokens.",
     )
 
     @classmethod
