@@ -15,6 +15,7 @@ from tailrace.formats.files.base import Encoder, FileFormat, Shapes
 from tailrace.formats.files.parquet_columns import (
     batch_rows,
     leaves,
+    longest_in_last_leaf,
     row_bytes,
     stored_type,
     to_stored,
@@ -29,8 +30,8 @@ PAGE_BYTES = 1 << 20
 LEVELS = {"gzip": 3, "zstd": 1, "brotli": 1}
 #: Fewer rows than this gain nothing from a dictionary, and are written faster if joined first.
 FEW_ROWS = 64
-#: What a waiting batch takes beside its bytes.
-BATCH_OVERHEAD = 320
+#: What a waiting batch takes beside its bytes, with the encoder that it may have to itself.
+BATCH_OVERHEAD = 640
 #: What a writer keeps, for the footer, of each column in each row group.
 CHUNK_OVERHEAD = 1536
 #: A writer keeps the buffers of its last column: this many pages, and a dictionary.
@@ -121,7 +122,7 @@ class _ParquetFile:
         self._waiting.append(pa.RecordBatch.from_arrays(columns, schema=layout.arrow).serialize())
         self._waiting_bytes += self._waiting[-1].size + BATCH_OVERHEAD
         if self._waiting_bytes >= self._files.row_group_bytes:
-            self._write_row_group(layout)
+            self._count_what_writer_keeps(layout, self._write_row_group(layout))
 
     def close(self) -> None:
         if self._layout and self._waiting:
@@ -130,7 +131,7 @@ class _ParquetFile:
             self._writer.close()
         self._writer, self._writer_bytes, self._footer_bytes = None, 0, 0
 
-    def _write_row_group(self, layout: _Layout) -> None:
+    def _write_row_group(self, layout: _Layout) -> pa.Table:
         batches = [pa.ipc.read_record_batch(batch, layout.arrow) for batch in self._waiting]
         rows = pa.Table.from_batches(batches)
         if len(rows) < FEW_ROWS * len(batches):
@@ -138,7 +139,11 @@ class _ParquetFile:
         self._writer = self._writer or self._open(layout, rows)
         self._writer.write_table(rows, row_group_size=len(rows))
         self._waiting, self._waiting_bytes = [], 0
-        page = self._files.page_bytes + row_bytes(rows)
+        return rows
+
+    def _count_what_writer_keeps(self, layout: _Layout, rows: pa.Table) -> None:
+        longest = max(row_bytes(rows), *map(longest_in_last_leaf, rows.columns[-1].chunks))
+        page = self._files.page_bytes + longest
         self._writer_bytes = PAGES_KEPT * page + self._files.dictionary_bytes
         self._footer_bytes += CHUNK_OVERHEAD * len(layout.paths)
 

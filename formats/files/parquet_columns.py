@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.core.columns import Data
-from tailrace.core.schemas import OPTIONAL_STRING, SCHEMALESS, Schema
+from tailrace.core.schemas import JSON, OPTIONAL_STRING, SCHEMALESS, Schema
 from tailrace.formats.json.faults import Faults, in_parents
 from tailrace.formats.typed import decimals
 from tailrace.formats.typed.logical import logical_type, to_logical
@@ -107,6 +107,16 @@ def leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
 
 def row_bytes(rows: pa.Table) -> int:
     return rows.nbytes // len(rows) + 1
+
+
+def longest_in_last_leaf(array: pa.Array) -> int:
+    """The bytes of the longest string, or 0 if that column holds none."""
+    while pa.types.is_nested(array.type):
+        is_struct = pa.types.is_struct(array.type)
+        array = array.field(array.type.num_fields - 1) if is_struct else array.values
+    if array.type not in (pa.binary(), pa.string(), JSON):
+        return 0
+    return pc.max(pc.binary_length(array.view(pa.binary()))).as_py() or 0
 
 
 def batch_rows(rows: pa.Table) -> int:

@@ -58,7 +58,7 @@ class Table:
 
     def shapes(self, records: Records, check: Callable[[Data], object] | None = None) -> Shapes:
         """Raises `Rejected`. So may `check`, which sees the keys and the values, by schema."""
-        codes, names, faults = np.zeros(len(records), np.int64), [""], Faults()
+        shapes, faults = Shapes(np.zeros(len(records), np.int64), [""]), Faults()
         for field in dict.fromkeys(self.fields):
             if field == "headers" and _header_type(records.headers) == JSON:
                 with faults:
@@ -71,9 +71,9 @@ class Table:
                     if check:
                         with faults, among(rows):
                             check(data)
-                codes, names = _crossed(Shapes(codes, names), Shapes(own, list(numbers)))
+                shapes = _crossed(shapes, Shapes(own, list(numbers)))
         faults.check()
-        return Shapes(codes, names)
+        return shapes
 
     def rows(self, records: Records) -> Data:
         """One or more records of one shape, as structs that are never null."""

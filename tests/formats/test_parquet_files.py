@@ -232,6 +232,7 @@ def expected_value(schema, payload):
 def test_random_schemas_are_read_back(seed, tmp_path):
     rng = random.Random(seed)
     keys = TYPED | {"value.converter.replace.null.with.default": "false"}
+    keys["connect.parquet.block.size"] = "1024" if seed < 2 else ""
     plan = planned("parquet", keys | {"connect.parquet.writer.version": f"v{seed % 2 + 1}"})
     for _ in range(15):
         schema = random_schema(rng)
@@ -266,6 +267,16 @@ def test_a_large_file_streams_and_tells_what_it_holds(compression):
     assert pq.read_metadata(io.BytesIO(close(encoder, body))).num_row_groups == 8
     assert read(body)["value"].to_pylist() == records.value.groups[0][1].array.to_pylist() * 40
     assert encoder.nbytes == len(encoder.output)
+
+
+@pytest.mark.parametrize("converter", ["bytes", "json"])
+def test_the_buffers_that_one_huge_value_leaves_behind_are_counted(converter):
+    plan = planned("parquet", {"file.compression.type": "zstd", "value.converter": converter})
+    records = converted(plan, values(b'"%s"' % (b"x" * (9 << 20)), *[b"1"] * 200))
+    encoder, before = plan.settings.file_format().open(), pa.total_allocated_bytes()
+    encoder.write(records)
+    assert encoder.output
+    assert pa.total_allocated_bytes() - before <= encoder.nbytes
 
 
 def close(encoder, body):
