@@ -31,7 +31,7 @@ class ConnectorSettings(ConnectorClients, RestartSettings):
         "name", REQUIRED, "The connector's name, unique in the cluster.", max_length=256
     )
     connector_class: str = key(
-        "connector.class", REQUIRED, "A Java connector's class, or mirror, s3 or iceberg."
+        "connector.class", REQUIRED, "A Java connector's class, or mirror, s3, gcs or iceberg."
     )
     tasks_max: int = key("tasks.max", 1, "How many tasks share the partitions.", ge=1, le=1024)
     retention_gap: Annotated[Literal["fail", "skip"], AnyCase] = key(

@@ -101,7 +101,7 @@ class Connection:
                 return await asyncio.get_running_loop().run_in_executor(self._threads, request)
             except FAILURES as error:
                 if isinstance(error, GoogleAPICallError) and error.code in expected:
-                    raise Answered(int(error.code)) from None
+                    raise Answered(int(error.code or 0)) from None
                 failure = self._explain(error, doing, right)
             # Raised out here, it keeps no link to an error that may quote an upload's id.
             raise failure

@@ -1,6 +1,7 @@
 """The protocol of a resumable upload: chunks in order, and then the total. Its calls block."""
 
 import base64
+from collections.abc import Mapping
 from contextlib import suppress
 
 import requests
@@ -50,7 +51,9 @@ class Session:
     def finish(self) -> None:
         checksum = crc32c(self._tail, self._checksum)
         total = str(self._size + len(self._tail))
-        response = self._put(self._tail, self._size, total, f"crc32c={_encode(checksum)}")
+        response = self._put(
+            self._tail, self._size, total, {"X-Goog-Hash": f"crc32c={_encode(checksum)}"}
+        )
         if response.status_code == INCOMPLETE:
             raise ConnectionError("the store kept only some of the last chunk")
         _check(response, checksum)
@@ -59,13 +62,13 @@ class Session:
         self._http.delete(self._url, timeout=TIMEOUT, allow_redirects=False)
 
     def _put(
-        self, chunk: bytes, start: int, total: str, checksum: str | None = None
+        self, chunk: bytes, start: int, total: str, headers: Mapping[str, str] = {}
     ) -> requests.Response:
         span = f"{start}-{start + len(chunk) - 1}" if chunk else "*"
         response = self._http.put(
             self._url,
             chunk,
-            headers={"Content-Range": f"bytes {span}/{total}", "X-Goog-Hash": checksum},
+            headers={"Content-Range": f"bytes {span}/{total}", **headers},
             timeout=timeout_to_send(len(chunk)),
             allow_redirects=False,
         )
