@@ -29,6 +29,9 @@ class Progress:
     trouble: str | None = None
     error: str | None = None
 
+    def show_trouble(self, text: str | None) -> None:
+        self.trouble = text
+
     def warn(self, text: str) -> None:
         if text not in self.warnings:
             self.warnings.append(text)

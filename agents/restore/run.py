@@ -43,6 +43,7 @@ async def run_restore(
     while True:
         try:
             async with settings.open_store() as store:
+                store.patience.watch(progress.show_trouble)
                 if waiting is None:
                     sources = await survey.sources(store)
                     waiting = [TopicRestore(each, request, progress, *clients) for each in sources]

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer
+from aiohttp.test_utils import TestClient, TestServer
 from click.testing import CliRunner
 
 from tailrace.agents.plan import make_plan
@@ -25,6 +25,7 @@ from tailrace.service.restore import restore
 from tests.support import kafka as client
 from tests.support.archive import s3_config
 from tests.support.backups import NEW_YEAR_MS, backup_file, random_rows
+from tests.support.gcs import gcs_config
 from tests.support.s3 import list_keys, s3_client
 from tests.support.tasks import RunningTask
 from tests.support.waiting import eventually
@@ -78,6 +79,14 @@ class Backup:
             self.config, WorkerSettings.parse({"bootstrap.servers": self.bootstrap})[0]
         )
 
+    def api(self):
+        async def plan(_):
+            return self.plan()
+
+        routes, application = restore_routes.routes(SimpleNamespace(plan=plan)), web.Application()
+        application.add_routes(web.route(*route) for route in routes)
+        return TestServer(application)
+
     async def restore(self, **options):
         options = {name.replace("_", "-"): str(value) for name, value in options.items()}
         return [report async for report in restore(self.plan(), options)][-1]
@@ -127,12 +136,7 @@ async def test_a_topic_comes_back_as_it_was_through_the_api(backup, minio, bucke
     source = (await backup.restore(dry_run=True))["topics"][0]
     assert (len(source["topic_id"]), source["archived"]) == (32, 400)
 
-    async def plan(_):
-        return backup.plan()
-
-    application = web.Application()
-    application.add_routes(web.route(*r) for r in restore_routes.routes(SimpleNamespace(plan=plan)))
-    async with TestServer(application) as server:
+    async with backup.api() as server:
         url = f"http://127.0.0.1:{server.port}"
         command = ["restore", topic, "--to", "{{topic}}-back", "--url", url]
         result = await asyncio.to_thread(CliRunner().invoke, main, command)
@@ -224,3 +228,39 @@ async def test_a_target_that_does_not_fit_is_refused(backup):
     assert "retention.ms=" in (await backup.restore(partition=0))["error"]
     error = (await backup.restore(partition=0, ignore_retention=True))["error"]
     assert f"offset {large[0]} of topic {backup.topic}" in error and "max.message.bytes" in error
+
+
+async def test_it_restores_from_gcs_with_records_that_have_no_time(backup, gcs, gcs_bucket):
+    keys = {"topics": backup.topic, "format.output.type": "backup", "file.name.prefix": "kept/"}
+    backup.config = gcs_config(gcs.endpoint, gcs_bucket, keys)
+    rows = random_rows(random.Random(2), 200, times=[-1])
+    async with backup.plan().settings.open_store() as store:
+        for name, share in (("a", rows[::2]), ("b", rows[1::2])):
+            data = backup_file(TopicPartition(backup.topic, 0), share)
+            await store.upload(name, {}).complete(data, overwrite=False)
+    assert (await backup.restore())["error"] is None
+    backup.holds(seen(rows))
+
+
+async def test_an_outage_shows_until_the_caller_hangs_up(backup, monkeypatch):
+    stopped = asyncio.Event()
+
+    async def unreachable(*_):
+        raise Transient(f"no store answers to {backup.config['aws.secret.access.key']}")
+
+    async def watched(*arguments, run_restore=run.run_restore):
+        try:
+            await run_restore(*arguments)
+        finally:
+            stopped.set()
+
+    monkeypatch.setattr(run.Survey, "sources", unreachable)
+    monkeypatch.setattr(run, "run_restore", watched)
+    monkeypatch.setattr("tailrace.service.restore.REPORT_SECONDS", 0.02)
+    async with TestClient(backup.api()) as api:
+        async with api.post("/connectors/any/restore") as response:
+            while not (trouble := json.loads(await response.content.readline())["trouble"]):
+                pass
+            assert trouble == "no store answers to ********"
+            response.close()
+        await asyncio.wait_for(stopped.wait(), 60)
