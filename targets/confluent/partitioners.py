@@ -21,6 +21,7 @@ from tailrace.formats.json.faults import refuse
 from tailrace.targets.confluent.fields import FieldPath, field_texts, field_times
 from tailrace.targets.confluent.joda import is_word, joda_tokens, print_time
 from tailrace.targets.confluent.periods import EARLIEST, LATEST, millis_of, period_starts, time_at
+from tailrace.targets.objects.escapes import MAX_KEY_BYTES, escape_key
 from tailrace.targets.objects.partitioner import ESCAPED, Partitioner
 from tailrace.targets.objects.settings import Zone, parse_zone
 
@@ -33,8 +34,7 @@ HOUR_MS = 3_600_000
 
 _EXTRACTOR_CLASS = re.compile(r".*\.TimeBasedPartitioner\$(\w+)TimestampExtractor")
 _EXTRACTORS = {name.lower(): name for name in ("Wallclock", "Record", "RecordField")}
-_UNSAFE = re.compile(r"[%\\/=\x00-\x1f\x7f]|^n(?=ull\Z)")
-_MAY_BE_UNSAFE = r"[%\\/=\x00-\x1f\x7f]|^null$"
+_MAY_NEED_ESCAPING = rf"[^ -~]|[%\\/=]|^null$|^.{{{MAX_KEY_BYTES}}}"
 
 
 def _extractor(name: str) -> str:
@@ -43,7 +43,7 @@ def _extractor(name: str) -> str:
 
 
 def _check_delimiter(text: str) -> str:
-    if text != "/" and _UNSAFE.search(text):
+    if text != "/" and _escape(text) != text:
         raise ValueError("should be a slash, or text with none of / \\ % = or control characters")
     return text
 
@@ -146,13 +146,13 @@ def _by_fields(settings: FieldSettings, records: Records) -> pa.Array:
 
 
 def _escape(text: str) -> str:
-    """As Hive's readers decode it. The text `null` is kept apart from a null."""
-    return _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", text)
+    """After `name=`, nothing and dots are harmless, and another `=` is not."""
+    return text if text in ("", ".", "..") else escape_key(text.encode()).replace("=", "%3D")
 
 
 def _escaped(texts: pa.Array) -> pa.Array:
     encoded = texts.dictionary_encode()
-    if not pc.match_substring_regex(encoded.dictionary, _MAY_BE_UNSAFE).true_count:
+    if not pc.match_substring_regex(encoded.dictionary, _MAY_NEED_ESCAPING).true_count:
         return texts
     return pa.array(map(_escape, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
 
