@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import aiohttp
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
 
@@ -64,5 +65,5 @@ def explained(action: str, advice: Mapping[str, str]) -> Iterator[None]:
         raise Busy(f"{action} failed: the proxy cannot be reached, or refuses") from None
     except exceptions.ParamValidationError as error:
         raise Fatal(f"{action} failed: {error}") from None
-    except (exceptions.BotoCoreError, ResponseParserError) as error:
+    except (exceptions.BotoCoreError, ResponseParserError, aiohttp.ClientError) as error:
         raise Busy(f"{action} failed: {error}") from None

@@ -1,7 +1,7 @@
-"""Small objects for a fraction of the CPU that the client takes.
+"""Writing and finding small objects for a fraction of the CPU that the client takes.
 
 The client works out the endpoint and the headers anew for each request. Here they are copied from
-one that it has sent with success, and only its signer and its connections are used.
+one of its requests that the store has understood, and only its signer and connections are used.
 """
 
 import re
@@ -15,6 +15,8 @@ from botocore.exceptions import ClientError
 from botocore.parsers import RestXMLParser
 from yarl import URL
 
+from tailrace.targets.s3.errors import status_of
+
 #: A larger body is announced first, since a store that refuses it may hang up without reading.
 MAX_BYTES = 128 << 10
 METADATA = "x-amz-meta-"
@@ -26,27 +28,29 @@ NOT_COPIED = re.compile(
     re.IGNORECASE,
 )
 SIGNING_REGION = re.compile(r"AWS4-HMAC-SHA256 Credential=\S+/([^/]+)/s3/aws4_request")
-
+#: Errors that are about the object, so the request itself was right.
+UNDERSTOOD = (404, 412)
 #: The last request that the client sent for this asyncio task, after any redirect.
 _last_sent: ContextVar[Any] = ContextVar("last_sent")
 
 
 @dataclass(frozen=True)
 class Model:
+    method: str
     bucket_url: str
     region: str
     headers: dict[str, str]
 
 
 @dataclass
-class Put:
-    """What the signer and the sender read of a request. botocore's own is an email message."""
+class Request:
+    """What the signer and the sender read. botocore's own keeps its headers in an email."""
 
+    method: str
     url: str
     headers: dict[str, str]
-    body: bytes
+    body: bytes | None
     context: dict[str, Any] = field(default_factory=dict)
-    method = "PUT"
     params = None
     stream_output = False
 
@@ -57,10 +61,10 @@ class SignedHeaders(dict[str, str]):
 
 
 class Signer(S3SigV4Auth):  # type: ignore[misc]
-    def payload(self, request: Put) -> Any:
+    def payload(self, request: Request) -> Any:
         return UNSIGNED_PAYLOAD
 
-    def headers_to_sign(self, request: Put) -> SignedHeaders:
+    def headers_to_sign(self, request: Request) -> SignedHeaders:
         signed = SignedHeaders({name.lower(): text for name, text in request.headers.items()})
         for name in signed.keys() & SIGNED_HEADERS_BLACKLIST:
             del signed[name]
@@ -68,45 +72,64 @@ class Signer(S3SigV4Auth):  # type: ignore[misc]
 
 
 class Shortcut:
-    """For one bucket, whose objects differ only in name, body, metadata and `VARYING`."""
+    """`put_object` or `head_object`, for requests that differ in nothing but the object's name,
+    body, metadata and `VARYING`. A reply holds only `ETag` and `Metadata`.
+    """
 
-    def __init__(self, client: Any, credentials: Any) -> None:
-        self._client = client
+    def __init__(self, client: Any, credentials: Any, operation: str) -> None:
+        self._long_way = getattr(client, operation)
+        self._api_name = client.meta.method_to_api_mapping[operation]
+        self._connections = client._endpoint.http_session
         self._credentials = credentials
         self._model: Model | None = None
-        client.meta.events.register("before-send.s3.PutObject", _note)
+        client.meta.events.register(f"before-send.s3.{self._api_name}", _note)
 
-    async def put_object(self, **request: Any) -> Any:
-        """As the client's own, but the reply says only that it went well."""
-        if self._model and len(request["Body"]) <= MAX_BYTES:
-            reply = await self._send(self._model, request)
+    async def __call__(self, **parameters: Any) -> Any:
+        if self._model and len(parameters.get("Body", b"")) <= MAX_BYTES:
+            reply = await self._send(self._model, parameters)
             if reply.status_code == 200:
-                return {}
+                return {"ETag": reply.headers.get("etag"), "Metadata": _metadata(reply.headers)}
             if reply.status_code >= 400:
                 parts = {"status_code": reply.status_code, "headers": reply.headers}
                 error = RestXMLParser().parse({**parts, "body": await reply.content}, None)
-                raise ClientError(error, "PutObject")
+                raise ClientError(error, self._api_name)
             # Only the client follows redirects.
             self._model = None
-        reply = await self._client.put_object(**request)
-        self._model = self._model or _learn(_last_sent.get(), request["Key"])
-        # It holds the body.
-        _last_sent.set(None)
-        return reply
+        return await self._watch_client(parameters)
 
-    async def _send(self, model: Model, request: dict[str, Any]) -> Any:
+    async def _watch_client(self, parameters: dict[str, Any]) -> Any:
+        understood = False
+        try:
+            reply = await self._long_way(**parameters)
+            understood = True
+            return reply
+        except ClientError as error:
+            understood = status_of(error) in UNDERSTOOD
+            raise
+        finally:
+            if understood and not self._model:
+                self._model = _learn(_last_sent.get(), parameters["Key"])
+            # It holds the body.
+            _last_sent.set(None)
+
+    async def _send(self, model: Model, parameters: dict[str, Any]) -> Any:
         headers = model.headers | {
-            header: request[name] for name, header in VARYING.items() if name in request
+            header: parameters[name] for name, header in VARYING.items() if name in parameters
         }
-        headers |= {METADATA + name: text for name, text in request["Metadata"].items()}
-        put = Put(model.bucket_url + _path(request["Key"]), headers, request["Body"])
+        headers |= {METADATA + name: text for name, text in parameters.get("Metadata", {}).items()}
+        url = model.bucket_url + _path(parameters["Key"])
+        request = Request(model.method, url, headers, parameters.get("Body"))
         credentials = await self._credentials.get_frozen_credentials()
-        Signer(credentials, "s3", model.region).add_auth(put)
-        return await self._client._endpoint.http_session.send(put)
+        Signer(credentials, "s3", model.region).add_auth(request)
+        return await self._connections.send(request)
 
 
 def _path(name: str) -> str:
     return quote(name, safe="/~")
+
+
+def _metadata(headers: Any) -> dict[str, str]:
+    return {name[len(METADATA) :]: headers[name] for name in headers if name.startswith(METADATA)}
 
 
 def _note(request: Any, **_: Any) -> None:
@@ -124,4 +147,4 @@ def _learn(sent: Any, name: str) -> Model | None:
         return None
     fixed = {header: text for header, text in headers.items() if not NOT_COPIED.fullmatch(header)}
     fixed["Host"] = URL(sent.url).host_port_subcomponent
-    return Model(sent.url.removesuffix(_path(name)), region[1], fixed)
+    return Model(sent.method, sent.url.removesuffix(_path(name)), region[1], fixed)

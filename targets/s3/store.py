@@ -86,8 +86,9 @@ class S3Store:
         self.sweeps = connection.sweeps
         self._client = client
         self._connection = connection
-        self._senders = {
-            "put_object": Shortcut(client, credentials).put_object,
+        self._senders: dict[str, Any] = {
+            "put_object": Shortcut(client, credentials, "put_object"),
+            "head_object": Shortcut(client, credentials, "head_object"),
             "get_object": self._download,
         }
         self._unlocking: dict[str, Any] = {}

@@ -46,7 +46,7 @@ def read_objects(minio, bucket, prefix=""):
 class Proxy:
     """Stands before MinIO. `answer` may reply in its place, and `tamper` may change a body.
 
-    An answer is "hang up", or a status with an error code or None.
+    An answer is "hang up", "break off", or a status with an error code or None.
     """
 
     def __init__(self, upstream):
@@ -65,6 +65,10 @@ class Proxy:
         refusal = self.answer(request)
         if refusal == "hang up":
             request.transport.abort()
+            return web.Response()
+        if refusal == "break off":
+            request.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
+            request.transport.close()
             return web.Response()
         if refusal:
             status, code = refusal

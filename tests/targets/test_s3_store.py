@@ -53,7 +53,7 @@ async def test_only_the_version_that_was_found_is_replaced(store, in_parts):
     assert found.metadata == {"tailrace-file": "1"}
     assert await put(store, "k", b"three", found.version, in_parts)
     assert not await put(store, "k", b"four", found.version, in_parts)
-    assert await store.read("k", 0, 99) == b"three"
+    assert await store.read("k", 0, 99) == b"three" and await store.find("other") is None
 
 
 async def test_a_deleted_version_is_no_fault(store, proxy):
@@ -68,7 +68,8 @@ async def test_any_name_is_signed_listed_and_read_as_it_is(store, proxy, minio, 
     names = {"n/" + "".join(draw.choices("a é+%2F?=#&~*'😀\t:;", k=9)) + "z" for _ in range(25)}
     for name in names:
         assert await put(store, name, name.encode(), metadata={"note": "two  spaces"})
-    assert "amz-sdk-invocation-id" not in proxy.headers[-1], "the shortcut was not taken"
+        assert (await store.find(name)).metadata == {"note": "two  spaces"}
+    assert not any("amz-sdk-request" in sent for sent in proxy.headers[4:]), "not the shortcut"
     assert read_objects(minio, bucket, "n/") == {name: name.encode() for name in names}
     listed = [entry async for page in store.listing("n/") for entry in page]
     assert sorted(listed) == sorted((name, len(name.encode())) for name in names)
@@ -118,6 +119,13 @@ async def test_an_outage_is_waited_out_in_sight(store, proxy, in_parts, fault):
     assert await put(store, "k", b"kept", in_parts=in_parts)
     assert "waiting for the store" in shown[0] and shown[1:] == [None]
     assert await store.read("k", 0, 9) == b"kept"
+
+
+async def test_a_download_that_breaks_off_is_repeated(store, proxy):
+    await put(store, "k", b"the whole")
+    faults = ["break off"]
+    proxy.answer = lambda request: faults and faults.pop()
+    assert await store.read("k", 0, 9) == b"the whole" and not faults
 
 
 async def test_patience_ends(store, proxy, monkeypatch):
