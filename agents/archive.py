@@ -2,20 +2,23 @@
 
 import logging
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any, TypeVar
 
 from tailrace.agents.job import Connector, Task
+from tailrace.core.columns import among
 from tailrace.core.compute import compute
 from tailrace.core.errors import Rejected
 from tailrace.core.events import Assigned, Batch, Drain, Event, Revoked, Tick
-from tailrace.core.positions import Position, TopicPartition
+from tailrace.core.positions import Pending, Position, TopicPartition
 from tailrace.core.records import Records
 from tailrace.targets.objects.base import ArchiveSettings
-from tailrace.targets.objects.cut import Cut, check_timestamps
-from tailrace.targets.objects.labels import Labels
+from tailrace.targets.objects.cut import Cut
+from tailrace.targets.objects.labels import Labels, joint_shapes
+from tailrace.targets.objects.stamps import source_of
 from tailrace.targets.objects.store import Store
+from tailrace.targets.objects.sweep import Sweeper
 from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT, Uploader
 from tailrace.targets.objects.writer import CutWriter
 from tailrace.targets.s3.settings import S3Settings
@@ -33,6 +36,10 @@ async def archive(task: Task[S], events: AsyncIterable[Event]) -> AsyncGenerator
     if settings.file_format().is_wrapped and not settings.naming().shows_suffix:
         _warn_of_plain_names(settings.name, settings.naming().suffix)
     async with settings.open_store() as store:
+        if (template := settings.naming().template).keeps_last:
+            # Overwriting needs the right to read, and this names it before anything is written.
+            await store.find(template.pieces[0] + "tailrace-probe")
+        store.patience.watch(task.report)
         archiver = Archiver(task, store)
         try:
             async for event in events:
@@ -62,10 +69,12 @@ class Archiver:
     def __init__(self, task: Task[S], store: Store) -> None:
         self._task: Task[Any] = task
         self._store = store
+        self._sweeper = Sweeper(store)
         self._uploader = Uploader(store, topics_may_merge=task.settings.topics_may_merge)
         self._naming = task.settings.naming()
-        self._files = task.settings.file_format()
-        self._interval = (task.settings.flush_interval_ms or task.worker.flush_interval_ms) / 1000
+        self._formats = task.settings.file_formats()
+        self._topic_ids: dict[TopicPartition, str] = {}
+        self._interval = task.settings.flush_interval(task.worker.flush_interval_ms) / 1000
         self._flushed_at = task.clock()
         self._now = self._read_clock()
         self._writers: dict[TopicPartition, CutWriter] = {}
@@ -74,12 +83,12 @@ class Archiver:
     async def handle(self, event: Event) -> None:
         match event:
             case Assigned(positions):
-                self._files = self._files.assigned(event)
-                self._inherit(positions)
+                self._formats = {end: f.assigned(event) for end, f in self._formats.items()}
+                await compute(self._inherit, positions)
+                await self._sweeper.look()
             case Batch(records):
-                check_timestamps(self._naming, records)
                 await self._follow_clock()
-                await self._write(records)
+                await self._admit(records)
             case Tick():
                 await self._follow_clock()
                 if not 0 <= self._task.clock() - self._flushed_at < self._interval:
@@ -98,50 +107,64 @@ class Archiver:
         if not writers:
             return
         await compute(_close, writers)
-        drafts = [draft for writer in writers for draft in writer.drafts.values()]
-        self._uploader.check_names(drafts)
+        closed = (draft for writer in writers for draft in writer.pop_closed())
+        drafts = self._uploader.one_for_each_name(closed)
         await self._uploader.send_parts(drafts)
         await self._uploader.settle()
-        new = [writer.cut for writer in writers if writer.drafts and not writer.cut.inherited]
-        if new:
-            await self._task.positions.announce({cut.origin: cut.announcement() for cut in new})
+        new = [writer.cut for writer in writers if writer.cut.files and not writer.cut.inherited]
+        # A key's last record has one name wherever cuts end, so there is nothing to announce.
+        if new and not self._naming.template.keeps_last:
+            await self._task.positions.announce(await compute(_announcements, new))
         await self._uploader.complete(drafts)
         ends = {writer.cut.origin: writer.cut.reached for writer in writers}
         await self._task.positions.commit(ends)
         for origin in ends:
             del self._writers[origin], self._sizes[origin]
+        await self._sweeper.sweep(drafts)
 
     def _inherit(self, positions: Mapping[TopicPartition, Position]) -> None:
         for origin, position in positions.items():
+            self._topic_ids[origin] = position.topic_id
             if position.pending:
                 self._open(Cut.inherit(self._naming, origin, position.pending))
 
     def _open(self, cut: Cut) -> CutWriter:
-        writer = CutWriter(cut, self._files, self._store)
+        source = source_of(cut.origin, self._topic_ids.get(cut.origin, ""))
+        writer = CutWriter(cut, self._formats, self._store, source)
         self._writers[cut.origin] = writer
         return writer
 
+    async def _admit(self, records: Records) -> None:
+        rows = self._task.settings.wanted_rows(records)
+        if rows is None:
+            await self._write(records)
+            return
+        with among(rows):
+            await self._write(await compute(records.take, rows))
+
     async def _write(self, records: Records) -> None:
         """Only the batch's first cut can be inherited, so a rejection precedes any keeping."""
-        origin, labels = records.origin, await self._labels(records)
+        origin, labels = records.origin, await compute(self._labels, records)
         while True:
             writer = self._writers.get(origin) or self._open(Cut(self._naming, origin, self._now))
             await compute(writer.write, records, labels)
-            await self._uploader.send_parts(writer.drafts.values())
+            await self._uploader.send_parts(writer.pop_with_parts())
             self._sizes[origin] = writer.nbytes
             if writer.cut.is_complete:
                 await self._publish([writer])
             if writer.cut.reached == records.end:
                 return
-            records = records.between(writer.cut.reached, records.end)
+            rest = records.between(writer.cut.reached, records.end)
+            records, labels = rest, labels.since(len(records) - len(rest))
 
-    async def _labels(self, records: Records) -> Labels:
-        settings = self._task.settings
+    def _labels(self, records: Records) -> Labels:
         if not len(records):
-            return Labels.plain(records)
-        return await compute(
-            lambda: Labels.of(records, settings.folders(records), self._files.shapes(records))
-        )
+            return Labels.of(self._naming, records)
+        settings = self._task.settings
+        folders = settings.folders(records)
+        times = settings.times(records) if self._naming.rotation.record_interval_ms else None
+        shapes = joint_shapes([files.shapes(records) for files in self._formats.values()])
+        return Labels.of(self._naming, records, folders, shapes, times)
 
     async def _flush(self) -> None:
         self._flushed_at = self._task.clock()
@@ -156,8 +179,13 @@ class Archiver:
 
     async def _follow_clock(self) -> None:
         before, self._now = self._now, self._read_clock()
-        if self._now != before and self._naming.period(self._now) != self._naming.period(before):
+        if self._now == before:
+            return
+        if self._naming.period(self._now) != self._naming.period(before):
             await self._flush()
+        elif interval := self._naming.rotation.clock_interval_ms:
+            due = self._now - timedelta(milliseconds=interval)
+            await self._publish([each for each in self._own_writers() if each.cut.clock <= due])
 
     async def _keep_to_budget(self) -> None:
         await self._uploader.settle(leaving=PARTS_IN_FLIGHT)
@@ -194,6 +222,10 @@ class Archiver:
         )
         self._sizes = dict.fromkeys(self._sizes, 0)
         self._declare_memory()
+
+
+def _announcements(cuts: Iterable[Cut]) -> dict[TopicPartition, Pending]:
+    return {cut.origin: cut.announcement() for cut in cuts}
 
 
 def _close(writers: Iterable[CutWriter]) -> None:

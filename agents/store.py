@@ -12,6 +12,7 @@ from typing import Any
 from tailrace.agents import stored
 from tailrace.agents.checks import Ends
 from tailrace.agents.link import Link
+from tailrace.agents.long_details import LongDetails
 from tailrace.agents.plan import Plan
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.core.concurrency import together
@@ -47,6 +48,7 @@ class PositionStore:
         self._assignment = assignment
         self._producer = producer
         self._to_kafka = link.transactional_prefix is not None
+        self._details = LongDetails(link.group, POSITIONS_TOPIC, self._copy, self._read_copies)
 
     async def load(
         self, partitions: Collection[TopicPartition], replayed_topic: str | None
@@ -61,10 +63,10 @@ class PositionStore:
         await ensure_own_topic(self._home, POSITIONS_TOPIC, log.COMPACTED)
         if transaction := self._producer.transaction:
             transaction.always_include(TopicPartition(POSITIONS_TOPIC, 0), self._link.group)
-        found = await self._from_group(partitions)
+        found = await self._details.in_full(await self._from_group(partitions))
         in_group = dict(found)
         if missing := [tp for tp in partitions if tp not in found]:
-            found |= await self._from_copy(missing)
+            found |= await self._details.in_full(await self._from_copy(missing))
         for tp in (tp for tp in partitions if tp.topic == replayed_topic):
             if tp not in found or found[tp].topic_id not in ("", checks.sources[tp.topic].id):
                 found[tp] = Position(0)
@@ -99,6 +101,7 @@ class PositionStore:
         if self._to_kafka:
             await producer.flush()
         offsets, copies, now = {}, [], time.time()
+        positions = await self._details.shortened(positions, now)
         for tp, position in positions.items():
             home = self._at_home(tp)
             if self._to_kafka:
@@ -117,6 +120,7 @@ class PositionStore:
         else:
             await in_group
             await self._copy(copies)
+            await self._details.note_stored(positions)
 
     async def keep_rules(self, plan: Plan) -> None:
         key = stored.rules_key(self._link.group, plan.rules_id)

@@ -18,7 +18,7 @@ class Pending:
     """Records up to `end` that an owner was about to publish, and may have published in part."""
 
     end: int
-    #: What the job needs to publish the same thing again: JSON, of 3,000 characters at most.
+    #: What the job needs to publish the same thing again: JSON, best under 3,000 characters.
     detail: Mapping[str, Any] = field(default_factory=dict)
     #: Names the settings that shaped the output. The engine fills it in.
     rules: str = ""

@@ -1,8 +1,10 @@
 """What every object sink's settings have, whichever sink's keys they take."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
@@ -11,19 +13,17 @@ from pydantic import PrivateAttr
 from tailrace.config.connector import Column, Form, SinkSettings
 from tailrace.config.keys import key
 from tailrace.core import plugins
+from tailrace.core.columns import Rows
 from tailrace.core.errors import Fatal, InvalidConfig
+from tailrace.core.kernels import Int64s
 from tailrace.core.records import Records
 from tailrace.formats.files.base import FileFormat
 from tailrace.formats.files.text import JSON_CONVERTERS
-from tailrace.targets.objects.names import (
-    Naming,
-)
+from tailrace.targets.objects.names import Naming
 from tailrace.targets.objects.partitioner import Partitioner
 from tailrace.targets.objects.store import Store
 
-
-def _of_partitioner(texts: Mapping[str, str]) -> dict[str, str]:
-    return {f"partitioner.{name}": text for name, text in texts.items()}
+ClockFolder = Callable[[datetime], str | None]
 
 
 class ArchiveSettings(SinkSettings):
@@ -41,6 +41,7 @@ class ArchiveSettings(SinkSettings):
     )
 
     _partitioner: tuple[Partitioner, Any] | None = PrivateAttr(None)
+    _clock_folder: ClockFolder | None = PrivateAttr(None)
 
     @classmethod
     def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
@@ -49,11 +50,28 @@ class ArchiveSettings(SinkSettings):
         if name := settings.partitioner_class:
             partitioner = plugins.load("partitioner", name, "partitioner.class")
             try:
-                own, ignored = partitioner.settings.parse(settings.partitioner_config)
+                own, ignored = partitioner.settings.parse(settings.partitioner_keys())
             except InvalidConfig as error:
-                raise InvalidConfig(_of_partitioner(error.problems)) from None
+                problems = {settings.partitioner_key(k): t for k, t in error.problems.items()}
+                raise InvalidConfig(problems) from None
             settings._partitioner = partitioner, own
-        return settings, notes | _of_partitioner(ignored)
+            if partitioner.of_clock and partitioner.of_clock(own, datetime.now(UTC)) is not None:
+                settings._clock_folder = partial(partitioner.of_clock, own)
+        return settings, notes | {settings.partitioner_key(k): t for k, t in ignored.items()}
+
+    def partitioner_keys(self) -> dict[str, str]:
+        return self.partitioner_config
+
+    def partitioner_key(self, name: str) -> str:
+        """How the connector's config spells one of the partitioner's keys."""
+        return f"partitioner.{name}"
+
+    def flush_interval(self, workers_ms: int) -> int:
+        return self.flush_interval_ms or workers_ms
+
+    def file_formats(self) -> Mapping[str, FileFormat]:
+        """Each file is an object in each of these, by what is added to its name."""
+        return {"": self.file_format()}
 
     @abstractmethod
     def file_format(self) -> FileFormat: ...
@@ -75,21 +93,46 @@ class ArchiveSettings(SinkSettings):
 
     def columns(self) -> Mapping[Column, str]:
         looked_at = self.partitioner_columns
-        held = self.file_format().converters()
-        return {**{column: JSON_CONVERTERS[column] for column in looked_at}, **held}
+        named: dict[Column, str] = {"key": "bytes"} if self.naming().template.shows_key else {}
+        held = {
+            column: converter
+            for files in self.file_formats().values()
+            for column, converter in files.converters().items()
+        }
+        return {**named, **{column: JSON_CONVERTERS[column] for column in looked_at}, **held}
 
     def form(self, column: Column) -> Form:
-        files = self.file_format()
-        return files.form(column) if column in files.converters() else "json"
+        holders = (files for files in self.file_formats().values() if column in files.converters())
+        return next((files.form(column) for files in holders), "json")
+
+    @property
+    def clock_folder(self) -> ClockFolder | None:
+        """If the partitioner goes by the clock."""
+        return self._clock_folder
+
+    @property
+    def has_time(self) -> bool:
+        """Whether the partitioner goes by the clock or by the times of records."""
+        return bool(self._clock_folder or (self._partitioner and self._partitioner[0].times))
 
     @property
     def topics_may_merge(self) -> bool:
         """Whether two source topics might be routed to one name."""
         return bool(self.transforms) and len(self.topics) != 1
 
+    def wanted_rows(self, records: Records) -> Rows | None:
+        """Those that are to be written, or None for all. Raises `Rejected`."""
+        return None
+
+    def times(self, records: Records) -> Int64s | None:
+        """Those by which the partitioner files the records. Raises `Rejected`."""
+        if not self._partitioner or not (times := self._partitioner[0].times):
+            return None
+        return times(self._partitioner[1], records)
+
     def folders(self, records: Records) -> pa.Array | None:
-        """Each record's folder, if there is a partitioner. Raises `Rejected`."""
-        if not self._partitioner:
+        """Each record's folder, if a partitioner goes by records. Raises `Rejected`."""
+        if not self._partitioner or self._clock_folder:
             return None
         partitioner, own = self._partitioner
         folders = partitioner.folders(own, records)

@@ -1,93 +1,152 @@
-"""The topic and folder that each record's name shows, once it has been routed and partitioned."""
+"""What decides the file of each record in a batch, once it has been routed and partitioned."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.core.columns import Rows, rows_by
+from tailrace.core.columns import Data, Mixed
 from tailrace.core.errors import Rejected
-from tailrace.core.kernels import Int64s
+from tailrace.core.kernels import Int64s, spans
 from tailrace.core.records import Records
+from tailrace.core.schemas import JSON
 from tailrace.formats.files.base import Shapes
-from tailrace.targets.objects.names import Label
+from tailrace.formats.json.values import Values
+from tailrace.formats.typed.render import to_json
+from tailrace.targets.objects.escapes import MAX_LABEL_BYTES, escape
+from tailrace.targets.objects.names import QUARTER_SECONDS, Naming
 from tailrace.targets.objects.partitioner import ESCAPED
 
-#: S3 takes names of 1,024 bytes, and MinIO 255 between slashes. A name may show its topic twice.
-MAX_LABEL_BYTES = 200
-_UNSAFE = re.compile(r"[%\\\x00-\x1f\x7f]")
-_NOT_NAMES = {"": "%", ".": "%2E", "..": "%2E%2E"}
+#: What a record counts towards a limit on bytes, beside its key and value.
+RECORD_BYTES = 20
+_TEXTS = (pa.binary(), pa.string(), JSON)
 
-
-def escape(path: str) -> str:
-    """A relative path that only descends. No two texts give the same one."""
-    steps = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", path).split("/")
-    return "/".join(_NOT_NAMES.get(step, step) for step in steps)
+#: The escaped topic and folder, the shape, the key as it came, and the time bucket.
+Traits: TypeAlias = tuple[str, str, str, bytes | None, tuple[str, ...]]
+#: Row i has `values[codes[i]]`.
+_Coded: TypeAlias = tuple[Int64s | None, Sequence[Any]]
 
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """The labels of one batch: the record at `offsets[i]` has `distinct[codes[i]]`."""
+    """Row i of a batch has the traits `distinct[codes[i]]`."""
 
-    offsets: Int64s
     codes: Int64s
-    distinct: Sequence[Label]
+    distinct: Sequence[Traits]
+    #: What each row counts towards a limit on bytes, and its time for rotation. Else zeros.
+    sizes: Int64s
+    times: Int64s
 
     @classmethod
-    def plain(cls, records: Records) -> Self:
-        """The source topic for all, with no folder."""
-        return cls(records.offsets, np.zeros(len(records), np.int64), [Label(records.origin.topic)])
-
-    @classmethod
-    def of(cls, records: Records, folders: pa.Array | None, shapes: Shapes | None) -> Self:
-        """Raises `Rejected` for the records whose names would be too long."""
+    def of(
+        cls,
+        naming: Naming,
+        records: Records,
+        folders: pa.Array | None = None,
+        shapes: Shapes | None = None,
+        times: Int64s | None = None,
+    ) -> Self:
+        """Raises `Rejected` for the records that can have no name."""
+        zeros = np.zeros(len(records), np.int64)
+        if not len(records):
+            return cls(zeros, [], zeros, zeros)
+        if naming.needs_event_time and (rows := np.flatnonzero(records.timestamps < 0).tolist()):
+            raise Rejected(rows, "the record has no timestamp, and file names show event time")
         own = records.origin.topic
-        topics, folder_names = [own], [""]
-        codes = np.zeros(len(records), np.int64)
-        if records.places is not None:
-            codes, topics = _escaped(records.places.field("topic"))
-        if folders is not None:
-            folder_codes, folder_names = _escaped(folders, keep_empty=True)
-            codes = codes * len(folder_names) + folder_codes
-        kinds = shapes.names if shapes else [""]
-        codes = codes * len(kinds) + (shapes.codes if shapes else 0)
-        encoded = pc.dictionary_encode(codes)
-        codes, numbers = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
-        pairs = ((*divmod(n // len(kinds), len(folder_names)), n % len(kinds)) for n in numbers)
-        distinct = [Label(topics[t], folder_names[f], kinds[k]) for t, f, k in pairs]
-        too_long = [
-            _is_too_long(folder) or (topic != own and _is_too_long(topic))
-            for topic, folder, _ in distinct
+        traits: list[_Coded] = [
+            (None, [own]) if records.places is None else _paths(records.places.field("topic"), own),
+            (None, [""]) if folders is None else _paths(folders, ""),
+            shapes if shapes and not naming.template.keeps_last else (None, [""]),
+            _coded(_key_bytes(records.key)) if naming.template.shows_key else (None, [None]),
+            _buckets(naming, records.timestamps),
         ]
-        if any(too_long):
-            reason = f"its routed topic or its folder has over {MAX_LABEL_BYTES} bytes"
-            raise Rejected(np.flatnonzero(np.array(too_long)[codes]).tolist(), reason)
-        return cls(records.offsets, codes, distinct)
+        sizes = zeros
+        if naming.max_bytes:
+            sizes = _sizes(records.key) + _sizes(records.value) + RECORD_BYTES
+        return cls(*_combined(traits, zeros), sizes, zeros if times is None else times)
 
-    def split(self, records: Records, most: int | None = None) -> list[tuple[Label, Rows]]:
-        """The rows of each label in a stretch of the batch, up to where there are `most` labels."""
-        if len(self.distinct) == 1:
-            return [(self.distinct[0], np.arange(len(records)))] if len(records) else []
-        first = self.offsets.searchsorted(records.start)
-        codes = self.codes[first : first + len(records)]
-        if most and len(self.distinct) > most:
-            firsts = np.sort(np.unique(codes, return_index=True)[1])
-            codes = codes[: firsts[most]] if len(firsts) > most else codes
-        return [(self.distinct[codes[rows[0]]], rows) for rows in rows_by(codes)]
+    def since(self, row: int) -> Self:
+        return replace(self, codes=self.codes[row:], sizes=self.sizes[row:], times=self.times[row:])
 
 
-def _escaped(texts: pa.Array, keep_empty: bool = False) -> tuple[Int64s, list[str]]:
-    """A code for each text, and the distinct texts as names show them. A null counts as empty."""
-    encoded = texts.cast(pa.string()).fill_null("").dictionary_encode()
-    distinct = encoded.dictionary.to_pylist()
-    is_safe = texts.type == ESCAPED
-    shown = [text if is_safe or (keep_empty and not text) else escape(text) for text in distinct]
-    return encoded.indices.to_numpy().astype(np.int64), shown
+def joint_shapes(of_formats: Sequence[Shapes | None]) -> Shapes | None:
+    """For records that go to several objects, in a format each."""
+    given: list[Any] = [shapes for shapes in of_formats if shapes]
+    if len(of_formats) == 1 or not given:
+        return of_formats[0]
+    codes, names = _combined(given, np.zeros(len(given[0].codes), np.int64))
+    return Shapes(codes, ["\n".join(each) for each in names])
 
 
-def _is_too_long(text: str) -> bool:
-    return len(text.encode()) > MAX_LABEL_BYTES
+def _combined(traits: list[_Coded], zeros: Int64s) -> tuple[Int64s, list[Any]]:
+    codes, count = zeros, 1
+    for own, values in traits:
+        if own is not None and len(values) > 1:
+            encoded = pc.dictionary_encode(codes * len(values) + own)
+            codes, count = encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
+    examples = np.zeros(count, np.int64)
+    if count > 1:
+        examples[codes] = np.arange(len(codes))
+    columns = [
+        [values[0]] * count if own is None else map(values.__getitem__, own[examples].tolist())
+        for own, values in traits
+    ]
+    return codes, list(zip(*columns, strict=True))
+
+
+def _coded(column: pa.Array) -> tuple[Int64s, list[Any]]:
+    encoded = column.dictionary_encode(null_encoding="encode")
+    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False).tolist()
+
+
+def _paths(texts: pa.Array, as_it_is: str) -> _Coded:
+    """A null counts as empty."""
+    codes, distinct = _coded(texts.cast(pa.string()).fill_null(""))
+    is_safe, most = texts.type == ESCAPED, MAX_LABEL_BYTES + 1
+    shown = [text if text == as_it_is else _path(text[:most], is_safe) for text in distinct]
+    if None in shown:
+        too_long = np.array([text is None for text in shown])[codes]
+        reason = f"its routed topic or its folder has over {MAX_LABEL_BYTES} bytes"
+        raise Rejected(np.flatnonzero(too_long).tolist(), reason)
+    return codes, shown
+
+
+@lru_cache(maxsize=1 << 14)
+def _path(text: str, is_escaped: bool) -> str | None:
+    shown = text if is_escaped else escape(text)
+    return shown if len(shown.encode()) <= MAX_LABEL_BYTES else None
+
+
+def _buckets(naming: Naming, timestamps: Int64s) -> _Coded:
+    if not naming.template.shows_event_time:
+        return None, [()]
+    codes, quarters = _coded(pa.array(timestamps // (QUARTER_SECONDS * 1000)))
+    return codes, list(map(naming.bucket, quarters))
+
+
+def _key_bytes(keys: pa.Array | Mixed) -> pa.Array:
+    """Bytes and strings as they are, and any other key as its JSON."""
+    if isinstance(keys, Mixed):
+        return keys.join(pa.binary(), _typed_key_bytes)
+    return (Values.of(keys).text("the key") if keys.type == JSON else keys).view(pa.binary())
+
+
+def _typed_key_bytes(keys: Data) -> pa.Array:
+    is_plain = keys.array.type in _TEXTS and not keys.schema.name
+    return _key_bytes(keys.array if is_plain else to_json(keys))
+
+
+def _sizes(column: pa.Array | Mixed) -> Int64s:
+    """Values with a schema count as the average of their batch."""
+    if isinstance(column, Mixed):
+        sizes = np.zeros(len(column), np.int64)
+        for rows, data in column.groups:
+            sizes[rows] = _sizes(data.array)
+        return sizes
+    if column.type in _TEXTS:
+        return np.diff(spans(column)[1]).astype(np.int64)
+    return np.full(len(column), column.nbytes // len(column))

@@ -2,15 +2,15 @@
 
 import re
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
-from string import digits
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tailrace.config.pipeline import ReplayGoal
 from tailrace.core.positions import TopicPartition
+from tailrace.targets.objects.escapes import escape
 
 #: Every zone is a whole number of quarter hours from UTC, so a quarter lies within one hour.
 QUARTER_SECONDS = 900
@@ -19,12 +19,13 @@ QUARTERS_PER_400_YEARS = 146_097 * 96
 PLACEHOLDER = re.compile(r"\{\{(.*?)\}\}")
 PADDING = (":padding=true", ":padding=false", "")
 TIME_UNITS = tuple(f"timestamp:unit={unit}" for unit in ("yyyy", "YYYY", "MM", "dd", "HH"))
-NAME_VARIABLES = (
+_VARIABLES = (
     "topic",
     *(name + padding for name in ("partition", "start_offset") for padding in PADDING),
     *TIME_UNITS,
 )
-PREFIX_VARIABLES = (*NAME_VARIABLES, "utc_date", "local_date")
+NAME_VARIABLES = (*_VARIABLES, "key")
+PREFIX_VARIABLES = (*_VARIABLES, "utc_date", "local_date")
 
 
 @dataclass(frozen=True)
@@ -36,19 +37,30 @@ class Template:
     event_time: bool = False
     zone: tzinfo = UTC
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...]:
         return self.pieces[1::2]
 
     def render(self, values: Mapping[str, str], folder: str = "") -> str:
-        """`folder` goes after the template's own last slash, or in front if it has none."""
+        """With no variable for it, `folder` goes after the last slash, or else in front."""
+        if "folder" in self.variables:
+            values, folder = {**values, "folder": folder}, ""
         texts = [values[piece] if at % 2 else piece for at, piece in enumerate(self.pieces)]
         last = max((at for at, piece in enumerate(self.pieces) if "/" in piece), default=0)
         above, slash, rest = texts[last].rpartition("/")
         texts[last] = above + slash + folder + rest
         return "".join(texts)
 
-    @property
+    @cached_property
+    def shows_key(self) -> bool:
+        return "key" in self.variables
+
+    @cached_property
+    def keeps_last(self) -> bool:
+        """Each file holds the last record of a key, and is overwritten by the next."""
+        return self.shows_key and not any(v.startswith("start_offset") for v in self.variables)
+
+    @cached_property
     def shows_event_time(self) -> bool:
         return self.event_time and any(variable in TIME_UNITS for variable in self.variables)
 
@@ -65,7 +77,7 @@ class Template:
         return tuple(values[variable] for variable in self.variables if variable in values)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1 << 13)
 def _time_units(quarter: int, zone: tzinfo) -> Mapping[str, str]:
     # Python's years end at 9999 and Kafka's do not. The calendar repeats every 400 years.
     cycles = max(0, quarter // QUARTERS_PER_400_YEARS - 1)
@@ -83,37 +95,11 @@ def split_template(text: str, known: Collection[str]) -> tuple[str, ...]:
     pieces = PLACEHOLDER.split(text)
     pieces[1::2] = [variable.strip() for variable in pieces[1::2]]
     for variable in pieces[1::2]:
-        if variable == "key":
-            raise ValueError("files named by {{key}} are not supported yet")
         if variable not in known:
             raise ValueError(f"{{{{{variable}}}}} is not one of {', '.join(known)}")
     if any("{{" in literal or "}}" in literal for literal in pieces[::2]):
         raise ValueError("has double braces that do not pair up")
     return tuple(pieces)
-
-
-def check_unique(pieces: tuple[str, ...], topics: Collection[str]) -> None:
-    """Raise `ValueError` unless a name tells its topic, partition and start offset.
-
-    `topics` is empty where they are not known.
-    """
-    used = {variable.partition(":")[0] for variable in pieces[1::2]}
-    if missing := {"topic", "partition", "start_offset"} - used:
-        raise ValueError("must hold " + " and ".join(f"{{{{{name}}}}}" for name in sorted(missing)))
-    ragged = {name + padding for name in ("partition", "start_offset") for padding in PADDING[1:]}
-    if not topics or len({topic.strip(digits) for topic in topics}) < len(set(topics)):
-        ragged.add("topic")
-    unended = None
-    for literal, variable in zip(pieces[::2], pieces[1::2], strict=False):
-        if literal.strip(digits):
-            unended = None
-        if variable in ragged:
-            if unended:
-                raise ValueError(
-                    f"needs a separator between {{{{{unended}}}}} and {{{{{variable}}}}}, "
-                    "or two files could get one name"
-                )
-            unended = variable
 
 
 class Label(NamedTuple):
@@ -123,6 +109,7 @@ class Label(NamedTuple):
     folder: str = ""
     #: No name shows it, but records of different shapes cannot share a file.
     shape: str = ""
+    key: str = ""
 
 
 class File(NamedTuple):
@@ -133,6 +120,30 @@ class File(NamedTuple):
     quarter: int
     #: Stands for its label. Empty for the source topic with no folder.
     tag: str = ""
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """When all the files of a partition end together. 0 stands for never."""
+
+    #: After so many records in all.
+    records: int = 0
+    #: Before a record whose time is so much later than the first one's.
+    record_interval_ms: int = 0
+    #: Before a record whose folder differs from the last one's.
+    at_each_folder: bool = False
+    #: So long after the first record was read.
+    clock_interval_ms: int = 0
+    #: At each multiple of this since midnight in `zone`.
+    schedule_ms: int = 0
+    zone: tzinfo = UTC
+
+    def slot(self, clock: datetime) -> tuple[float, float] | None:
+        if not self.schedule_ms:
+            return None
+        midnight = clock.astimezone(self.zone).replace(hour=0, minute=0, second=0, fold=0)
+        start = midnight.timestamp()
+        return start, (clock.timestamp() - start) * 1000 // self.schedule_ms
 
 
 @dataclass(frozen=True)
@@ -147,8 +158,16 @@ class Naming:
     max_records: int
     #: The records of its topic are dead letters, named after the topics that they were from.
     replay: ReplayGoal | None = None
+    #: The most bytes of records in a file that has several, or 0 for no limit.
+    max_bytes: int = 0
+    #: The folder of all records, if it goes by the clock.
+    clock_folder: Callable[[datetime], str | None] | None = None
+    rotation: Rotation = Rotation()
+    #: The width of a padded start offset, and what follows a folder.
+    offset_digits: int = 20
+    folder_end: str = "/"
 
-    @property
+    @cached_property
     def needs_event_time(self) -> bool:
         return any(template.shows_event_time for template in self._templates)
 
@@ -156,29 +175,36 @@ class Naming:
     def shows_suffix(self) -> bool:
         return bool(self.prefix) or self.template.pieces[-1].endswith(self.suffix)
 
-    def bucket(self, event_quarter: int) -> tuple[str, ...]:
-        """Records of one cut share a file only if they agree on this."""
-        if not self.template.shows_event_time:
-            return ()
-        return self.template.shown(_time_units(event_quarter, self.template.zone))
+    @cached_property
+    def bucket(self) -> Callable[[int], tuple[str, ...]]:
+        """Of an event's quarter hour. Records of one cut share a file only if they agree on it."""
+        template = self.template
+        if not template.shows_event_time:
+            return lambda _: ()
+        return lru_cache(1 << 15)(lambda at: template.shown(_time_units(at, template.zone)))
 
-    def period(self, clock: datetime) -> list[tuple[str, ...]]:
-        """All that names show of the wall clock. A cut ends when it changes."""
-        return [template.shown(template.times(clock, 0)) for template in self._templates]
+    def period(self, clock: datetime) -> object:
+        """All that names and rotation take from the wall clock. A cut ends when it changes."""
+        shown = [template.shown(template.times(clock, 0)) for template in self._templates]
+        return shown, self._folder_at(clock), self.rotation.slot(clock)
 
     def name(
-        self, origin: TopicPartition, clock: datetime, file: File, first: File, label: Label
+        self, origin: TopicPartition, clock: datetime, file: File, shared_start: int, label: Label
     ) -> str:
-        """The name of `file`, in a cut that opened at `clock`. `first` is its label's first."""
+        """The name of `file`, in a cut that opened at `clock`.
+
+        The first files of a label's time buckets share the start of the very first.
+        """
         topic, partition = label.topic, str(origin.partition)
         mark = self._replay_mark(origin)
-        folder = label.folder and label.folder + "/"
+        folder = label.folder or self._folder_at(clock)
+        folder = folder and folder + self.folder_end
         template = self.prefix or self.template
-        start = file.start if self.prefix or self.max_records else first.start
-        values = template.times(clock, file.quarter) | {"topic": topic}
+        start = file.start if self.prefix or self.max_records else shared_start
+        values = template.times(clock, file.quarter) | {"topic": topic, "key": label.key}
         for padding in PADDING:
             padded = padding == PADDING[0]
-            values["start_offset" + padding] = str(start).zfill(20 * padded)
+            values["start_offset" + padding] = str(start).zfill(self.offset_digits * padded)
             values["partition" + padding] = mark + partition.zfill(
                 10 * (padded and not self.prefix)
             )
@@ -186,6 +212,10 @@ class Naming:
             ending = f"{topic}-{mark}{partition}-{start:020}{self.suffix}"
             return template.render(values) + folder + ending
         return template.render(values, folder)
+
+    def _folder_at(self, clock: datetime) -> str:
+        folder = self.clock_folder(clock) if self.clock_folder else None
+        return escape(folder) if folder else ""
 
     def _replay_mark(self, origin: TopicPartition) -> str:
         """Offsets start again in another dead-letter topic, or in one that is made anew."""

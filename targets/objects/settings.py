@@ -11,13 +11,8 @@ from pydantic import AfterValidator, model_validator
 from tailrace.config.keys import AnyCase, key
 from tailrace.core.errors import InvalidConfig
 from tailrace.targets.objects.contents import ContentSettings
-from tailrace.targets.objects.names import (
-    NAME_VARIABLES,
-    Naming,
-    Template,
-    check_unique,
-    split_template,
-)
+from tailrace.targets.objects.names import NAME_VARIABLES, Naming, Template, split_template
+from tailrace.targets.objects.uniqueness import check_unique
 
 DEFAULT_TEMPLATE = "{{topic}}-{{partition}}-{{start_offset}}"
 UTC_OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])(0?\d|1[0-8])(?::?(00|15|30|45))?")
@@ -55,7 +50,20 @@ class ObjectSettings(ContentSettings):
         shapes=True,
     )
     max_records: int = key(
-        "file.max.records", 0, "The most records in a file, or 0 for no limit.", shapes=True, ge=0
+        "file.max.records",
+        0,
+        "The most records in a file, or 0 for no limit.",
+        shapes=True,
+        ge=0,
+        lt=1 << 63,
+    )
+    max_bytes: int = key(
+        "file.max.bytes",
+        0,
+        "The most bytes of records in a file, before they are encoded, or 0 for no limit.",
+        shapes=True,
+        ge=0,
+        lt=1 << 63,
     )
     time_source: TimeSource = key(
         "file.name.timestamp.source", "wallclock", "The time that the template shows.", shapes=True
@@ -65,21 +73,34 @@ class ObjectSettings(ContentSettings):
     )
     inert: ClassVar[Mapping[str, str]] = {
         "kafka.retry.backoff.ms": "transient faults are retried with Tailrace's own backoff",
-        "file.max.bytes": "files end at the flush interval, or when memory is short",
     }
 
     @model_validator(mode="after")
     def _check_template(self) -> Self:
         try:
-            check_unique(self._template().pieces, () if self.transforms else self.topics)
+            template = self._template()
+            check_unique(template, () if self.transforms else self.topics)
         except ValueError as error:
             raise InvalidConfig({"file.name.template": str(error)}) from None
+        if template.keeps_last and self.max_records > 1:
+            problem = "must be at most 1, as each file holds the last record of its key"
+            raise InvalidConfig({"file.max.records": problem})
+        if template.keeps_last and self.prefix_template():
+            problem = "needs {{start_offset}} with a prefix: move the prefix into the template"
+            raise InvalidConfig({"file.name.template": problem})
         return self
 
     def naming(self) -> Naming:
-        templates = self._template(), self.prefix_template()
-        replay = self.replay if self.replayed_topic else None
-        return Naming(*templates, self.suffix, self.max_records, replay)
+        template = self._template()
+        return Naming(
+            template,
+            self.prefix_template(),
+            self.suffix,
+            max_records=0 if template.keeps_last else self.max_records,
+            replay=self.replay if self.replayed_topic else None,
+            max_bytes=0 if template.keeps_last else self.max_bytes,
+            clock_folder=self.clock_folder,
+        )
 
     def prefix_template(self) -> Template | None:
         return None

@@ -1,24 +1,34 @@
-"""Moving files to a store: parts in the background, then a completion that replaces nothing."""
+"""Moving files to a store: parts in the background, then a conditional completion."""
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 
-from tailrace.core.errors import Fatal
+from tailrace.core.concurrency import together
+from tailrace.core.errors import Fatal, Transient
+from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.formats.files.base import Encoder
+from tailrace.targets.objects.stamps import Stamp
 from tailrace.targets.objects.store import Store, Upload
 
 log = logging.getLogger(__name__)
 
 PARTS_IN_FLIGHT = 4
-COMPLETIONS_IN_FLIGHT = 16
+COMPLETIONS_IN_FLIGHT = 32
+OVERWRITE_TRIES = 10
 ABORT_SECONDS = 2
 MERGED = (
     "two topics are routed to one name, and their offsets have met: "
     "change the transforms so that each source topic keeps names of its own"
+)
+TAKEOVER = (
+    "{url} already exists, and Tailrace did not write it. If a Java sink died between this upload "
+    "and its commit, its records from offset {offset} on will be archived again: move away every "
+    "object of {origin} whose name shows a start offset of {offset} or more, then restart the "
+    "task. If it is from another connector or an earlier topic, write to another bucket"
 )
 
 
@@ -26,48 +36,54 @@ class Draft:
     """An object that is being written. `write` and `close` are work for the compute pool."""
 
     def __init__(
-        self, store: Store, name: str, metadata: Mapping[str, str], encoder: Encoder
+        self,
+        store: Store,
+        name: str,
+        metadata: Mapping[str, str],
+        encoder: Encoder,
+        stamp: Stamp | None,
+        cut_start: tuple[TopicPartition, int],
     ) -> None:
         self.name = name
+        #: The name that it would have, had its cut begun at another time.
+        self.name_at: Callable[[datetime], str] = lambda clock: name
         self.metadata = metadata
         self.upload = store.upload(name, metadata)
-        self.is_closed = False
+        #: Only for an object that replaces those of older records.
+        self.stamp = stamp
+        self.cut_start = cut_start
         self.part_count = 0
         #: Numbered parts that wait to be sent.
         self.parts: list[tuple[int, bytes]] = []
         #: The whole of a closed object that is smaller than a part.
         self.body = b""
         self._part_size = store.part_size
-        self._encoder = encoder
+        self._encoder: Encoder | None = encoder
 
     @property
     def nbytes(self) -> int:
-        return self._encoder.nbytes + len(self.body) + sum(len(part) for _, part in self.parts)
+        """Without `parts`."""
+        return self._encoder.nbytes if self._encoder is not None else len(self.body)
 
     def write(self, records: Records) -> None:
+        assert self._encoder is not None
         self._encoder.write(records)
-        self._split_off_parts(at_least=self._part_size)
+        self._split_off_parts(self._encoder.output, at_least=self._part_size)
 
     def close(self) -> None:
-        if self.is_closed:
-            return
-        self.is_closed = True
+        assert self._encoder is not None
         self._encoder.close()
-        if self.part_count or len(self._encoder.output) > self._part_size:
-            self._split_off_parts(at_least=1)
+        output, self._encoder = self._encoder.output, None
+        if self.part_count or len(output) > self._part_size:
+            self._split_off_parts(output, at_least=1)
         else:
-            self.body = self._pop()
+            self.body = bytes(output)
 
-    def _split_off_parts(self, at_least: int) -> None:
-        while len(self._encoder.output) >= at_least:
+    def _split_off_parts(self, output: bytearray, at_least: int) -> None:
+        while len(output) >= at_least:
             self.part_count += 1
-            self.parts.append((self.part_count, self._pop()))
-
-    def _pop(self) -> bytes:
-        output = self._encoder.output
-        piece = bytes(memoryview(output)[: self._part_size])
-        del output[: self._part_size]
-        return piece
+            self.parts.append((self.part_count, bytes(memoryview(output)[: self._part_size])))
+            del output[: self._part_size]
 
 
 class Uploader:
@@ -78,7 +94,6 @@ class Uploader:
         self._topics_may_merge = topics_may_merge
         self._in_flight: dict[asyncio.Task[None], int] = {}
         self._unfinished: set[Upload] = set()
-        self._completions = asyncio.Semaphore(COMPLETIONS_IN_FLIGHT)
 
     @property
     def nbytes(self) -> int:
@@ -103,15 +118,21 @@ class Uploader:
                 return
             await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
 
-    def check_names(self, drafts: Iterable[Draft]) -> None:
+    def one_for_each_name(self, drafts: Iterable[Draft]) -> list[Draft]:
         """Call it before announcing, while a change of settings can still part the names."""
-        for name, count in Counter(draft.name for draft in drafts).items():
-            if count > 1:
-                raise Fatal(f"two files would be {self._store.url(name)}: {MERGED}")
+        chosen: dict[str, Draft] = {}
+        for draft in drafts:
+            if (rival := chosen.setdefault(draft.name, draft)) is draft:
+                continue
+            if not draft.stamp or not rival.stamp:
+                raise Fatal(f"two files would be {self._store.url(draft.name)}: {MERGED}")
+            chosen[draft.name] = draft if draft.stamp.follows(rival.stamp) else rival
+        return list(chosen.values())
 
-    async def complete(self, drafts: Iterable[Draft]) -> None:
+    async def complete(self, drafts: Sequence[Draft]) -> None:
         """Make closed drafts visible, once their parts are settled."""
-        await _all_or_first_error(self._complete(draft) for draft in drafts)
+        queue = iter(drafts)
+        await together(*(self._complete_each(queue) for _ in drafts[:COMPLETIONS_IN_FLIGHT]))
 
     async def abort(self) -> None:
         """Stop sending, and try briefly to discard stored parts, which are billed."""
@@ -121,11 +142,25 @@ class Uploader:
             async with asyncio.timeout(ABORT_SECONDS):
                 await asyncio.gather(*aborts, return_exceptions=True)
 
-    async def _complete(self, draft: Draft) -> None:
-        async with self._completions:
-            if not await draft.upload.complete(draft.body, overwrite=False):
+    async def _complete_each(self, queue: Iterator[Draft]) -> None:
+        for draft in queue:
+            if draft.stamp:
+                await self._replace_older(draft, draft.stamp)
+            elif not await draft.upload.complete(draft.body, overwrite=False):
                 await self._resolve_conflict(draft)
-        self._unfinished.discard(draft.upload)
+            self._unfinished.discard(draft.upload)
+
+    async def _replace_older(self, draft: Draft, stamp: Stamp) -> None:
+        """The write names the version that was judged older, so a late one is refused."""
+        url = self._store.url(draft.name)
+        for _ in range(OVERWRITE_TRIES):
+            found = await self._store.find(draft.name)
+            if found and (theirs := Stamp.read(url, found.metadata)) and not stamp.follows(theirs):
+                await draft.upload.abort()
+                return
+            if await draft.upload.complete(draft.body, overwrite=found.version if found else False):
+                return
+        raise Transient(f"{url} keeps changing: another task or connector writes it too")
 
     async def _resolve_conflict(self, draft: Draft) -> None:
         url = self._store.url(draft.name)
@@ -140,6 +175,9 @@ class Uploader:
             await draft.upload.complete(draft.body, overwrite=True)
         elif draft.metadata.items() <= found.items():
             await draft.upload.abort()
+        elif "tailrace-format" not in found:
+            origin, offset = draft.cut_start
+            raise Fatal(TAKEOVER.format(url=url, origin=origin, offset=offset))
         else:
             raise Fatal(
                 f"{url} already exists and is not from this upload. It may be from another "
@@ -148,14 +186,6 @@ class Uploader:
                 + f". Or else {MERGED}"
                 * self._topics_may_merge
             )
-
-
-async def _all_or_first_error(steps: Iterable[Awaitable[None]]) -> None:
-    tasks = [asyncio.ensure_future(step) for step in steps]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        await _cancel(tasks)
 
 
 async def _cancel(tasks: Iterable[asyncio.Future[None]]) -> None:

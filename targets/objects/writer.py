@@ -1,10 +1,15 @@
 """Turning the records of a cut into the bytes of its files."""
 
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+
 from tailrace.core.records import Records
 from tailrace.formats.files.base import FileFormat
+from tailrace.targets.objects.backlog import Backlog
 from tailrace.targets.objects.cut import FORMAT, Cut
 from tailrace.targets.objects.labels import Labels
-from tailrace.targets.objects.names import File
+from tailrace.targets.objects.stamps import Stamp
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.uploads import Draft
 
@@ -13,40 +18,98 @@ SPARE_PARTS = 500
 
 
 class CutWriter:
-    """A cut and its unpublished files. `write` and `close` are work for the compute pool."""
+    """A cut and its unpublished files. `write` and `close` are work for the compute pool.
 
-    def __init__(self, cut: Cut, files: FileFormat, store: Store) -> None:
+    Each file is an object in each of the `formats`, which are keyed by how its name ends.
+    """
+
+    def __init__(
+        self, cut: Cut, formats: Mapping[str, FileFormat], store: Store, source: str
+    ) -> None:
         self.cut = cut
-        self.drafts: dict[File, Draft] = {}
-        self._files = files
+        self._formats = formats
         self._store = store
+        self._source = source
+        self._keeps_last = cut.naming.template.keeps_last
+        self._backlog = Backlog(keeps_last=self._keeps_last)
+        #: By lane, with the number of their file.
+        self._open: dict[int, tuple[int, list[Draft]]] = {}
+        self._closed: list[Draft] = []
+        self._with_parts: list[Draft] = []
+        self._draft_bytes = 0
+        self._start_offset = -1
 
     @property
     def nbytes(self) -> int:
-        return sum(draft.nbytes for draft in self.drafts.values())
+        """Without the parts that are ready, which the caller sends at once."""
+        return self.cut.nbytes + self._backlog.nbytes + self._draft_bytes
 
     def write(self, records: Records, labels: Labels) -> None:
         """Take as many of the records as belong to the cut. Raises `Rejected`, as the cut does."""
-        for file, share in self.cut.take(records, labels):
-            if file not in self.drafts:
-                self._start(file)
-            draft = self.drafts[file]
-            draft.write(share)
-            if self.cut.end is None and draft.part_count >= self._store.max_parts - SPARE_PARTS:
-                self.cut.end = self.cut.reached
+        if self._start_offset < 0:
+            self._start_offset = records.start
+        self._backlog.add(*self.cut.take(records, labels))
+        if self._backlog.is_worth_encoding:
+            for number, share in self._backlog.drain():
+                self._encode(number, share)
 
     def close(self) -> None:
-        for draft in self.drafts.values():
-            draft.close()
+        for number, share in self._backlog.drain():
+            self._encode(number, share)
+            self._close_lane(self.cut.lane_of_file[number])
+        for lane in list(self._open):
+            self._close_lane(lane)
+
+    def pop_with_parts(self) -> list[Draft]:
+        drafts, self._with_parts = self._with_parts, []
+        return drafts
 
     def pop_closed(self) -> list[Draft]:
-        closed = [file for file, draft in self.drafts.items() if draft.is_closed]
-        return [self.drafts.pop(file) for file in closed]
+        drafts, self._closed = self._closed, []
+        self._draft_bytes -= sum(draft.nbytes for draft in drafts)
+        return drafts
 
-    def _start(self, file: File) -> None:
-        if self.cut.is_serial:
-            for earlier, draft in self.drafts.items():
-                if earlier.tag == file.tag:
-                    draft.close()
-        metadata = {"tailrace-format": str(FORMAT), "tailrace-file": f"{self.cut.id}-{file.start}"}
-        self.drafts[file] = Draft(self._store, self.cut.name(file), metadata, self._files.open())
+    def _encode(self, number: int, records: Records) -> None:
+        cut, lane = self.cut, self.cut.lane_of_file[number]
+        if lane in self._open and self._open[lane][0] != number:
+            self._close_lane(lane)
+        if lane not in self._open:
+            self._open[lane] = number, self._start(number, records)
+        for draft in self._open[lane][1]:
+            before = draft.nbytes
+            draft.write(records)
+            self._note_change(draft, before)
+            if cut.end is None and draft.part_count >= self._store.max_parts - SPARE_PARTS:
+                cut.end = cut.reached
+
+    def _close_lane(self, lane: int) -> None:
+        for draft in self._open.pop(lane)[1]:
+            before = draft.nbytes
+            draft.close()
+            self._note_change(draft, before)
+            self._closed.append(draft)
+
+    def _note_change(self, draft: Draft, bytes_before: int) -> None:
+        self._draft_bytes += draft.nbytes - bytes_before
+        if draft.parts:
+            self._with_parts.append(draft)
+
+    def _start(self, number: int, records: Records) -> list[Draft]:
+        mark = f"{self.cut.id}-{self.cut.files[number].start}"
+        metadata, stamp = {"tailrace-format": str(FORMAT), "tailrace-file": mark}, None
+        if self._keeps_last:
+            stamp = Stamp(int(records.timestamps[-1]), self._source, int(records.offsets[-1]))
+            metadata = stamp.metadata
+        name, cut_start = self.cut.name(number), (self.cut.origin, self._start_offset)
+        drafts = [
+            Draft(self._store, name + ending, metadata, files.open(), stamp, cut_start)
+            for ending, files in self._formats.items()
+        ]
+        for ending, draft in zip(self._formats, drafts, strict=True):
+            draft.name_at = partial(_name_at, self.cut, number, ending)
+        self._draft_bytes += sum(draft.nbytes for draft in drafts)
+        return drafts
+
+
+def _name_at(cut: Cut, number: int, ending: str, clock: datetime) -> str:
+    return cut.name(number, clock) + ending

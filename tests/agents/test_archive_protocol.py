@@ -7,12 +7,14 @@ import pytest
 from tailrace.core.budget import Budget
 from tailrace.core.events import Drain
 from tailrace.core.positions import Pending, Position, TopicPartition
+from tailrace.targets.objects import backlog
 from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT
 from tailrace.targets.objects.writer import SPARE_PARTS
 from tests.support.archive import NEW_YEAR_MS, s3_config
 from tests.support.archive_world import (
     BY_EVENT_HOUR,
     BY_HOUR,
+    CONFLUENT,
     FIRST,
     LINES,
     NAMINGS,
@@ -27,12 +29,21 @@ def world(monkeypatch):
     return make_world(monkeypatch)
 
 
-@pytest.mark.parametrize("naming", NAMINGS)
+HOURLY = CONFLUENT | {"partitioner.class": "hourly", "flush.size": "5"}
+CONFIGS = {
+    **{name: s3_config(LINES | keys) for name, keys in NAMINGS.items()},
+    "confluent-clock": HOURLY | {"rotate.schedule.interval.ms": "60000"},
+    "confluent-record": HOURLY | {"timestamp.extractor": "Record", "rotate.interval.ms": "60000"},
+}
+
+
+@pytest.mark.parametrize("naming", CONFIGS)
 async def test_each_record_is_stored_once_wherever_an_owner_stops(monkeypatch, naming):
-    config = s3_config(LINES | NAMINGS[naming])
+    config = CONFIGS[naming]
     step, was_stopped = 0, True
     while was_stopped:
         step += 1
+        monkeypatch.setattr(backlog, "FEW_FILES", step % 2 * 8)
         world = make_world(monkeypatch)
         was_stopped = await run_owners(world, config, naming, step)
         stored = world.stored()

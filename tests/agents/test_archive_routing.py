@@ -170,17 +170,10 @@ def test_a_partitioner_checks_its_own_keys():
     assert "partitioner.modulus" in S3Settings.parse(s3_config({"partitioner.modulus": "2"}))[1]
 
 
-async def test_announcements_fit_however_many_folders_there_are(world):
-    sizes = []
-
-    def measure(step):
-        if step == "after announce":
-            sizes.append(len(json.dumps(world.kafka.positions[FIRST].pending.detail)))
-
-    world.kafka.on_step = measure
+async def test_each_of_many_folders_gets_one_file(world):
     world.append(FIRST, 1000)
     await drain(world, FOLDERS | {"partitioner.modulus": "450"})
-    assert world.stored() == world.logged() and 2500 < max(sizes) <= 3000
+    assert world.stored() == world.logged() and len(world.objects) == 450
 
 
 @pytest.mark.parametrize("limit", ["0", "2"])

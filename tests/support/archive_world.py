@@ -11,6 +11,9 @@ from tailrace.core.budget import Budget
 from tailrace.core.errors import Fenced, Transient
 from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
+from tailrace.targets.confluent.settings import ConfluentSettings
+from tailrace.targets.objects.patience import Patience
+from tailrace.targets.objects.store import Found, Unreadable
 from tailrace.targets.s3.settings import S3Settings
 from tailrace.testing import FakeKafka
 from tests.support.archive import HOUR_MS, NEW_YEAR_MS
@@ -23,6 +26,7 @@ LINES = {
 }
 BY_HOUR = {"file.name.template": "{{timestamp:unit=HH}}/{{topic}}-{{partition}}-{{start_offset}}"}
 BY_EVENT_HOUR = BY_HOUR | {"file.name.timestamp.source": "event"}
+BY_KEY = {"file.name.template": "{{key}}/{{topic}}-{{partition}}-{{start_offset}}"}
 NAMINGS = {
     "plain": {},
     "limit": {"file.max.records": "4"},
@@ -30,6 +34,20 @@ NAMINGS = {
     "event": BY_EVENT_HOUR,
     "event-limit": BY_EVENT_HOUR | {"file.max.records": "2"},
     "prefix": {"aws.s3.prefix": "{{timestamp:unit=HH}}/", "timestamp.source": "event"},
+    "bytes": BY_EVENT_HOUR | {"file.max.bytes": "70"},
+    "key": BY_KEY,
+    "key-limit": BY_KEY | {"file.max.records": "2"},
+}
+CONFLUENT = {
+    "name": "archive",
+    "connector.class": "io.confluent.connect.s3.S3SinkConnector",
+    "topics": "t",
+    "s3.bucket.name": "bucket",
+    "store.url": "http://127.0.0.1:1",
+    "aws.access.key.id": "dummy",
+    "aws.secret.access.key": "dummy",
+    "format.class": "io.confluent.connect.s3.format.bytearray.ByteArrayFormat",
+    "flush.size": "1000",
 }
 
 
@@ -43,6 +61,7 @@ class MemoryStore:
         self.objects = objects
         self.may_read = may_read
         self.open_uploads = set()
+        self.patience = Patience()
 
     async def on_step(self):
         await asyncio.sleep(0)
@@ -55,6 +74,14 @@ class MemoryStore:
 
     async def metadata(self, name):
         return self.objects[name][1] if self.may_read else None
+
+    async def find(self, name):
+        if not self.may_read:
+            raise Unreadable("the credentials need the right to read")
+        return Found(self.objects[name][1], self.version(name)) if name in self.objects else None
+
+    def version(self, name):
+        return repr(self.objects.get(name))
 
 
 class MemoryUpload:
@@ -70,6 +97,8 @@ class MemoryUpload:
     async def complete(self, body, *, overwrite):
         await self.store.on_step()
         if self.name in self.store.objects and not overwrite:
+            return False
+        if isinstance(overwrite, str) and overwrite != self.store.version(self.name):
             return False
         parts = [self.parts[number + 1] for number in range(len(self.parts))]
         assert all(len(part) == self.store.part_size for part in parts[:-1])
@@ -91,18 +120,23 @@ class World:
     def append(self, tp, count, hours=None):
         offsets = range(self.kafka.ends[tp], self.kafka.ends[tp] + count)
         timestamps = hours and [NEW_YEAR_MS + hour * HOUR_MS for hour in hours]
-        self.kafka.append(
-            tp, [b"%d:%d" % (tp.partition, o) for o in offsets], None, None, timestamps
-        )
+        values = [b"%d:%d" % (tp.partition, offset) for offset in offsets]
+        keys = [b"k%d" % (offset * offset % 5) for offset in offsets]
+        self.kafka.append(tp, values, keys, None, timestamps)
 
     def stored(self):
-        return Counter(line for body, _ in self.objects.values() for line in body.split(b"\n"))
+        return Counter(line for body, _ in self.objects.values() for line in body.split())
 
     def bodies(self):
         return {name: body for name, (body, _) in self.objects.items()}
 
     def logged(self):
         return Counter(record.value for log in self.kafka.logs.values() for record in log)
+
+    async def drain(self, config):
+        async with self.kafka.task(config) as task:
+            await task.consume()
+            await task.put(Drain())
 
     async def crash_after_announcing(self, config):
         def crash(step):
@@ -111,9 +145,7 @@ class World:
 
         self.kafka.on_step = crash
         with pytest.raises(Transient):
-            async with self.kafka.task(config) as task:
-                await task.consume()
-                await task.put(Drain())
+            await self.drain(config)
         self.kafka.on_step = lambda step: None
 
 
@@ -124,7 +156,8 @@ def make_world(monkeypatch):
     async def open_store(_settings):
         yield world.store
 
-    monkeypatch.setattr(S3Settings, "open_store", open_store)
+    for settings in (S3Settings, ConfluentSettings):
+        monkeypatch.setattr(settings, "open_store", open_store)
     return world
 
 
@@ -176,10 +209,10 @@ class Owner:
             await self._thawed.wait()
 
 
-async def run_owners(world, config, seed, first_stop, own_keys=({}, {}, {})):
+async def run_owners(world, config, seed, first_stop, own_keys=({}, {}, {}), *, must_read=False):
     """Returns whether the first owner got as far as `first_stop`."""
     rng = random.Random(seed)
-    may_read = first_stop % 3 > 0
+    may_read = must_read or first_stop % 3 > 0
     owners = []
     for stop_at, keys in zip((first_stop, rng.randint(1, 25), None), own_keys, strict=True):
         for tp in (FIRST, SECOND):

@@ -9,7 +9,7 @@ import pytest
 
 from tailrace.core.errors import Fatal, InvalidConfig, Rejected
 from tailrace.core.positions import Pending, TopicPartition
-from tailrace.targets.objects.cut import MAX_FILES, Cut, check_timestamps
+from tailrace.targets.objects.cut import MAX_FILES, Cut
 from tailrace.targets.objects.labels import Labels
 from tailrace.targets.objects.names import File, Label
 from tests.support.archive import HOUR_MS, NEW_YEAR_MS, ORIGIN, batch, s3_settings
@@ -27,14 +27,15 @@ def new_cut(keys):
 
 
 def take(cut, records):
-    return cut.take(records, Labels.plain(records))
+    return cut.take(records, Labels.of(cut.naming, records))
 
 
 def files(cut, *batches):
     found = {}
     for records in batches:
-        for file, share in take(cut, records):
-            found.setdefault(cut.name(file), []).extend(share.offsets.tolist())
+        taken, numbers = take(cut, records)
+        for offset, number in zip(taken.offsets.tolist(), numbers.tolist(), strict=True):
+            found.setdefault(cut.name(number), []).append(offset)
     return found
 
 
@@ -138,23 +139,31 @@ def test_with_a_prefix_the_template_still_groups():
 
 def test_event_time_rejects_a_record_with_no_timestamp():
     records = batch([0, 1], [5, -1])
-    check_timestamps(s3_settings().naming(), records)
+    Labels.of(s3_settings().naming(), records)
     with pytest.raises(Rejected, match="no timestamp") as raised:
-        check_timestamps(s3_settings(HOURLY).naming(), records)
+        Labels.of(s3_settings(HOURLY).naming(), records)
     assert raised.value.rows == [1]
 
 
 def test_a_cut_ends_at_a_file_boundary_when_it_has_many_files():
     cut = new_cut({"file.max.records": "2"})
-    assert [len(offsets) for offsets in files(cut, batch(range(1000))).values()] == [2] * MAX_FILES
+    _, numbers = take(cut, batch(range(2 * MAX_FILES + 9)))
+    assert numbers.tolist() == [offset // 2 for offset in range(2 * MAX_FILES)]
     assert cut.is_complete and cut.reached == 2 * MAX_FILES
 
 
-def test_an_announcement_fits_whatever_the_offsets_and_times():
-    cut = new_cut(HOURLY | {"file.max.records": "1"})
-    take(cut, batch(range(2**62, 2**63 - 1, 2**53), [0, 2**63 - 1] * 256))
-    assert cut.is_complete
-    assert len(json.dumps(cut.announcement().detail)) <= 3000
+def test_a_limit_on_bytes_keeps_one_file_open_for_each_bucket():
+    hours, sizes = (0, 1, 0, 0, 1, 1, 1), (10, 10, 10, 1, 500, 0, 0)
+    times = [NEW_YEAR_MS + hour * HOUR_MS for hour in hours]
+    records = batch(range(10, 17), times, values=[b"x" * size for size in sizes])
+    cut = new_cut(HOURLY | {"file.max.bytes": "60"})
+    assert files(cut, records.between(0, 13), records.between(13, 17)) == {
+        "00/t-3-10": [10, 12],
+        "01/t-3-10": [11],
+        "00/t-3-13": [13],
+        "01/t-3-14": [14],
+        "01/t-3-15": [15, 16],
+    }
 
 
 @pytest.mark.parametrize("limit", ["0", "3"])
@@ -193,7 +202,7 @@ def test_an_inherited_cut_that_retention_has_overtaken_takes_nothing():
     first = new_cut({})
     take(first, batch([0, 1]))
     second = Cut.inherit(s3_settings().naming(), ORIGIN, first.announcement())
-    assert take(second, batch([8, 9])) == []
+    assert files(second, batch([8, 9])) == {}
     assert second.is_complete and second.reached == 8
 
 
@@ -217,7 +226,7 @@ def test_no_accepted_template_gives_two_files_one_name():
             accepted += 1
             names = [
                 naming.name(
-                    TopicPartition(topic, partition), CLOCK, *[File(start, 0)] * 2, Label(topic)
+                    TopicPartition(topic, partition), CLOCK, File(start, 0), start, Label(topic)
                 )
                 for topic, partition, start in itertools.product(topics, numbers, numbers)
             ]

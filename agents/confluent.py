@@ -1,0 +1,7 @@
+"""The archive job under the keys of Confluent's S3 sink."""
+
+from tailrace.agents.archive import archive
+from tailrace.agents.job import Connector
+from tailrace.targets.confluent.settings import ConfluentSettings
+
+CONNECTOR = Connector(ConfluentSettings, archive)
