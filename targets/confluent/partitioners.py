@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +53,11 @@ class DefaultSettings(Settings):
         "directory.delim", "/", "Stands between the parts of a folder's name."
     )
 
-    inert: ClassVar[Mapping[str, str]] = dict.fromkeys(KEYS, "it is for another partitioner")
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        foreign = filter(notes.__contains__, KEYS)
+        return settings, notes | dict.fromkeys(foreign, "it is for another partitioner")
 
 
 class FieldSettings(DefaultSettings):

@@ -204,3 +204,11 @@ async def test_a_sink_escapes_a_value_once(monkeypatch):
     await world.drain(s3_config(keys))
     found = {name.rpartition("/")[0] for name in world.objects}
     assert found == {"a=..%2Fx%25", "a=%6Eull", "a=null", "a="}
+
+
+@pytest.mark.parametrize(("name", "idle"), [("default", 4), ("field", 3), ("time-based", 1)])
+def test_keys_of_other_partitioners_are_reported(name, idle):
+    keys = {"partition.field.name": "a", "path.format": "HH", "partition.duration.ms": "1"}
+    partitioner = plugins.load("partitioner", name, "partitioner.class")
+    _, notes = partitioner.settings.parse(keys | {"locale": "en"})
+    assert [*notes.values()] == ["it is for another partitioner"] * idle
