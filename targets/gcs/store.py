@@ -7,11 +7,11 @@ from functools import partial
 
 from google.cloud.storage import Blob
 
-from tailrace.core.errors import Fatal, Transient
+from tailrace.core.errors import Fatal
 from tailrace.targets.gcs.client import DENIED, READ_RIGHT, TIMEOUT, Answered, Connection
 from tailrace.targets.gcs.settings import GcsSettings
 from tailrace.targets.gcs.upload import GcsUpload
-from tailrace.targets.objects.store import Found, Listed, Store, Unreadable, Upload
+from tailrace.targets.objects.store import Found, Listed, Store, Upload
 
 MAX_OBJECT_BYTES = 5 << 40
 PAGE_SIZE = 1000
@@ -50,15 +50,6 @@ class GcsStore:
 
         find = partial(self.find, name)
         return GcsUpload(self._connection, self.url(name), metadata, new_blob, find)
-
-    async def metadata(self, name: str) -> Mapping[str, str] | None:
-        try:
-            found = await self.find(name)
-        except Unreadable:
-            return None
-        if found is None:
-            raise Transient(f"{self.url(name)} was there a moment ago, and is gone")
-        return found.metadata
 
     async def find(self, name: str) -> Found | None:
         get = partial(

@@ -54,9 +54,6 @@ class Store(Protocol):
     def upload(self, name: str, metadata: Mapping[str, str]) -> Upload:
         """Prepare an upload. Nothing is sent yet."""
 
-    async def metadata(self, name: str) -> Mapping[str, str] | None:
-        """What an object was uploaded with, or None if the store does not let us read it."""
-
     async def find(self, name: str) -> Found | None:
         """None if there is no such object. Raises `Unreadable` if we may not ask."""
 

@@ -7,12 +7,13 @@ is discarded only if it is older than this assignment, and this task has now pub
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from tailrace.core.errors import TailraceError
 from tailrace.targets.objects.store import Store
+from tailrace.targets.objects.uploads import Draft
 
 SWEEP_KEY = "tailrace.sweep.uploads"
 MAX_UPLOADS = 10_000
@@ -25,13 +26,6 @@ class Unfinished(NamedTuple):
     name: str
     id: str
     started: datetime
-
-
-class Published(NamedTuple):
-    name: str
-    had_parts: bool
-    #: Its name, had its cut begun at another time.
-    name_at: Callable[[datetime], str]
 
 
 @runtime_checkable
@@ -72,21 +66,22 @@ class Sweeper:
         except (TailraceError, TimeoutError) as error:
             self._blindness = _problem(error)
 
-    async def sweep(self, files: Iterable[Published]) -> None:
+    async def sweep(self, files: Iterable[Draft]) -> None:
+        """Call it with those that have just been published."""
         if self._store is None or not (self._earlier or self._blindness):
             return
         try:
             async with asyncio.timeout(SWEEP_SECONDS):
                 for file in files:
                     # A connector whose files are all small leaves nothing, and needs no right.
-                    if file.had_parts and self._blindness:
+                    if file.part_count and self._blindness:
                         self._show(self._blindness)
                     for upload in self._take_forerunners(file):
                         await self._store.discard(upload.name, upload.id)
         except (TailraceError, TimeoutError) as error:
             self._show(_problem(error))
 
-    def _take_forerunners(self, file: Published) -> Iterable[Unfinished]:
+    def _take_forerunners(self, file: Draft) -> Iterable[Unfinished]:
         alike = self._earlier.get(_outline(file.name), [])
         for upload in list(alike):
             if upload.name in (file.name, file.name_at(upload.started.astimezone())):

@@ -12,7 +12,7 @@ from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.formats.files.base import Encoder
 from tailrace.targets.objects.stamps import Stamp
-from tailrace.targets.objects.store import Store, Upload
+from tailrace.targets.objects.store import Store, Unreadable, Upload
 
 log = logging.getLogger(__name__)
 
@@ -162,20 +162,27 @@ class Uploader:
                 return
         raise Transient(f"{url} keeps changing: another task or connector writes it too")
 
-    async def _resolve_conflict(self, draft: Draft) -> None:
-        url = self._store.url(draft.name)
-        found = await self._store.metadata(draft.name)
-        if found is None and self._topics_may_merge:
+    async def _overwrite_unseen(self, draft: Draft, url: str) -> None:
+        if self._topics_may_merge:
             raise Fatal(
                 f"{url} already exists, and may hold the records of another topic that is routed "
                 "to the same name. Allow reading objects, so that the sink can tell, and restart"
-            )
+            ) from None
+        log.warning("Overwriting %s: it exists, and we may not read who wrote it", url)
+        await draft.upload.complete(draft.body, overwrite=True)
+
+    async def _resolve_conflict(self, draft: Draft) -> None:
+        url = self._store.url(draft.name)
+        try:
+            found = await self._store.find(draft.name)
+        except Unreadable:
+            await self._overwrite_unseen(draft, url)
+            return
         if found is None:
-            log.warning("Overwriting %s: it exists, and we may not read who wrote it", url)
-            await draft.upload.complete(draft.body, overwrite=True)
-        elif draft.metadata.items() <= found.items():
+            raise Transient(f"{url} was there a moment ago, and is gone")
+        if draft.metadata.items() <= found.metadata.items():
             await draft.upload.abort()
-        elif "tailrace-format" not in found:
+        elif "tailrace-format" not in found.metadata:
             origin, offset = draft.cut_start
             raise Fatal(TAKEOVER.format(url=url, origin=origin, offset=offset))
         else:

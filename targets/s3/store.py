@@ -12,7 +12,7 @@ from aiobotocore.config import AioConfig
 from botocore.exceptions import ClientError
 
 from tailrace.core.compute import compute_unless_brief
-from tailrace.core.errors import Fatal, Transient
+from tailrace.core.errors import Fatal
 from tailrace.targets.objects.patience import Patience
 from tailrace.targets.objects.store import Found, Listed, Store, Unreadable, Upload
 from tailrace.targets.objects.sweep import Unfinished
@@ -104,15 +104,6 @@ class S3Store:
     def upload(self, name: str, metadata: Mapping[str, str]) -> Upload:
         creation = {"Metadata": metadata, **self._connection.creation}
         return S3Upload(self, name, creation, self._unlocking)
-
-    async def metadata(self, name: str) -> Mapping[str, str] | None:
-        try:
-            found = await self.find(name)
-        except Unreadable:
-            return None
-        if found is None:
-            raise Transient(f"{self.url(name)} was there a moment ago, and is gone")
-        return found.metadata
 
     async def find(self, name: str) -> Found | None:
         missing, denied = {"404", "NoSuchKey"}, {"403", "AccessDenied"}

@@ -9,6 +9,7 @@ import pytest
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
+from tailrace.targets.objects import patience
 from tailrace.targets.s3 import store as s3
 from tailrace.testing import FakeKafka
 from tests.support.archive import DECODERS, s3_config
@@ -43,6 +44,11 @@ async def proxy(minio, config):
     async with proxied(minio) as proxy:
         config["aws.s3.endpoint"] = proxy.endpoint
         yield proxy
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0)
 
 
 @pytest.fixture
@@ -161,6 +167,7 @@ async def test_a_role_that_may_only_write_can_start_and_replay(
 
 
 @either_size
+@pytest.mark.usefixtures("impatient")
 async def test_a_failed_completion_commits_nothing(config, proxy, objects, open_uploads, values):
     proxy.answer = lambda request: "If-None-Match" in request.headers and (409, "Conflict")
     kafka = holding(values)
@@ -180,6 +187,68 @@ async def test_brief_throttling_is_ridden_out(config, proxy, objects):
 
 
 @either_size
+async def test_an_outage_shows_and_costs_no_second_reading(config, proxy, objects, values):
+    async with holding(values).task(config | RAW | {"aws.s3.backoff.delay.ms": "1"}) as task:
+        shown = []
+
+        def refuse_until_shown(request):
+            shown.extend([task.problem] if task.problem else [])
+            return not shown and (503, "SlowDown")
+
+        proxy.answer = refuse_until_shown
+        await task.consume()
+        await task.put(Drain())
+        assert "SlowDown" in shown[0] and task.problem is None
+    assert objects() == {"t-0-0": b"\n".join(values)}
+
+
+async def test_only_uploads_that_an_earlier_owner_left_are_discarded(
+    config, minio, bucket, open_uploads
+):
+    def begin(name):
+        return s3_client(minio).create_multipart_upload(Bucket=bucket, Key=name)["UploadId"]
+
+    # The task's clock is years from the store's, so the name that was left is not its own.
+    years = "{{timestamp:unit=yyyy}}/{{topic}}-{{partition}}-{{start_offset}}"
+    begin("clock")
+    year = open_uploads()[0]["Initiated"].year
+    begin(f"{year}/t-0-0")
+    others = {f"{year}/t-1-0", f"{year}/t2-0-0", f"{year - 1}/t-0-0", f"old/{year}/t-0-0"}
+    for name in others:
+        begin(name)
+    async with holding(SMALL).task(config | RAW | {"file.name.template": years}) as task:
+        await task.tick(86_400 * 365 * 200)
+        live = begin(f"{year}/t-0-0")
+        await task.consume()
+        await task.put(Drain())
+    assert not list_keys(minio, bucket, f"{year}/")
+    left = [upload["Key"] for upload in open_uploads() if upload["UploadId"] != live]
+    assert sorted(left) == sorted({"clock", *others}) and len(open_uploads()) == len(left) + 1
+
+
+@pytest.mark.parametrize(
+    ("values", "method", "keys", "right"),
+    [
+        (LARGE, "GET", {}, "s3:ListBucketMultipartUploads"),
+        (SMALL, "DELETE", {}, "s3:AbortMultipartUpload"),
+        (SMALL, "GET", {}, None),
+        (SMALL, "DELETE", {"tailrace.sweep.uploads": "false"}, None),
+    ],
+)
+async def test_a_right_that_cleaning_up_needs_is_named(
+    config, proxy, minio, bucket, values, method, keys, right
+):
+    s3_client(minio).create_multipart_upload(Bucket=bucket, Key="t-0-0")
+    proxy.answer = lambda request: request.method == method and (403, "AccessDenied")
+    async with holding(values).task(config | RAW | keys) as task:
+        await task.consume()
+        await task.put(Drain())
+        assert right in task.problem if right else task.problem is None
+    assert list_keys(minio, bucket) == ["t-0-0"]
+
+
+@either_size
+@pytest.mark.usefixtures("impatient")
 async def test_a_body_damaged_on_its_way_is_not_stored(config, proxy, objects, values):
     proxy.tamper = lambda body: body.replace(values[0][:3], b"???")
     with pytest.raises(Transient, match="BadDigest"):
@@ -192,7 +261,7 @@ async def test_encryption_is_asked_for(config, proxy, values):
     # This MinIO has no key service, so it refuses.
     with pytest.raises(Fatal, match="NotImplemented"):
         await archive(holding(values), config | RAW | {"aws.s3.sse.algorithm": "aws:kms"})
-    assert proxy.headers[1]["x-amz-server-side-encryption"] == "aws:kms"
+    assert proxy.headers[2]["x-amz-server-side-encryption"] == "aws:kms"
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,6 @@ class MemoryStore:
     def upload(self, name, metadata):
         return MemoryUpload(self, name, metadata)
 
-    async def metadata(self, name):
-        return self.objects[name][1] if self.may_read else None
-
     async def find(self, name):
         if not self.may_read:
             raise Unreadable("the credentials need the right to read")

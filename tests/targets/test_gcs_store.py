@@ -78,7 +78,7 @@ async def test_an_object_shows_only_once_it_is_complete(connect, stored, size):
         upload, body = await prepare(store, "a", LARGE[:size])
         assert stored() == {}
         assert await upload.complete(body, overwrite=False)
-        assert await store.metadata("a") == OURS
+        assert (await store.find("a")).metadata == OURS
     assert stored() == {"a": LARGE[:size]}
 
 
@@ -127,7 +127,8 @@ async def test_rights_to_create_and_delete_suffice(connect, proxy, stored, signe
     proxy.always = {"get": refusal(403), "list": refusal(403)}
     async with connect(signed_in) as store:
         assert await write(store, "a", LARGE[1:])
-        assert await store.metadata("a") is None
+        with pytest.raises(Unreadable):
+            await store.find("a")
         proxy.once["start"] = [refusal(412)] * (refused_at == "start")
         upload, body = await prepare(store, "a", LARGE)
         assert not await upload.complete(body, overwrite=False)
@@ -246,7 +247,7 @@ async def test_a_lost_answer_leaves_an_object_that_is_known_as_ours(connect, pro
     proxy.once["put"] = [lose_answer]
     async with connect() as store:
         assert not await write(store, "a", SMALL)
-        assert await store.metadata("a") == OURS
+        assert (await store.find("a")).metadata == OURS
 
 
 async def test_only_an_unfinished_upload_is_cancelled(connect, proxy, stored):

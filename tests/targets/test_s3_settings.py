@@ -14,8 +14,8 @@ def plan(keys):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("format.output.type", "Parquet", "parquet files are not supported"),
-        ("format.output.type", "xml", "'csv' or 'jsonl'"),
+        ("format.output.type", "orc", "parquet"),
+        ("format.output.type", "xml", "'csv'"),
         ("format.output.fields", "value,partition", "'headers'"),
         ("file.compression.type", "lz4", "'zstd'"),
         ("file.compresion.type", "gzip", "did you mean file.compression.type"),
