@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/pytest tests/delivery/test_faults.py tests/mirror/test_cluster_faults.py \
-		--capture=no --faults=20 $(ARGS)
+		--capture=no --faults=20 --all-jobs $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

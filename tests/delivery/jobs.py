@@ -5,6 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
 
+from tailrace.testing.sandbox import FakeGcs
 from tests.support import iceberg, kafka, s3
 
 JSON_SINK = {
@@ -14,9 +15,20 @@ JSON_SINK = {
 }
 
 
-def new_bucket(minio, source):
-    minio.create_bucket(source.prefix)
+def new_bucket(store, source):
+    store.create_bucket(source.prefix)
     return source.prefix
+
+
+def s3_keys(minio, bucket):
+    return {
+        "connector.class": "io.aiven.kafka.connect.s3.AivenKafkaConnectS3SinkConnector",
+        "aws.s3.bucket.name": bucket,
+        "aws.s3.endpoint": minio.endpoint,
+        "aws.s3.region": minio.region,
+        "aws.access.key.id": minio.access_key,
+        "aws.secret.access.key": minio.secret_key,
+    }
 
 
 class Job(ABC):
@@ -81,19 +93,13 @@ class Mirror(Job):
         return [values]
 
 
-class S3(Job):
+class InObjects(Job):
+    """Aiven's keys, with names that sort in the order of each partition's records."""
+
     def __init__(self, source, fixture):
         super().__init__(source, fixture)
-        self.server = minio = fixture("minio")
-        self.bucket = new_bucket(minio, source)
         self.config = {
             **JSON_SINK,
-            "connector.class": "io.aiven.kafka.connect.s3.AivenKafkaConnectS3SinkConnector",
-            "aws.s3.bucket.name": self.bucket,
-            "aws.s3.endpoint": minio.endpoint,
-            "aws.s3.region": minio.region,
-            "aws.access.key.id": minio.access_key,
-            "aws.secret.access.key": minio.secret_key,
             "format.output.type": "jsonl",
             "file.compression.type": "gzip",
             "file.name.template": "{{topic}}/{{partition}}/{{start_offset:padding=true}}.gz",
@@ -102,24 +108,69 @@ class S3(Job):
         self.update = {"file.max.records": "25"}
         self._values_by_version = {}
 
-    def read(self):
-        values = []
-        for entry in s3.list_objects(self.server, self.bucket):
-            version = entry["Key"], entry["ETag"]
-            if version not in self._values_by_version:
-                self._values_by_version[version] = self._read_file(entry["Key"])
-            values += self._values_by_version[version]
-        return [values]
+    @abstractmethod
+    def versions(self):
+        """Each object's name, and what changes when it is overwritten."""
 
-    def _read_file(self, key):
-        lines = gzip.decompress(s3.read_object(self.server, self.bucket, key)).split(b"\n")
-        values = [json.loads(line)["value"] for line in lines]
-        topic, partition, _ = key.split("/")
-        assert all(v["topic"] == topic for v in values)
-        assert partition.startswith("replay-") or all(
-            str(v["partition"]) == partition for v in values
-        )
-        return values
+    @abstractmethod
+    def body(self, name): ...
+
+    def read(self):
+        return [[value for values in self.files().values() for value in values]]
+
+    def files(self):
+        """The values in each object, in the order of their names."""
+        versions = sorted(self.versions())
+        for name, version in versions:
+            if (name, version) not in self._values_by_version:
+                values = self._values_by_version[name, version] = self.decode(self.body(name))
+                assert values and all(self.belongs(value, name) for value in values), name
+        return {name: self._values_by_version[name, version] for name, version in versions}
+
+    def decode(self, body):
+        return [json.loads(line)["value"] for line in gzip.decompress(body).split(b"\n")]
+
+    def belongs(self, value, name):
+        topic, partition, *_ = name.split("/")
+        is_replay = partition.startswith("replay-")
+        return value["topic"] == topic and (is_replay or str(value["partition"]) == partition)
+
+
+class S3(InObjects):
+    def __init__(self, source, fixture):
+        super().__init__(source, fixture)
+        self.server = fixture("minio")
+        self.bucket = new_bucket(self.server, source)
+        self.config |= s3_keys(self.server, self.bucket)
+
+    def versions(self):
+        return [(each["Key"], each["ETag"]) for each in s3.list_objects(self.server, self.bucket)]
+
+    def body(self, name):
+        return s3.read_object(self.server, self.bucket, name)
+
+
+class Gcs(InObjects):
+    def __init__(self, source, fixture):
+        super().__init__(source, fixture)
+        # The session's server keeps its objects in memory, so an outage would lose them.
+        self.server = FakeGcs("filesystem")
+        fixture("request").addfinalizer(self.server.close)
+        self.server.start()
+        self.bucket = new_bucket(self.server, source)
+        self.config |= {
+            "connector.class": "io.aiven.kafka.connect.gcs.GcsSinkConnector",
+            "gcs.bucket.name": self.bucket,
+            "gcs.endpoint": self.server.endpoint,
+            "gcs.retry.backoff.initial.delay.ms": "100",
+            "gcs.retry.backoff.max.attempts": "2",
+        }
+
+    def versions(self):
+        return [(each["name"], each["generation"]) for each in self.server.listing(self.bucket)]
+
+    def body(self, name):
+        return self.server.read(self.bucket, name)
 
 
 class Iceberg(Job):
@@ -178,3 +229,5 @@ class Iceberg(Job):
 
 
 JOBS = [Mirror, S3, Iceberg]
+#: GCS shares all but its uploads with S3, so it joins only the tests in which the store matters.
+WITH_GCS = [*JOBS, Gcs]

@@ -6,13 +6,15 @@ import time
 import pytest
 
 from tailrace.testing.sandbox import Worker
-from tests.delivery.jobs import JOBS
+from tests.delivery.jobs import JOBS, WITH_GCS
 from tests.delivery.pipeline import WORKER_PROPERTIES, Pipeline
 from tests.support.kafka import create_topic, delete_group, delete_records, delete_topic, produce
 from tests.support.waiting import eventually
 
 #: Longer than any job's flush or commit interval.
 QUIET_SECONDS = 1.5
+
+with_gcs = pytest.mark.parametrize("pipeline", WITH_GCS, indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +32,7 @@ def pipeline(request, worker):
     worker.request("DELETE", f"/connectors/{pipeline.name}")
 
 
+@with_gcs
 def test_a_backlog_and_live_traffic_arrive_once_in_order_and_are_counted(pipeline):
     pipeline.source.write(3000)
     with pipeline.source.flowing():
@@ -80,6 +83,7 @@ def test_nothing_moves_during_a_pause_and_nothing_is_lost_by_it(pipeline):
     pipeline.await_delivery()
 
 
+@with_gcs
 def test_restarts_updates_and_recreation_neither_lose_nor_double(pipeline):
     pipeline.create()
     with pipeline.source.flowing():
@@ -107,6 +111,7 @@ def test_tasks_max_changes_under_traffic(pipeline):
     pipeline.await_delivery()
 
 
+@with_gcs
 def test_an_outage_of_the_target_shows_in_status_and_heals_by_itself(pipeline):
     def shows_the_cause():
         (task,) = pipeline.tasks()

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from tailrace.testing.sandbox import Worker
-from tests.delivery.jobs import JOBS
+from tests.delivery.jobs import WITH_GCS
 from tests.delivery.pipeline import WORKER_PROPERTIES, Pipeline
+from tests.delivery.variants import VARIANTS
 from tests.support.waiting import eventually
 
 SESSION_SECONDS = WORKER_PROPERTIES["session.timeout.ms"] / 1000
@@ -90,7 +91,8 @@ def workers(kafka, unique, tmp_path):
 def test_every_record_arrives_once_and_in_order_through_faults(request, workers):
     seed = request.config.getoption("--fault-seed")
     rng = random.Random(seed)
-    pipelines = [Pipeline(job, workers[0], request.getfixturevalue, partitions=4) for job in JOBS]
+    jobs = [*WITH_GCS, *(VARIANTS if request.config.getoption("--all-jobs") else ())]
+    pipelines = [Pipeline(job, workers[0], request.getfixturevalue, partitions=4) for job in jobs]
     cluster = Cluster(workers, pipelines, rng)
 
     with contextlib.ExitStack() as traffic:
