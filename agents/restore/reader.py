@@ -86,7 +86,7 @@ class Reader:
             firsts = [piece.group.first_offset for piece in every]
             counts = [0, *accumulate(piece.group.records for piece in every)]
             pieces = [piece for piece in every if piece.group.last_offset >= start]
-            end = min(self._request.until_offset, 1 + max(p.group.last_offset for p in pieces))
+            end = self._source.ends[partition]
             frontiers = [*(piece.group.first_offset for piece in pieces[1:]), end]
             origin, first, size = TopicPartition(self._source.topic, partition), 0, 0
             for after, frontier in enumerate(frontiers, 1):

@@ -136,8 +136,7 @@ class TopicRestore:
                     " an earlier run had passed. Unless they are copies, the target lacks records"
                 )
             self._passed[partition] = begun
-            last = min(max(group.last_offset for group in groups), self._request.until_offset - 1)
-            if mark.offset <= last:
+            if mark.offset < self._source.ends[partition]:
                 yield partition, mark.offset
 
     async def _copy(self, reader: Reader, producer: Producer, target: Target) -> None:

@@ -44,6 +44,8 @@ class Source:
     partitions: int = 0
     #: By partition, those that the request touches. The rest sums up their row groups in range.
     files: dict[int, list[File]] = field(default_factory=dict)
+    #: By partition, the offset at which the restore ends.
+    ends: dict[int, int] = field(default_factory=dict)
     records: int = 0
     times: tuple[int, ...] = ()
 
@@ -53,7 +55,7 @@ class Source:
             Piece(file, number, group)
             for file in self.files[partition]
             for number, group in enumerate(map(Group._make, file.groups.tolist()))
-            if request.touches(group)
+            if request.touches(group) and group.first_offset < self.ends[partition]
         ]
         return sorted(pieces, key=lambda piece: piece.group.first_offset)
 
@@ -75,7 +77,11 @@ async def fetch_footer(store: Store, name: str, size: int) -> Footer:
 
 
 class Survey:
-    """After a fault, `sources` goes on from the page that it had reached."""
+    """A sink may publish files behind a listing's back, so there are two. The first settles where
+    each partition ends, and the second finds what it missed before there.
+
+    After a fault, `sources` goes on from the page that it had reached.
+    """
 
     def __init__(
         self, prefix: str, request: Request, selects: Callable[[str], bool], progress: Progress
@@ -85,19 +91,26 @@ class Survey:
         self._selects = request.topics.__contains__ if request.topics else selects
         self._progress = progress
         self._sources: dict[tuple[str, str], Source] = {}
-        self._reached = ""
+        self._seen: set[str] = set()
+        self._has_ends = False
         self._kept = self._foreign = 0
 
     async def sources(self, store: Store) -> list[Source]:
         """One for each topic that has records in range."""
-        async for page in store.listing(self._prefix):
-            # Consoles make an empty object to stand for a folder.
-            files = [each for each in page if each.size or not each.name.endswith("/")]
-            if new := [each for each in files if each.name > self._reached]:
-                await self._take_page(store, new)
+        if not self._has_ends:
+            await self._list(store)
+            self._has_ends = True
+        await self._list(store)
         if self._foreign:
             self._progress.warn(f"objects passed over, as they are not backups: {self._foreign}")
         return self._choose(store.url(self._prefix))
+
+    async def _list(self, store: Store) -> None:
+        async for page in store.listing(self._prefix):
+            # Consoles make an empty object to stand for a folder.
+            files = [each for each in page if each.size or not each.name.endswith("/")]
+            if new := [each for each in files if each.name not in self._seen]:
+                await self._take_page(store, new)
 
     async def _take_page(self, store: Store, page: list[Listed]) -> None:
         found: list[tuple[Source, int, File]] = []
@@ -119,7 +132,7 @@ class Survey:
         for source, partition, file in sorted(found, key=lambda each: each[2].name):
             if self._selects(source.topic):
                 self._add(source, partition, file)
-        self._reached = page[-1].name
+        self._seen.update(each.name for each in page)
         self._foreign += len(page) - len(found)
         self._progress.objects += len(page)
         self._progress.trouble = None
@@ -129,7 +142,13 @@ class Survey:
         source.partitions = max(source.partitions, own.partitions)
         if request.partitions and partition not in request.partitions:
             return
-        if not (groups := [*filter(request.touches, map(Group._make, file.groups.tolist()))]):
+        groups = [*filter(request.touches, map(Group._make, file.groups.tolist()))]
+        end = source.ends.get(partition, 0)
+        if self._has_ends:
+            groups = [group for group in groups if group.first_offset < end]
+        elif groups:
+            source.ends[partition] = min(request.until_offset, max(end, groups[-1].last_offset + 1))
+        if not groups:
             return
         source.files.setdefault(partition, []).append(file)
         source.records += sum(group.records for group in groups)

@@ -95,6 +95,16 @@ async def test_a_range_reads_only_its_row_groups(small_groups):
         assert store.bytes_read < len(store.objects["a"]) / 4
 
 
+async def test_files_published_behind_the_listing_leave_no_hole():
+    class Growing(Objects):
+        async def read(self, *range_):
+            self.objects |= late
+            return await super().read(*range_)
+
+    late = {"a": backup_file(TP, ROWS[1:150:2]), "c": backup_file(TP, ROWS[180:])}
+    assert await read_back(Growing({"b": backup_file(TP, ROWS[:100:2])})) == ROWS[:99]
+
+
 def test_common_tools_read_it(tmp_path, small_groups):
     path = tmp_path / "t.parquet"
     path.write_bytes(backup_file(TopicPartition("t", 2), ROWS))
