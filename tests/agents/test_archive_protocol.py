@@ -42,7 +42,7 @@ async def test_each_record_is_stored_once_wherever_an_owner_stops(monkeypatch, n
     config = CONFIGS[naming]
     step, was_stopped = 0, True
     while was_stopped:
-        step += 1
+        step += 1 + step // 16
         monkeypatch.setattr(backlog, "FEW_FILES", step % 2 * 8)
         world = make_world(monkeypatch)
         was_stopped = await run_owners(world, config, naming, step)

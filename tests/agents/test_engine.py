@@ -5,7 +5,7 @@ import gzip
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from tailrace.agents import stored
+from tailrace.agents import long_details, stored
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import Pending, Position
 from tailrace.targets.objects.uploads import Uploader
@@ -132,3 +132,36 @@ def test_a_backlog_far_larger_than_the_budget_is_flushed_early(sink):
 def test_an_unreachable_broker_is_named(sink):
     with sink.task({"consumer.override.bootstrap.servers": "127.0.0.1:1"}) as task:
         eventually(lambda: task.trace == "cannot reach Kafka at 127.0.0.1:1: Connection refused")
+
+
+def test_a_long_list_of_files_outlives_its_owner_and_is_then_deleted(sink, monkeypatch):
+    complete = Uploader.complete
+
+    async def die_after_one_file(uploader, drafts):
+        await complete(uploader, drafts[:1])
+        raise Fatal("died")
+
+    def pieces():
+        records = client.read_to_end(sink.bootstrap, "__tailrace-positions")
+        latest = {record.key(): record.value() for record in records}
+        return [v for k, v in latest.items() if f'{sink.topic}","detail"'.encode() in k]
+
+    monkeypatch.setattr(long_details, "MAX_CHARACTERS", 100)
+    monkeypatch.setattr(long_details, "PIECE_CHARACTERS", 60)
+    sink.produce([b"v"] * 9)
+    with monkeypatch.context() as patch:
+        patch.setattr(Uploader, "complete", die_after_one_file)
+        with sink.task({"file.max.records": "1"}) as task:
+            assert task.failure() == "died"
+    assert len(pieces()) > 1 and all(pieces())
+    with sink.task():
+        eventually(lambda: not any(pieces()))
+    assert sink.files() == {f"0-{offset}": b"%d" % offset for offset in range(9)}
+
+
+def test_the_last_record_of_a_key_overwrites_the_one_before(sink):
+    by_key = {"file.name.template": "last/{{key}}"}
+    with sink.task(by_key):
+        for last in (b"1", b"3"):
+            sink.produce([b"v"] * 2)
+            eventually(lambda last=last: sink.files() == {"null": last})

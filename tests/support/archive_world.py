@@ -206,10 +206,10 @@ class Owner:
             await self._thawed.wait()
 
 
-async def run_owners(world, config, seed, first_stop, own_keys=({}, {}, {}), *, must_read=False):
+async def run_owners(world, config, seed, first_stop, own_keys=({}, {}, {})):
     """Returns whether the first owner got as far as `first_stop`."""
     rng = random.Random(seed)
-    may_read = must_read or first_stop % 3 > 0
+    may_read = first_stop % 3 > 0
     owners = []
     for stop_at, keys in zip((first_stop, rng.randint(1, 25), None), own_keys, strict=True):
         for tp in (FIRST, SECOND):
