@@ -60,7 +60,7 @@ class SignedHeaders(dict[str, str]):
         return (self[name],)
 
 
-class Signer(S3SigV4Auth):  # type: ignore[misc]
+class Signer(S3SigV4Auth):
     def payload(self, request: Request) -> Any:
         return UNSIGNED_PAYLOAD
 

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import hashlib
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -197,7 +197,7 @@ class S3Upload:
     ) -> None:
         self._store = store
         self._name = name
-        self._call = partial(store.call, Key=name, **unlocking)
+        self._call: Callable[..., Awaitable[Any]] = partial(store.call, Key=name, **unlocking)
         self._creation = creation
         self._starting = asyncio.Lock()
         self._id: str | None = None

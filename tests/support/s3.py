@@ -46,7 +46,7 @@ def read_objects(minio, bucket, prefix=""):
 class Proxy:
     """Stands before MinIO. `answer` may reply in its place, and `tamper` may change a body.
 
-    An answer is "hang up", "break off", or a status with an error code or None.
+    An answer is a response, "hang up", "break off", or a status with an error code or None.
     """
 
     def __init__(self, upstream):
@@ -63,6 +63,8 @@ class Proxy:
         body = await request.content.read()
         self.bodies.append(body[:1000])
         refusal = self.answer(request)
+        if isinstance(refusal, web.Response):
+            return refusal
         if refusal == "hang up":
             request.transport.abort()
             return web.Response()

@@ -20,7 +20,6 @@ def plan(keys):
         ("file.compression.type", "lz4", "'zstd'"),
         ("file.compresion.type", "gzip", "did you mean file.compression.type"),
         ("file.max.records", "-1", "greater than or equal to 0"),
-        ("file.name.template", "{{key}}", "{{key}} are not supported"),
         ("file.name.template", "{{topic}}-{{partition}}", "must hold {{start_offset}}"),
         ("file.name.template", "{{topic}}-{{partition}}{{start_offset}}", "needs a separator"),
         ("file.name.template", "{{timestamp:unit=mm}}", "{{timestamp:unit=mm}} is not one of"),

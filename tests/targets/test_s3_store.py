@@ -6,6 +6,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
+from aiohttp import web
 
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.targets.objects import patience
@@ -173,6 +174,18 @@ async def test_the_shortcut_sends_what_the_client_sends(connection, proxy, minio
     for name in "abc":
         tags = s3_client(minio).get_object_tagging(Bucket=bucket, Key=name)["TagSet"]
         assert {tag["Key"]: tag["Value"] for tag in tags} == {"team": "data lake", "at": "a:b+c"}
+
+
+async def test_the_shortcut_follows_the_client_to_the_buckets_region(connection, proxy):
+    def redirect(request):
+        if "/us-east-1/" not in request.headers["Authorization"]:
+            return web.Response(status=301, headers={"x-amz-bucket-region": "us-east-1"})
+        return None
+
+    proxy.answer = redirect
+    async with connection({"s3.region": "eu-west-1"}).open() as store:
+        assert await put(store, "a", b"") and await put(store, "b", b"")
+    assert "amz-sdk-request" not in proxy.headers[-1]
 
 
 async def test_a_kms_key_is_asked_for(connection, proxy):
