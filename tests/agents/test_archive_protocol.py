@@ -35,6 +35,8 @@ CONFIGS = {
     "confluent-clock": HOURLY | {"rotate.schedule.interval.ms": "60000"},
     "confluent-record": HOURLY | {"timestamp.extractor": "Record", "rotate.interval.ms": "60000"},
 }
+#: Most of their later steps are uploads of one small file after another, and some are passed over.
+MANY_STEPS = {"key-limit", "confluent-record"}
 
 
 @pytest.mark.parametrize("naming", CONFIGS)
@@ -42,7 +44,7 @@ async def test_each_record_is_stored_once_wherever_an_owner_stops(monkeypatch, n
     config = CONFIGS[naming]
     step, was_stopped = 0, True
     while was_stopped:
-        step += 1 + step // 16
+        step += 1 + (step // 16 if naming in MANY_STEPS else 0)
         monkeypatch.setattr(backlog, "FEW_FILES", step % 2 * 8)
         world = make_world(monkeypatch)
         was_stopped = await run_owners(world, config, naming, step)
