@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zstandard
 from aiokafka.codec import snappy_decode
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from isal import igzip
 
 from benchmarks.buckets import READERS, Bucket, S3Bucket
@@ -104,7 +104,10 @@ class Files(Output):
 
     def has_reached(self, counts: list[int]) -> bool:
         partitions = [TopicPartition(self.name, number) for number in range(PARTITIONS)]
-        committed = self._group.committed(partitions, timeout=60)
+        try:
+            committed = self._group.committed(partitions, timeout=60)
+        except KafkaException:  # A new broker has no coordinator yet.
+            return False
         return all(position.offset >= counts[position.partition] for position in committed)
 
     def read_back(self) -> Contents:

@@ -20,7 +20,7 @@ _WORDS = (
     "back\\slash/",
     "tab\tand\nline",
     "\x01\x1f\x7f",
-    "żółć €",
+    "żółć € 🙂",
     "a,b",
 )
 _HEADERS = (b"text", b"1", b"-2.5", b"true", b"[1,2]", b"two words", b"")

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 import zstandard
 from aiokafka.codec import snappy_decode
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from tailrace.testing.sandbox import Worker
 from tests.aiven.cases import CASES, PARTITIONS, RECORDS_PER_PARTITION, VALUES, records
@@ -39,7 +39,10 @@ def has_committed_all(bootstrap, config):
     partitions = [TopicPartition(config["topics"], number) for number in range(PARTITIONS)]
     settings = client_config(bootstrap) | {"group.id": f"connect-{config['name']}"}
     with closing(Consumer(settings)) as group:
-        positions = group.committed(partitions, TIMEOUT)
+        try:
+            positions = group.committed(partitions, TIMEOUT)
+        except KafkaException as error:  # A new broker has no coordinator yet.
+            raise AssertionError(error) from error
     return [each.offset for each in positions] == [RECORDS_PER_PARTITION] * PARTITIONS
 
 
