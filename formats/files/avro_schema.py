@@ -23,7 +23,7 @@ from tailrace.formats.files import avro_values as layouts
 from tailrace.formats.files.avro_values import Layout
 from tailrace.formats.files.table import CACHED_SCHEMAS
 from tailrace.formats.typed import decimals
-from tailrace.formats.typed.logical import to_logical
+from tailrace.formats.typed.logical import InstantUnit, to_logical
 from tailrace.formats.typed.nesting import is_instant, valid_rows
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -48,6 +48,7 @@ class SchemaOptions:
     enhanced: bool = False
     #: Whether types get the `connect.*` properties.
     metadata: bool = True
+    instant_unit: InstantUnit = "nanos"
 
 
 class Mapped(NamedTuple):
@@ -125,7 +126,7 @@ class _Mapper:
         elif schema.values:
             definition, layout = self._collection(kind, schema, schema.values, namespace)
         else:
-            definition, layout = _scalar(schema)
+            definition, layout = _scalar(schema, self._options.instant_unit)
         if isinstance(definition, dict):
             definition |= self._properties(schema)
             if len(definition) == 1:
@@ -250,10 +251,10 @@ class _Mapper:
         raise ValueError("the default does not fit")
 
 
-def _scalar(schema: Schema) -> Mapped:
+def _scalar(schema: Schema, unit: InstantUnit) -> Mapped:
     if is_instant(schema):
-        micros = layouts.Converted(lambda array: to_logical(Data(array, schema)), layouts.Integer())
-        return Mapped({"type": "long", "logicalType": "timestamp-micros"}, micros)
+        counts = layouts.Converted(lambda at: to_logical(Data(at, schema), unit), layouts.Integer())
+        return Mapped({"type": "long", "logicalType": f"timestamp-{unit}"}, counts)
     if schema.type == "uint64":
         decimal = {"type": "bytes", "scale": 0, "precision": 20, "logicalType": "decimal"}
         return Mapped(decimal, layouts.Converted(_unsigned_as_decimals, layouts.Text()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -22,6 +22,7 @@ from tailrace.formats.files.parquet_columns import (
     varied_columns,
 )
 from tailrace.formats.files.table import CACHED_SCHEMAS, Table
+from tailrace.formats.typed.logical import InstantUnit
 
 #: Before encoding. A file holds its rows until they make a group.
 ROW_GROUP_BYTES, MAX_ROW_GROUP_BYTES = 8 << 20, 32 << 20
@@ -50,6 +51,7 @@ class ParquetFiles(FileFormat):
     has_dictionaries: bool = True
     #: Of data pages: 1 or 2.
     page_version: int = 1
+    instant_unit: InstantUnit = "nanos"
 
     is_wrapped: ClassVar[bool] = False
 
@@ -63,7 +65,7 @@ class ParquetFiles(FileFormat):
         return "typed"
 
     def shapes(self, records: Records) -> Shapes:
-        return self.table.shapes(records, to_stored)
+        return self.table.shapes(records, partial(to_stored, unit=self.instant_unit))
 
 
 class _Layout(NamedTuple):
@@ -78,8 +80,8 @@ class _Layout(NamedTuple):
 
 
 @lru_cache(CACHED_SCHEMAS)
-def _layout(row: Schema) -> _Layout:
-    arrow = pa.schema([(name, stored_type(field)) for name, field in row.fields])
+def _layout(row: Schema, unit: InstantUnit) -> _Layout:
+    arrow = pa.schema([(name, stored_type(field, unit)) for name, field in row.fields])
     converted = {
         place: field
         for place, (_, field) in enumerate(row.fields)
@@ -116,9 +118,10 @@ class _ParquetFile:
 
     def write(self, records: Records) -> None:
         row, columns = self._files.table.columns(records)
-        layout = self._layout = self._layout or _layout(row)
+        unit = self._files.instant_unit
+        layout = self._layout = self._layout or _layout(row, unit)
         for place, field in layout.converted.items():
-            columns[place] = to_stored(Data(columns[place], field))
+            columns[place] = to_stored(Data(columns[place], field), unit)
         self._waiting.append(pa.RecordBatch.from_arrays(columns, schema=layout.arrow).serialize())
         self._waiting_bytes += self._waiting[-1].size + BATCH_OVERHEAD
         if self._waiting_bytes >= self._files.row_group_bytes:

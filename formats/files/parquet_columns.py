@@ -11,7 +11,7 @@ from tailrace.core.columns import Data
 from tailrace.core.schemas import JSON, OPTIONAL_STRING, SCHEMALESS, Schema
 from tailrace.formats.json.faults import Faults, in_parents
 from tailrace.formats.typed import decimals
-from tailrace.formats.typed.logical import logical_type, to_logical
+from tailrace.formats.typed.logical import InstantUnit, logical_type, to_logical
 from tailrace.formats.typed.nesting import is_instant, items, nested, valid_rows
 from tailrace.formats.typed.render import to_json
 
@@ -25,22 +25,22 @@ DICTIONARY_SAMPLE_ROWS, DICTIONARY_SAMPLE_BYTES = 20_000, 4 << 20
 DICTIONARY_DISTINCT_SHARE = 0.75
 
 
-def stored_type(schema: Schema) -> pa.DataType:
-    return _forms(schema)[1]
+def stored_type(schema: Schema, unit: InstantUnit) -> pa.DataType:
+    return _forms(schema, unit)[1]
 
 
-def to_stored(data: Data) -> pa.Array:
+def to_stored(data: Data, unit: InstantUnit) -> pa.Array:
     """Raises `Rejected` for values that `stored_type` cannot hold."""
-    storable, kind = _forms(data.schema)
+    storable, kind = _forms(data.schema, unit)
     if kind == data.array.type:
         return data.array
-    return to_logical(Data(_adapt(data.array, data.schema, storable), storable))
+    return to_logical(Data(_adapt(data.array, data.schema, storable), storable), unit)
 
 
 @lru_cache(CACHED_SCHEMAS)
-def _forms(schema: Schema) -> tuple[Schema, pa.DataType]:
+def _forms(schema: Schema, unit: InstantUnit) -> tuple[Schema, pa.DataType]:
     storable = _storable(schema, MAX_LEVELS)
-    return storable, logical_type(storable)
+    return storable, logical_type(storable, unit)
 
 
 def _storable(schema: Schema, levels: int) -> Schema:

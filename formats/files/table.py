@@ -34,7 +34,7 @@ from tailrace.formats.json.values import Values
 from tailrace.formats.lines import Field, header_names, shown_offsets
 from tailrace.formats.typed.nesting import is_instant, nested, valid_rows
 
-CONVERTERS: dict[Column, str] = {"key": "string", "value": "json", "header": "string"}
+CONVERTERS: dict[Column, str] = {"key": "string", "value": "json", "header": "bytes"}
 LONG = Schema("int64")
 TEXT_HEADERS = Schema("map", keys=Schema("string"), values=OPTIONAL_STRING)
 BINARY_HEADERS = replace(TEXT_HEADERS, values=OPTIONAL_BYTES)

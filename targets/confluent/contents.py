@@ -13,6 +13,7 @@ from tailrace.formats.files.base import FileFormat
 from tailrace.formats.files.parquet import ParquetFiles
 from tailrace.formats.files.table import Table
 from tailrace.formats.files.values import ByteValues, JsonValues
+from tailrace.formats.typed.logical import INSTANT_UNIT_KEY
 from tailrace.targets.objects.avro import AVRO_KEYS, ENHANCED_DOC, ENHANCED_KEY, AvroFileSettings
 from tailrace.targets.objects.base import ArchiveSettings
 
@@ -24,7 +25,7 @@ _GZIP_KEYS = ("s3.compression.type", "s3.compression.level")
 _KEYS_OF_FORMAT: dict[FormatName, tuple[str, ...]] = {
     "json": (*_GZIP_KEYS, "json.decimal.format"),
     "avro": AVRO_KEYS,
-    "parquet": ("parquet.codec",),
+    "parquet": ("parquet.codec", INSTANT_UNIT_KEY),
     "bytearray": (*_GZIP_KEYS, EXTENSION_KEY, SEPARATOR_KEY),
 }
 _PARQUET_EXTENSIONS: dict[ParquetCodec, str] = {
@@ -117,7 +118,8 @@ class ConfluentContents(ArchiveSettings, AvroFileSettings):
                 return AvroFiles(table, self.avro_codec, options=self.avro_options, bare=True)
             case "parquet":
                 table = Table(("value",), envelope=False, opens_optional=True)
-                return ParquetFiles(table, self.parquet_codec.removesuffix("_raw"))
+                codec = self.parquet_codec.removesuffix("_raw")
+                return ParquetFiles(table, codec, instant_unit=self.instant_unit)
 
     @property
     def suffix(self) -> str:

@@ -6,9 +6,10 @@ from typing import Annotated, ClassVar
 from tailrace.config.keys import AnyCase, Settings, key
 from tailrace.formats.files.avro import AvroCodec
 from tailrace.formats.files.avro_schema import SchemaOptions
+from tailrace.formats.typed.logical import INSTANT_UNIT_KEY, InstantUnit
 
 ENHANCED_KEY, ENHANCED_DOC = "enhanced.avro.schema.support", "In Avro files, enums stay enums."
-AVRO_KEYS = ("avro.codec", ENHANCED_KEY, "connect.meta.data")
+AVRO_KEYS = ("avro.codec", ENHANCED_KEY, "connect.meta.data", INSTANT_UNIT_KEY)
 
 
 class AvroFileSettings(Settings):
@@ -22,6 +23,12 @@ class AvroFileSettings(Settings):
     avro_metadata: bool = key(
         "connect.meta.data", True, "In Avro files, types get connect.* properties.", shapes=True
     )
+    instant_unit: Annotated[InstantUnit, AnyCase] = key(
+        INSTANT_UNIT_KEY,
+        "nanos",
+        "The unit of Protobuf's timestamps in Avro and Parquet files. micros drops what is finer.",
+        shapes=True,
+    )
 
     inert: ClassVar[Mapping[str, str]] = {
         "schemas.cache.config": "the cache of schemas has a fixed size",
@@ -34,4 +41,4 @@ class AvroFileSettings(Settings):
 
     @property
     def avro_options(self) -> SchemaOptions:
-        return SchemaOptions(self.avro_enhanced, self.avro_metadata)
+        return SchemaOptions(self.avro_enhanced, self.avro_metadata, self.instant_unit)

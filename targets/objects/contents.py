@@ -15,6 +15,7 @@ from tailrace.formats.files.base import FileFormat
 from tailrace.formats.files.table import Table
 from tailrace.formats.files.text import TextFiles
 from tailrace.formats.lines import Csv, Field, JsonArray, JsonLines
+from tailrace.formats.typed.logical import INSTANT_UNIT_KEY
 from tailrace.targets.objects.avro import AVRO_KEYS, AvroFileSettings
 from tailrace.targets.objects.backup import check_lossless
 from tailrace.targets.objects.base import ArchiveSettings
@@ -60,6 +61,8 @@ class ContentSettings(ArchiveSettings, ParquetFileSettings, AvroFileSettings):
     def _unused(self, name: str) -> str | None:
         """Why a key does not apply to this type of file."""
         kind = self.output_type
+        if name == INSTANT_UNIT_KEY and kind == "parquet":
+            return None
         if (
             (name.startswith(PARQUET_KEYS) and kind != "parquet")
             or (name in AVRO_KEYS and kind != "avro")
@@ -94,7 +97,8 @@ class ContentSettings(ArchiveSettings, ParquetFileSettings, AvroFileSettings):
         if self.output_type == "backup":
             return backup.BackupFiles(self.compression or "zstd")
         if self.output_type == "parquet":
-            return self.parquet_files(Table(self.fields, self.envelope), self.compression or "none")
+            table = Table(self.fields, self.envelope)
+            return self.parquet_files(table, self.compression or "none", self.instant_unit)
         if self.output_type == "avro":
             table = Table(self.fields, self.envelope, AIVEN_ROW_NAME)
             return AvroFiles(table, self.avro_codec, self.codec, self.avro_options)

@@ -11,6 +11,7 @@ from tailrace.formats.files.parquet import (
     ParquetFiles,
 )
 from tailrace.formats.files.table import Table
+from tailrace.formats.typed.logical import InstantUnit
 
 PARQUET_KEYS = "connect.parquet."
 _NO_ENCRYPTION = "Parquet files are not encrypted: use the store's encryption"
@@ -57,7 +58,7 @@ class ParquetFileSettings(Settings):
         PARQUET_KEYS + "crypto.*": _NO_ENCRYPTION,
     }
 
-    def parquet_files(self, table: Table, codec: str) -> ParquetFiles:
+    def parquet_files(self, table: Table, codec: str, unit: InstantUnit) -> ParquetFiles:
         return ParquetFiles(
             table,
             codec,
@@ -67,4 +68,5 @@ class ParquetFileSettings(Settings):
             dictionary_bytes=min(self.parquet_dictionary_bytes, MAX_ROW_GROUP_BYTES),
             has_dictionaries=self.parquet_has_dictionaries,
             page_version=2 if "2" in self.parquet_version else 1,
+            instant_unit=unit,
         )

@@ -219,6 +219,7 @@ def test_a_repeated_type_is_defined_once_and_its_namesake_is_numbered():
     assert (after, namesake["name"], read) == ("db.Value", "Value2", [value])
 
 
+@pytest.mark.filterwarnings("ignore:Unknown timestamp-nanos")
 @pytest.mark.parametrize(
     ("schema", "stored", "expected"),
     [
@@ -234,7 +235,7 @@ def test_a_repeated_type_is_defined_once_and_its_namesake_is_numbered():
         (
             struct({"seconds": Schema("int64"), "nanos": INT}, name=INSTANT),
             {"seconds": 1, "nanos": 2999},
-            datetime(1970, 1, 1, 0, 0, 1, 2, UTC),
+            1_000_002_999,
         ),
     ],
 )

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal
 
 import duckdb
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -67,14 +68,14 @@ def test_schemaless_json_tombstones_and_any_headers_share_one_file(compression, 
         timestamps=[NEW_YEAR_MS, -1, 5],
         keys=[b"k", None, b""],
         values=[b'{"a": 1}', None, b"[1]"],
-        headers=[[], [(b"h", b"0"), (b"s", b"text"), (b"n", None), (b"h", b"1")], [(b"h", b"2")]],
+        headers=[[], [(b"h", b"0"), (b"s", b"\xff"), (b"n", None), (b"h", b"1")], [(b"h", b"2")]],
     )
     plan = planned("parquet", ALL_FIELDS | {"file.compression.type": compression})
     [body] = files_of(plan, records.between(7, 9), records.between(9, 11))
     expected = [
         ('{"a":1}', "k", NEW_YEAR_MS, 7, {}),
-        (None, None, -1, 9, {"s": "text", "n": None, "h": "1"}),
-        ("[1]", "", 5, 10, {"h": "2"}),
+        (None, None, -1, 9, {"s": b"\xff", "n": None, "h": b"1"}),
+        ("[1]", "", 5, 10, {"h": b"2"}),
     ]
     assert query(tmp_path, [body], "*") == expected
     assert query(tmp_path, [body], "typeof(value), value.a")[0] == ("JSON", "1")
@@ -86,9 +87,9 @@ def test_schemaless_json_tombstones_and_any_headers_share_one_file(compression, 
 
 @pytest.mark.parametrize(
     ("converter", "expected"),
-    [("bytes", [b"1", b"a", None]), ("SimpleHeaderConverter", ["1", "a", None])],
+    [("string", ["1", "a", None]), ("SimpleHeaderConverter", ["1", "a", None])],
 )
-def test_headers_are_bytes_or_text(converter, expected):
+def test_headers_can_be_text(converter, expected):
     records = batch([0], headers=[[(b"n", b"1"), (b"s", b"a"), (b"\xff", None)]])
     keys = {"format.output.fields": "headers", "header.converter": converter}
     pairs = list(zip("ns\ufffd", expected, strict=True))
@@ -173,6 +174,34 @@ def test_protobufs_own_types():
     encoder.close()
     at = EPOCH + timedelta(seconds=1, microseconds=2)
     assert read(encoder.output).to_pylist() == [{"at": at, "n": 2**64 - 1}]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "avro"])
+def test_protobufs_timestamps_lose_digits_only_if_asked_to(kind):
+    moment = (("seconds", Schema("int64")), ("nanos", Schema("int32")))
+    schema = Schema("array", values=Schema("struct", name=INSTANT, fields=moment))
+
+    def stored(seconds, keys):
+        array = pa.array([[{"seconds": seconds, "nanos": 123_456_789}]], schema.arrow)
+        records = replace(batch([0]), value=Mixed.of(Data(array, schema)))
+        plan = planned(kind, {"file.compression.type": "none", **keys})
+        assert not plan.notes
+        files = plan.settings.file_format()
+        files.shapes(records)
+        encoder = files.open()
+        encoder.write(records)
+        encoder.close()
+        if kind == "avro":
+            return next(fastavro.reader(io.BytesIO(encoder.output)))["value"][0]
+        at = read(encoder.output)["value"][0][0]
+        return at.value if at.type.unit == "ns" else at.as_py()
+
+    year_one = -62_135_596_800
+    assert stored(-1, {}) == -876_543_211
+    with pytest.raises(Rejected, match=r"tailrace\.protobuf\.timestamps=micros"):
+        stored(year_one, {})
+    cut = stored(year_one, {"tailrace.protobuf.timestamps": "Micros"})
+    assert cut == datetime(1, 1, 1, 0, 0, 0, 123_456, UTC)
 
 
 def test_what_no_file_can_hold_is_rejected_before_anything_is_written():
