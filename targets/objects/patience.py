@@ -57,13 +57,13 @@ class Patience:
                     if failures > self._backoff.retries:
                         if self._report is None or time.monotonic() >= deadline:
                             raise
-                        self.show(waiter, f"waiting for the store: {error}")
+                        self._show(waiter, f"waiting for the store: {error}")
                 await asyncio.sleep(min(PATIENCE_SECONDS, self._backoff.pause(failures)))
         finally:
             if waiter in self._problems:
-                self.show(waiter, None)
+                self._show(waiter, None)
 
-    def show(self, source: object, problem: str | None) -> None:
+    def _show(self, source: object, problem: str | None) -> None:
         """Set or clear one source's problem. The watcher sees that of the latest source."""
         if problem is None:
             self._problems.pop(source, None)

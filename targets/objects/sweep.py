@@ -6,14 +6,18 @@ is discarded only if it is older than this assignment, and this task has now pub
 """
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from tailrace.core.errors import TailraceError
+from tailrace.core.positions import TopicPartition
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.uploads import Draft
+
+log = logging.getLogger(__name__)
 
 SWEEP_KEY = "tailrace.sweep.uploads"
 MAX_UPLOADS = 10_000
@@ -41,14 +45,15 @@ class KeepsParts(Protocol):
 
 
 class Sweeper:
-    """For one assignment. Its faults show in status, and stop nothing."""
+    """For one assignment. Its first fault is logged, and none stops anything."""
 
     def __init__(self, store: Store) -> None:
         self._store = store if isinstance(store, KeepsParts) and store.sweeps else None
-        self._show = lambda problem: store.patience.show(self, problem)
         #: By their names without the numbers.
         self._earlier: dict[str, list[Unfinished]] = {}
+        self._first_cuts: dict[TopicPartition, int] = {}
         self._blindness: str | None = None
+        self._has_warned = False
 
     async def look(self) -> None:
         """Call it before this task uploads anything."""
@@ -61,10 +66,10 @@ class Sweeper:
                     for upload in page:
                         self._earlier.setdefault(_outline(upload.name), []).append(upload)
                     if (count := count + len(page)) >= MAX_UPLOADS:
-                        self._blindness = _problem(f"the bucket has {count} or more")
+                        self._blindness = f"the bucket has {count} or more"
                         return
         except (TailraceError, TimeoutError) as error:
-            self._blindness = _problem(error)
+            self._blindness = _cause(error)
 
     async def sweep(self, files: Iterable[Draft]) -> None:
         """Call it with those that have just been published."""
@@ -75,11 +80,24 @@ class Sweeper:
                 for file in files:
                     # A connector whose files are all small leaves nothing, and needs no right.
                     if file.part_count and self._blindness:
-                        self._show(self._blindness)
-                    for upload in self._take_forerunners(file):
-                        await self._store.discard(upload.name, upload.id)
+                        self._warn(self._blindness)
+                    origin, offset = file.cut_start
+                    # The earlier owner had only this cut open, and comparing names takes time.
+                    if self._first_cuts.setdefault(origin, offset) == offset:
+                        for upload in self._take_forerunners(file):
+                            await self._store.discard(upload.name, upload.id)
+                        await asyncio.sleep(0)
         except (TailraceError, TimeoutError) as error:
-            self._show(_problem(error))
+            self._warn(_cause(error))
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "Abandoned uploads are not cleaned up: %s. If a lifecycle rule does that, set %s",
+                cause,
+                f"{SWEEP_KEY}=false",
+            )
 
     def _take_forerunners(self, file: Draft) -> Iterable[Unfinished]:
         alike = self._earlier.get(_outline(file.name), [])
@@ -93,8 +111,5 @@ def _outline(name: str) -> str:
     return NUMBER.sub("", name)
 
 
-def _problem(cause: object) -> str:
-    return (
-        f"abandoned uploads are not cleaned up: {str(cause) or 'the store is too slow'}. "
-        f"If a lifecycle rule does that, set {SWEEP_KEY}=false"
-    )
+def _cause(error: Exception) -> str:
+    return str(error) or "it takes too long"

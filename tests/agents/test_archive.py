@@ -3,6 +3,7 @@
 import json
 import random
 import socket
+from contextlib import suppress
 
 import pytest
 
@@ -179,6 +180,27 @@ async def test_a_failed_completion_commits_nothing(config, proxy, objects, open_
     assert objects() == {"t-0-0": b"\n".join(values)}
 
 
+@either_size
+@pytest.mark.parametrize("name", ["t-0-0", "k"])
+async def test_a_write_whose_answer_is_lost_ends_as_one_object(
+    config, proxy, objects, open_uploads, values, name
+):
+    kafka, keys, header = FakeKafka(), {}, "If-None-Match"
+    if name == "k":
+        keys, header = {"file.name.template": "{{key}}"}, "If-Match"
+        kafka.append(TP, [b"older"], keys=[b"k"])
+        await archive(kafka, config | RAW | keys)
+    kafka.append(TP, [b"".join(values)], keys=[b"k"])
+    faults = ["lose answer"]
+    proxy.answer = lambda request: header in request.headers and faults and faults.pop()
+    # A store may have forgotten the upload that it has completed. Then the task starts again.
+    with suppress(Transient):
+        await archive(kafka, config | RAW | keys)
+    await archive(kafka, config | RAW | keys)
+    assert objects() == {name: b"".join(values)} and not faults and not open_uploads()
+    assert kafka.positions[TP].offset == (2 if name == "k" else 1)
+
+
 async def test_brief_throttling_is_ridden_out(config, proxy, objects):
     refusals = [(503, "SlowDown")]
     proxy.answer = lambda request: request.method == "PUT" and refusals and refusals.pop()
@@ -236,14 +258,15 @@ async def test_only_uploads_that_an_earlier_owner_left_are_discarded(
     ],
 )
 async def test_a_right_that_cleaning_up_needs_is_named(
-    config, proxy, minio, bucket, values, method, keys, right
+    config, proxy, minio, bucket, caplog, values, method, keys, right
 ):
     s3_client(minio).create_multipart_upload(Bucket=bucket, Key="t-0-0")
     proxy.answer = lambda request: request.method == method and (403, "AccessDenied")
     async with holding(values).task(config | RAW | keys) as task:
         await task.consume()
         await task.put(Drain())
-        assert right in task.problem if right else task.problem is None
+        assert task.problem is None
+    assert right in caplog.text if right else "not cleaned up" not in caplog.text
     assert list_keys(minio, bucket) == ["t-0-0"]
 
 

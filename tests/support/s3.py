@@ -46,7 +46,8 @@ def read_objects(minio, bucket, prefix=""):
 class Proxy:
     """Stands before MinIO. `answer` may reply in its place, and `tamper` may change a body.
 
-    An answer is a response, "hang up", "break off", or a status with an error code or None.
+    An answer is a response, "hang up", "break off", "lose answer", or a status with an error code
+    or None.
     """
 
     def __init__(self, upstream):
@@ -72,7 +73,7 @@ class Proxy:
             request.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
             request.transport.close()
             return web.Response()
-        if refusal:
+        if refusal and refusal != "lose answer":
             status, code = refusal
             text = f"<Error><Code>{code}</Code></Error>"
             if body.startswith(b"Action="):
@@ -84,6 +85,9 @@ class Proxy:
             aiohttp.ClientSession(skip_auto_headers=["Content-Type"]) as session,
             session.request(request.method, url, headers=headers, data=self.tamper(body)) as reply,
         ):
+            if refusal:
+                await reply.read()
+                request.transport.abort()
             kept = {name: value for name, value in reply.headers.items() if name[0] in "EXx"}
             return web.Response(status=reply.status, headers=kept, body=await reply.read())
 
