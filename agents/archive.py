@@ -79,6 +79,7 @@ class Archiver:
         self._now = self._read_clock()
         self._writers: dict[TopicPartition, CutWriter] = {}
         self._sizes: dict[TopicPartition, int] = {}
+        self._filed_until: dict[TopicPartition, int] = {}
 
     async def handle(self, event: Event) -> None:
         match event:
@@ -118,6 +119,7 @@ class Archiver:
         await self._uploader.complete(drafts)
         ends = {writer.cut.origin: writer.cut.reached for writer in writers}
         await self._task.positions.commit(ends)
+        self._filed_until |= {w.cut.origin: w.cut.reached for w in writers if w.cut.files}
         for origin in ends:
             del self._writers[origin], self._sizes[origin]
         await self._sweeper.sweep(drafts)
@@ -131,6 +133,7 @@ class Archiver:
     def _open(self, cut: Cut) -> CutWriter:
         source = source_of(cut.origin, self._topic_ids.get(cut.origin, ""))
         writer = CutWriter(cut, self._formats, self._store, source)
+        writer.previous_end = self._filed_until.get(cut.origin)
         self._writers[cut.origin] = writer
         return writer
 

@@ -30,6 +30,7 @@ FILE = click.Path(path_type=Path)
 @click.option("--append", is_flag=True, help="Write to partitions that hold other records.")
 @click.option("--ignore-retention", is_flag=True, help="Write what the target would delete.")
 @click.option("--skip-foreign", is_flag=True, help="Pass over objects that are not backups.")
+@click.option("--allow-gaps", is_flag=True, help="Restore what there is, though files are missing.")
 @click.option("--dry-run", is_flag=True, help="Show what is in range, and leave Kafka alone.")
 def restore(
     session: Session, name: str | None, file: Path | None, broker: str | None, **given: Any

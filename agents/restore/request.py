@@ -57,6 +57,7 @@ class Request(Settings):
     append: bool = key("append", False, "Whether the target may hold other records.")
     ignore_retention: bool = key("ignore-retention", False, "Whether records may be too old.")
     skip_foreign: bool = key("skip-foreign", False, "Whether other objects are passed over.")
+    allow_gaps: bool = key("allow-gaps", False, "Whether the archive may lack files.")
     dry_run: bool = key("dry-run", False, "Whether to leave Kafka alone.")
 
     @classmethod

@@ -1,6 +1,6 @@
 """Backup files: Parquet that holds all there is to a record, with an index in its footer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,7 +15,7 @@ from tailrace.core.headers import headers_type
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.formats.compression import CodecName
-from tailrace.formats.files.base import Encoder, FileFormat
+from tailrace.formats.files.base import Encoder, FileFormat, Span
 
 FORMAT = 1
 SUFFIX = ".parquet"
@@ -73,7 +73,10 @@ class BackupFiles(FileFormat):
     takes_raw_bytes: ClassVar[bool] = True
 
     def open(self) -> Encoder:
-        return _BackupFile(self)
+        return _BackupFile(self, None)
+
+    def open_in(self, span: Callable[[], Span]) -> Encoder:
+        return _BackupFile(self, span)
 
     def converters(self) -> Mapping[Column, str]:
         return {"key": "bytes", "value": "bytes", "header": "bytes"}
@@ -106,8 +109,9 @@ class _Sink:
 
 
 class _BackupFile:
-    def __init__(self, files: BackupFiles) -> None:
+    def __init__(self, files: BackupFiles, span: Callable[[], Span] | None) -> None:
         self._files = files
+        self._span = span
         self._sink = _Sink()
         self._writer: Any = None
         self._origin = TopicPartition("", 0)
@@ -143,6 +147,7 @@ class _BackupFile:
                 "topic_id": source.id,
                 "partition": partition,
                 "partitions": max(source.partitions, partition + 1),
+                "span": self._span()._asdict() if self._span else None,
                 "row_groups": [group._asdict() for group in self._groups],
             }
         )

@@ -22,6 +22,7 @@ from tailrace.formats.files.backup import (
     Group,
     SourceTopic,
 )
+from tailrace.formats.files.base import Span
 
 MAX_FOOTER_BYTES = 64 << 20
 #: The footer's length and the magic bytes.
@@ -44,6 +45,7 @@ class Footer:
     url: str
     origin: TopicPartition
     source: SourceTopic
+    span: Span | None
     groups: list[Group]
     parquet: Any
 
@@ -70,7 +72,9 @@ def read_footer(url: str, tail: bytes) -> Footer:
         require_format(url, index["format"], FORMAT)
         origin = TopicPartition(index["topic"], index["partition"])
         source = SourceTopic(index["topic_id"], index["partitions"])
-        return Footer(url, origin, source, [Group(**each) for each in index["row_groups"]], parquet)
+        span = Span(**index["span"]) if index.get("span") else None
+        groups = [Group(**each) for each in index["row_groups"]]
+        return Footer(url, origin, source, span, groups, parquet)
     except _UNREADABLE:
         raise Damaged(url, "its footer cannot be read") from None
 

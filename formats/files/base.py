@@ -1,7 +1,7 @@
 """What a format of files must do. All of it is work for the compute pool."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 from tailrace.config.connector import Column, Form
@@ -34,6 +34,18 @@ class Shapes(NamedTuple):
     names: Sequence[str]
 
 
+class Span(NamedTuple):
+    """The offsets from a file's start to the next file's. A partition's spans join up."""
+
+    start: int
+    end: int
+    #: The first offset of the files that are published together with it.
+    flush: int
+    #: Whether the writer knows of a file whose span ends at `start`, or starts at `end`.
+    has_previous: bool
+    has_next: bool
+
+
 class FileFormat(ABC):
     #: No converter applies, whichever the connector or the worker sets.
     takes_raw_bytes: ClassVar[bool] = False
@@ -42,6 +54,10 @@ class FileFormat(ABC):
 
     @abstractmethod
     def open(self) -> Encoder: ...
+
+    def open_in(self, span: Callable[[], Span]) -> Encoder:
+        """For a format whose files record their span, which is settled when they close."""
+        return self.open()
 
     @abstractmethod
     def converters(self) -> Mapping[Column, str]:

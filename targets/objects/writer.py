@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from tailrace.core.records import Records
-from tailrace.formats.files.base import FileFormat
+from tailrace.formats.files.base import FileFormat, Span
 from tailrace.targets.objects.backlog import Backlog
 from tailrace.targets.objects.cut import FORMAT, Cut
 from tailrace.targets.objects.labels import Labels
@@ -27,6 +27,8 @@ class CutWriter:
         self, cut: Cut, formats: Mapping[str, FileFormat], store: Store, source: str
     ) -> None:
         self.cut = cut
+        #: Where the partition's last cut with files ended, if this task published it.
+        self.previous_end: int | None = None
         self._formats = formats
         self._store = store
         self._source = source
@@ -94,6 +96,16 @@ class CutWriter:
         if draft.parts:
             self._with_parts.append(draft)
 
+    def _span(self, number: int) -> Span:
+        """A cut's last file is the last to be opened, and stays open until the cut ends."""
+        files, previous = self.cut.files, self.previous_end
+        has_next = number + 1 < len(files)
+        end = files[number + 1].start if has_next else self.cut.reached
+        if number:
+            previous = files[number].start
+        start = self._start_offset if previous is None else previous
+        return Span(start, end, files[0].start, previous is not None, has_next)
+
     def _start(self, number: int, records: Records) -> list[Draft]:
         mark = f"{self.cut.id}-{self.cut.files[number].start}"
         metadata, stamp = {"tailrace-format": str(FORMAT), "tailrace-file": mark}, None
@@ -101,8 +113,9 @@ class CutWriter:
             stamp = Stamp(int(records.timestamps[-1]), self._source, int(records.offsets[-1]))
             metadata = stamp.metadata
         name, cut_start = self.cut.name(number), (self.cut.origin, self._start_offset)
+        span = partial(self._span, number)
         drafts = [
-            Draft(self._store, name + ending, metadata, files.open(), stamp, cut_start)
+            Draft(self._store, name + ending, metadata, files.open_in(span), stamp, cut_start)
             for ending, files in self._formats.items()
         ]
         for ending, draft in zip(self._formats, drafts, strict=True):

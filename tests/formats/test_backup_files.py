@@ -10,47 +10,24 @@ import pytest
 
 from tailrace.agents.plan import make_plan
 from tailrace.agents.restore import merge, reader, survey
-from tailrace.agents.restore.progress import Progress
-from tailrace.agents.restore.request import Request
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.core.positions import TopicPartition
 from tailrace.formats.files import backup
 from tailrace.service.restore import restore
-from tailrace.targets.objects.store import Listed
 from tests.support.archive import s3_config
-from tests.support.backups import NEW_YEAR_MS, backup_file, random_rows, records_of, rows_of
+from tests.support.backups import (
+    NEW_YEAR_MS,
+    Objects,
+    backup_file,
+    random_rows,
+    read_back,
+    records_of,
+    rows_of,
+)
 
 TP = TopicPartition("t", 0)
 ROWS = random_rows(random.Random(0), 200, times=[-1])
-
-
-class Objects:
-    def __init__(self, objects):
-        self.objects = objects
-        self.bytes_read = 0
-
-    def url(self, name):
-        return f"memory://{name}"
-
-    async def listing(self, prefix):
-        listed = [Listed(name, len(data)) for name, data in sorted(self.objects.items())]
-        for at in range(0, len(listed), 3):
-            yield listed[at : at + 3]
-
-    async def read(self, name, start, end):
-        self.bytes_read += end - start
-        return self.objects[name][start:end]
-
-
-async def read_back(store, options=None, start=0):
-    request = Request.of({name: str(value) for name, value in (options or {}).items()})
-    (source,) = await survey.Survey("", request, bool, Progress()).sources(store)
-    rows, start = [], max(start, request.from_offset)
-    async for records, _ in reader.Reader(store, source, request, {0: start}).batches():
-        assert records.start == start
-        rows, start = rows + rows_of(records), records.end
-    return rows
 
 
 def plan(keys, worker=None):

@@ -1,11 +1,15 @@
-"""Backup files made from plain rows: (offset, timestamp, key, value, headers)."""
+"""Backup files made from plain rows: (offset, timestamp, key, value, headers), and read back."""
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.agents.restore import reader, survey
+from tailrace.agents.restore.progress import Progress
+from tailrace.agents.restore.request import Request
 from tailrace.core.headers import headers_type
 from tailrace.core.records import Records
 from tailrace.formats.files.backup import BackupFiles, SourceTopic
+from tailrace.targets.objects.store import Listed
 
 NEW_YEAR_MS = 1_577_836_800_000
 
@@ -56,3 +60,31 @@ def backup_file(origin, rows, topic_id="aa", partitions=1, codec="zstd", batch=2
         del encoder.output[:]
     encoder.close()
     return data + encoder.output
+
+
+class Objects:
+    def __init__(self, objects):
+        self.objects = objects
+        self.bytes_read = 0
+
+    def url(self, name):
+        return f"memory://{name}"
+
+    async def listing(self, prefix):
+        listed = [Listed(name, len(data)) for name, data in sorted(self.objects.items())]
+        for at in range(0, len(listed), 3):
+            yield listed[at : at + 3]
+
+    async def read(self, name, start, end):
+        self.bytes_read += end - start
+        return self.objects[name][start:end]
+
+
+async def read_back(store, options=None, start=0, progress=None):
+    request = Request.of({name: str(value) for name, value in (options or {}).items()})
+    (source,) = await survey.Survey("", request, bool, progress or Progress()).sources(store)
+    rows, start = [], max(start, request.from_offset)
+    async for records, _ in reader.Reader(store, source, request, {0: start}).batches():
+        assert records.start == start
+        rows, start = rows + rows_of(records), records.end
+    return rows
