@@ -32,6 +32,8 @@ CONTRACTS: dict[Kind, str] = {
 JAVA_SUFFIXES = {"transform": "transformation", "provider": "configprovider"}
 JAVA_CLASS = re.compile(r"([a-z_]\w*\.)+[A-Z][\w$.]*")
 MAX_NAME_LENGTH = 300
+#: Plugins of these kinds were in use before any was built in, and keep the names that they had.
+PLUGINS_FIRST = ("partitioner",)
 
 # One thread, since two that import overlapping packages at once can see them half made.
 _plugin_thread = ThreadPoolExecutor(1, thread_name_prefix="plugins")
@@ -59,8 +61,9 @@ def _is_built_in(entry: EntryPoint) -> bool:
 
 @cache
 def installed(kind: Kind) -> dict[str, EntryPoint]:
-    """Of two with one name, a built-in wins, and then the one that is found first."""
-    entries = sorted(entry_points(group=f"tailrace.{kind}s"), key=_is_built_in, reverse=True)
+    """Of two with one name, a built-in wins but for `PLUGINS_FIRST`, and then the first found."""
+    found = entry_points(group=f"tailrace.{kind}s")
+    entries = sorted(found, key=_is_built_in, reverse=kind not in PLUGINS_FIRST)
     by_name: dict[str, EntryPoint] = {}
     for entry in entries:
         by_name.setdefault(entry.name, entry)
@@ -68,22 +71,25 @@ def installed(kind: Kind) -> dict[str, EntryPoint]:
 
 
 @cache
-def _by_alias(kind: Kind) -> dict[str, list[EntryPoint]]:
+def _by_alias(kind: Kind, *, built_ins: bool = True) -> dict[str, list[EntryPoint]]:
     """As in Kafka Connect, a class also goes by its simple name, with or without its suffix."""
     aliases: dict[str, dict[str, EntryPoint]] = defaultdict(dict)
-    for name, entry in installed(kind).items():
-        simple = name.rpartition(".")[2].lower()
+    known = [entry for entry in installed(kind).values() if built_ins or not _is_built_in(entry)]
+    for entry in known:
+        simple = entry.name.rpartition(".")[2].lower()
         for alias in (simple, simple.removesuffix(JAVA_SUFFIXES.get(kind, kind)) or simple):
             aliases[alias][entry.value] = entry
     return {
         alias: list(filter(_is_built_in, entries.values())) or list(entries.values())
         for alias, entries in aliases.items()
-    } | {name.lower(): [entry] for name, entry in reversed(installed(kind).items())}
+    } | {entry.name.lower(): [entry] for entry in reversed(known)}
 
 
 def named(kind: Kind, name: str) -> list[EntryPoint]:
     """The plugins that a name may stand for."""
     name = name.strip()
+    if kind in PLUGINS_FIRST and (own := _by_alias(kind, built_ins=False).get(name.lower())):
+        return own
     # Letter case tells these apart: Connect's `Json` has schemas, and our `json` has none.
     exact = [
         entry

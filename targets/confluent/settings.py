@@ -57,7 +57,10 @@ class ConfluentSettings(ConfluentContents, ConfluentStore):
         "filename.offset.zero.pad.width", 10, "Pads the offset.", shapes=True, ge=0, le=100
     )
     partitioner_class: str | None = key(
-        "partitioner.class", "default", "Gives each record a folder.", shapes=True
+        "partitioner.class",
+        "io.confluent.connect.storage.partitioner.DefaultPartitioner",
+        "Gives each record a folder.",
+        shapes=True,
     )
     partition_fields: str | None = _of_partitioner("partition.field.name", "For FieldPartitioner.")
     path_format: str | None = _of_partitioner("path.format", "For TimeBasedPartitioner.")

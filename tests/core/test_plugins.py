@@ -139,3 +139,16 @@ def test_a_key_and_value_pair_share_a_section():
     assert section.startswith(f"## Transform `Cast`\n\nNamed `{TRANSFORMS}.Cast$Key`, `")
     assert section == reference("Cast$Key")
     assert whole_reference().count("## Transform `Cast`") == 1
+
+
+def test_a_partitioner_keeps_its_names_though_one_is_built_in(tmp_path):
+    java = "io.confluent.connect.storage.partitioner"
+    names = ("com.acme.FieldPartitioner", "hourly", f"{java}.DailyPartitioner")
+    write_package(tmp_path, "acme", "", {"partitioner": dict.fromkeys(names, "ANY")})
+    start(tmp_path)
+
+    def owners(*names):
+        return [entry.dist.name for name in names for entry in plugins.named("partitioner", name)]
+
+    assert owners(*names, "field", "Field", "FieldPartitioner", "Hourly", "daily") == ["acme"] * 8
+    assert owners(f"{java}.FieldPartitioner", "default", "TimeBased") == ["tailrace"] * 3
