@@ -37,6 +37,8 @@ BATCH_OVERHEAD = 640
 CHUNK_OVERHEAD = 1536
 #: A writer keeps the buffers of its last column: this many pages, and a dictionary.
 PAGES_KEPT = 4
+#: And that column's codec and encoders, however small the pages are.
+WRITER_OVERHEAD = 512 << 10
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ class _ParquetFile:
     def _count_what_writer_keeps(self, layout: _Layout, rows: pa.Table) -> None:
         longest = max(row_bytes(rows), *map(longest_in_last_leaf, rows.columns[-1].chunks))
         page = self._files.page_bytes + longest
-        self._writer_bytes = PAGES_KEPT * page + self._files.dictionary_bytes
+        self._writer_bytes = WRITER_OVERHEAD + PAGES_KEPT * page + self._files.dictionary_bytes
         self._footer_bytes += CHUNK_OVERHEAD * len(layout.paths)
 
     def _open(self, layout: _Layout, first: pa.Table) -> Any:

@@ -107,10 +107,15 @@ class S3Store:
 
     async def find(self, name: str) -> Found | None:
         missing, denied = {"404", "NoSuchKey"}, {"403", "AccessDenied"}
-        reply = await self.call("head_object", missing | denied, Key=name, **self._unlocking)
+        expected = {"400", *missing, *denied}
+        reply = await self.call("head_object", expected, Key=name, **self._unlocking)
         if not isinstance(reply, str):
             # Some stores capitalise the names.
             return Found({k.lower(): v for k, v in reply["Metadata"].items()}, reply["ETag"])
+        if reply == "400":
+            # It gives no cause. If that is an expired token, the listing says so.
+            await self.probe()
+            raise Fatal(f"cannot read {self.url(name)}: 400; it may be encrypted with another key")
         if reply in denied:
             raise Unreadable(
                 f"cannot read {self.url(name)}: the credentials need s3:GetObject, "

@@ -100,6 +100,15 @@ async def test_a_missing_right_is_named(store, proxy):
         await put(store, "k", b"", '"0123"')
 
 
+async def test_a_token_that_expires_before_a_look_restarts_the_task(store, proxy):
+    proxy.answer = lambda request: (400, "ExpiredToken")
+    with pytest.raises(Transient, match="ExpiredToken"):
+        await store.find("k")
+    proxy.answer = lambda request: request.method == "HEAD" and (400, None)
+    with pytest.raises(Fatal, match="400"):
+        await store.find("k")
+
+
 async def test_a_missing_bucket_is_named_by_confluents_key(connection):
     with pytest.raises(Fatal, match=r"check s3\.bucket\.name"):
         async with connection({"s3.bucket.name": "mistyped"}).open():
