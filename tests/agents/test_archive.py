@@ -59,7 +59,12 @@ def objects(minio, bucket):
 
 @pytest.fixture
 def open_uploads(minio, bucket):
-    return lambda: s3_client(minio).list_multipart_uploads(Bucket=bucket).get("Uploads", [])
+    def listed():
+        return s3_client(minio).list_multipart_uploads(Bucket=bucket).get("Uploads", [])
+
+    # MinIO lists those of every bucket.
+    others = {upload["UploadId"] for upload in listed()}
+    return lambda: [upload for upload in listed() if upload["UploadId"] not in others]
 
 
 def holding(values):
