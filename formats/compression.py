@@ -1,5 +1,6 @@
 """Compressing a file as it is written, in the containers that the Java libraries produce."""
 
+import secrets
 import struct
 import zlib
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from zlib_ng import zlib_ng
 CodecName = Literal["none", "gzip", "snappy", "zstd"]
 
 GZIP_CONTAINER = 16
+GZIP_HEADER_BYTES, GZIP_FLAGS_AT, GZIP_HAS_COMMENT = 10, 3, 16
 #: How much larger than Java's, which uses zlib's default level, a gzip file may be.
 GZIP_ALLOWANCE = 1.15
 GZIP_SAMPLE = 128 << 10
@@ -63,6 +65,31 @@ class Xerial:
         return b"".join(pieces)
 
 
+class Commented:
+    """A gzip stream with a random comment in its header, which readers skip."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._start: bytearray | None = bytearray()
+
+    def compress(self, data: memoryview, /) -> bytes:
+        return self._pass_on(bytes(self._stream.compress(data)))
+
+    def flush(self) -> bytes:
+        return self._pass_on(self._stream.flush())
+
+    def _pass_on(self, data: bytes) -> bytes:
+        if (start := self._start) is None:
+            return data
+        start += data
+        if len(start) < GZIP_HEADER_BYTES:
+            return b""
+        start[GZIP_FLAGS_AT] |= GZIP_HAS_COMMENT
+        start[GZIP_HEADER_BYTES:GZIP_HEADER_BYTES] = secrets.token_hex(8).encode() + b"\0"
+        self._start = None
+        return bytes(start)
+
+
 def _gzip(start: memoryview, is_all: bool) -> Stream:
     """ISA-L is the faster by two thirds, but on some data 22% larger: a sample decides."""
     sample, (level, window) = start[:GZIP_SAMPLE], ISAL_BEST
@@ -92,6 +119,8 @@ CODECS: dict[CodecName, Codec] = {
     "snappy": Codec(".snappy", XERIAL_BLOCK, lambda *_: Xerial()),
     "zstd": Codec(".zst", 1400 << 10, _zstd),
 }
+#: No two of its files have the same bytes.
+SALTED_GZIP = CODECS["gzip"]._replace(open=lambda start, is_all: Commented(_gzip(start, is_all)))
 
 
 class Compressor:

@@ -1,5 +1,6 @@
 """Parquet files, streamed a row group at a time."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -54,6 +55,8 @@ class ParquetFiles(FileFormat):
     #: Of data pages: 1 or 2.
     page_version: int = 1
     instant_unit: InstantUnit = "nanos"
+    #: No two files have the same bytes.
+    is_salted: bool = False
 
     is_wrapped: ClassVar[bool] = False
 
@@ -133,6 +136,8 @@ class _ParquetFile:
         if self._layout and self._waiting:
             self._write_row_group(self._layout)
         if self._writer:
+            if self._files.is_salted:
+                self._writer.add_key_value_metadata({"tailrace.salt": secrets.token_hex(8)})
             self._writer.close()
         self._writer, self._writer_bytes, self._footer_bytes = None, 0, 0
 

@@ -1,6 +1,7 @@
 """The keys of Aiven's sinks for what files hold."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
@@ -8,7 +9,7 @@ from pydantic import model_validator
 from tailrace.config.connector import Column
 from tailrace.config.keys import AnyCase, CommaSeparated, key
 from tailrace.core.errors import InvalidConfig
-from tailrace.formats.compression import CODECS, Codec, CodecName
+from tailrace.formats.compression import CODECS, SALTED_GZIP, Codec, CodecName
 from tailrace.formats.files import backup
 from tailrace.formats.files.avro import AIVEN_ROW_NAME, AvroFiles
 from tailrace.formats.files.base import FileFormat
@@ -87,7 +88,13 @@ class ContentSettings(ArchiveSettings, ParquetFileSettings, AvroFileSettings):
 
     @property
     def codec(self) -> Codec:
-        return CODECS[self.compression or self.default_compression]
+        name = self.compression or self.default_compression
+        return SALTED_GZIP if name == "gzip" and self.needs_salt else CODECS[name]
+
+    @property
+    def needs_salt(self) -> bool:
+        """Whether the files of equal records should differ, where their format has room for it."""
+        return False
 
     def check_converters(self, produced: Mapping[Column, str]) -> None:
         if self.output_type == "backup":
@@ -98,7 +105,8 @@ class ContentSettings(ArchiveSettings, ParquetFileSettings, AvroFileSettings):
             return backup.BackupFiles(self.compression or "zstd")
         if self.output_type == "parquet":
             table = Table(self.fields, self.envelope)
-            return self.parquet_files(table, self.compression or "none", self.instant_unit)
+            files = self.parquet_files(table, self.compression or "none", self.instant_unit)
+            return replace(files, is_salted=self.needs_salt)
         if self.output_type == "avro":
             table = Table(self.fields, self.envelope, AIVEN_ROW_NAME)
             return AvroFiles(table, self.avro_codec, self.codec, self.avro_options)

@@ -31,8 +31,9 @@ from tailrace.targets.objects.names import QUARTER_SECONDS, File, Label, Naming
 FORMAT, TAGGED_FORMAT = 1, 2
 MAX_FILES = 25_000
 TAG_BYTES = 8
-#: About what a lane takes in memory, with its file. That of the first few is not counted.
-LANE_BYTES, FREE_LANES = 1000, 16
+#: About what a lane takes in memory with its first file, and what each further file takes once
+#: it is encoded. That of the first few is not counted.
+LANE_BYTES, FILE_BYTES, FREE_COUNT = 1000, 1000, 16
 NO_FILE = (
     "an upload that was interrupted has no file for it: the record was set aside then, or its "
     "topic, folder or schema was another, or the log has been rewritten"
@@ -142,6 +143,8 @@ class Cut:
         return files
 
     def _add(self, file: File, lane: int) -> None:
+        if lane in self._first_files and len(self.files) >= FREE_COUNT:
+            self.nbytes += FILE_BYTES
         self._first_files.setdefault(lane, len(self.files))
         self._first_starts.setdefault(file.tag, file.start)
         self.files.append(file)
@@ -163,7 +166,7 @@ class Cut:
             topic, folder, shape, escape_key(key) if self.naming.template.shows_key else ""
         )
         self._labels[tag := self._tag(label)] = label
-        if len(self._lane_of_traits) >= FREE_LANES:
+        if len(self._lane_of_traits) >= FREE_COUNT:
             self.nbytes += LANE_BYTES + len(key or b"")
         if not self.inherited and (tag, bucket) not in self._lanes:
             lane = self._lanes[tag, bucket] = len(self._tags)

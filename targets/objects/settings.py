@@ -75,6 +75,14 @@ class ObjectSettings(ContentSettings):
         "kafka.retry.backoff.ms": "transient faults are retried with Tailrace's own backoff",
     }
 
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        if settings.clock_folder and settings.template_keeps_last:
+            problem = "with {{key}} and a partitioner by the wall clock, must hold {{start_offset}}"
+            raise InvalidConfig({"file.name.template": problem})
+        return settings, notes
+
     @model_validator(mode="after")
     def _check_template(self) -> Self:
         try:
@@ -101,6 +109,10 @@ class ObjectSettings(ContentSettings):
             max_bytes=0 if template.keeps_last else self.max_bytes,
             clock_folder=self.clock_folder,
         )
+
+    @property
+    def template_keeps_last(self) -> bool:
+        return Template(split_template(self.template or "", NAME_VARIABLES)).keeps_last
 
     def prefix_template(self) -> Template | None:
         return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -12,13 +13,15 @@ from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.formats.files.base import Encoder
 from tailrace.targets.objects.stamps import Stamp
-from tailrace.targets.objects.store import Store, Unreadable, Upload
+from tailrace.targets.objects.store import Found, Store, Unreadable, Upload
 
 log = logging.getLogger(__name__)
 
 PARTS_IN_FLIGHT = 4
 COMPLETIONS_IN_FLIGHT = 32
 OVERWRITE_TRIES = 10
+#: An answer that took longer may have waited for a frozen worker.
+FRESH_SECONDS = 2
 ABORT_SECONDS = 2
 MERGED = (
     "two topics are routed to one name, and their offsets have met: "
@@ -154,13 +157,24 @@ class Uploader:
         """The write names the version that was judged older, so a late one is refused."""
         url = self._store.url(draft.name)
         for _ in range(OVERWRITE_TRIES):
-            found = await self._store.find(draft.name)
+            found = await self._find_afresh(draft.name)
+            if found and "tailrace-file" in found.metadata:
+                raise Fatal(
+                    f"{url} is the name for a record's key, and holds archived records. Give "
+                    "file.name.template a folder of its own, or move the object away, and restart"
+                )
             if found and (theirs := Stamp.read(url, found.metadata)) and not stamp.follows(theirs):
                 await draft.upload.abort()
                 return
             if await draft.upload.complete(draft.body, overwrite=found.version if found else False):
                 return
         raise Transient(f"{url} keeps changing: another task or connector writes it too")
+
+    async def _find_afresh(self, name: str) -> Found | None:
+        """On S3 a version comes back if its bytes do, so an old answer cannot be trusted."""
+        asked_at = time.time()
+        found = await self._store.find(name)
+        return found if time.time() - asked_at < FRESH_SECONDS else await self._store.find(name)
 
     async def _overwrite_unseen(self, draft: Draft, url: str) -> None:
         if self._topics_may_merge:

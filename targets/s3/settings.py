@@ -131,6 +131,11 @@ class S3Settings(ObjectSettings, SharedKeys):
     def raw_values(self) -> bool:
         return super().raw_values and bool(self.listed_fields)
 
+    @property
+    def needs_salt(self) -> bool:
+        """S3's version of an object is a hash of its bytes, so equal ones pass for unchanged."""
+        return self.template_keeps_last
+
     def prefix_template(self) -> Template | None:
         if self.prefix is None:
             return None

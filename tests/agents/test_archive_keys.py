@@ -1,21 +1,25 @@
 """Files that are named by key, and cuts with very many files."""
 
 import asyncio
+import gzip
 import json
 import random
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tailrace.core.budget import Budget
 from tailrace.core.columns import Data, Mixed
-from tailrace.core.errors import Fatal, InvalidConfig
+from tailrace.core.errors import Fatal, Fenced, InvalidConfig
 from tailrace.core.events import Drain
 from tailrace.core.positions import Position
 from tailrace.core.records import Records
 from tailrace.core.schemas import Schema
-from tailrace.targets.objects import backlog
+from tailrace.formats.compression import SALTED_GZIP, Compressor
+from tailrace.targets.objects import backlog, uploads
 from tailrace.targets.objects.escapes import MAX_KEY_BYTES, escape_key
 from tailrace.targets.objects.uploads import COMPLETIONS_IN_FLIGHT
 from tests.support.archive import batch, s3_config, s3_settings
@@ -25,6 +29,7 @@ from tests.support.archive_world import (
     FIRST,
     LINES,
     SECOND,
+    MemoryStore,
     Owner,
     make_world,
 )
@@ -78,6 +83,7 @@ def test_no_two_keys_look_alike_and_none_leaves_its_folder():
         ("{{timestamp:unit=HH}}/{{key}}", {}, "must hold"),
         ("{{key}}", {"file.max.records": "2"}, "at most 1"),
         ("{{key}}", {"aws.s3.prefix": "p/"}, "with a prefix"),
+        ("{{key}}", {"partitioner.class": "hourly"}, "by the wall clock"),
     ],
 )
 def test_templates_that_could_mix_keys_are_refused(template, keys, problem):
@@ -135,6 +141,77 @@ async def test_a_stale_owner_never_replaces_a_newer_record(monkeypatch):
             await owner.thaw()
         last = {f"p/{record.key.decode()}": record.value for record in world.kafka.logs[FIRST]}
         assert world.bodies() == last, f"after step {step}"
+
+
+@pytest.mark.parametrize(
+    ("keys", "frozen_in"),
+    [
+        ({}, "on_step"),
+        ({"format.output.type": "parquet"}, "on_step"),
+        ({"format.output.type": "avro", "file.compression.type": "none"}, "on_step"),
+        (LINES, "find"),
+    ],
+)
+async def test_a_stale_owner_is_not_fooled_by_a_value_that_returns(
+    world, monkeypatch, keys, frozen_in
+):
+    monkeypatch.setattr(MemoryStore, "version", lambda store, name: repr(store.objects[name][0]))
+    monkeypatch.setattr(MemoryStore, "part_size", 1 << 20)
+    monkeypatch.setattr(uploads, "FRESH_SECONDS", 0 if frozen_in == "find" else 1000)
+    config = s3_config(keys | {"file.name.template": "{{key}}"})
+    frozen, thawed = asyncio.Event(), asyncio.Event()
+    world.kafka.append(FIRST, [b"1"], [b"k"])
+    await world.drain(config)
+    step = getattr(world.store, frozen_in)
+
+    async def freeze(*name):
+        answer = await step(*name)
+        if name != ("tailrace-probe",):
+            frozen.set()
+            await thawed.wait()
+        return answer
+
+    setattr(world.store, frozen_in, freeze)
+    world.kafka.append(FIRST, [b"2"], [b"k"])
+    stale = asyncio.create_task(world.drain(config))
+    await frozen.wait()
+    world.store = MemoryStore(world.objects)
+    world.kafka.append(FIRST, [b"1"], [b"k"])
+    await world.drain(config)
+    newest = world.objects["k"]
+    thawed.set()
+    with suppress(Fenced):
+        await stale
+    assert world.objects["k"] == newest and newest[1]["tailrace-record"].endswith(":2")
+
+
+@pytest.mark.parametrize("size", [0, 5, 1 << 20])
+def test_salted_gzip_differs_each_time_and_reads_the_same(size):
+    data, bodies = random.Random(1).randbytes(size), set()
+    for compressor in (Compressor(SALTED_GZIP), Compressor(SALTED_GZIP)):
+        compressor.write(memoryview(data))
+        compressor.close()
+        bodies.add(body := bytes(compressor.output))
+        assert gzip.decompress(body) == data
+        assert pa.CompressedInputStream(pa.BufferReader(body), "gzip").read() == data
+    assert len(bodies) == 2
+
+
+async def test_a_key_cannot_replace_an_archived_file(world):
+    world.kafka.append(FIRST, [b"archived"])
+    await world.drain(s3_config(LINES))
+    world.kafka.append(FIRST, [b"v"], [b"t-0-0"])
+    with pytest.raises(Fatal, match=r"t-0-0 .* holds archived records"):
+        await world.drain(LAST | {"file.name.template": "{{key}}"})
+    assert world.bodies() == {"t-0-0": b"archived"}
+
+
+async def test_tiny_files_count_against_the_budget(world):
+    world.kafka.budget = Budget(1 << 20)
+    world.append(FIRST, 1000)
+    async with world.kafka.task(s3_config(LINES | {"file.max.records": "1"})) as task:
+        await task.consume()
+        assert world.stored() == world.logged()
 
 
 async def test_a_few_busy_keys_take_little_memory(world):
