@@ -13,7 +13,9 @@ _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\[\\])*+\]|\{\d*,\d*\}|.", re.DOTAL
 _OPERATOR = re.compile(r"[\\^$*+?(\[{]")
 _FLAGS = re.compile(r"\(\?[a-zA-Z]+\)")
 #: What a list in another syntax has, or a reference that was not resolved.
-_SLIP = re.compile(r"""[^!-~]|["';/]|\$\{|^\[[^\]]*,[^\]]*\]$""")
+_SLIP = re.compile(r"""[^!-~]|["';/]|(?<!\\)\$[\w{(]|\{\{|^\[[^\]]*\]$""")
+#: As a pattern, it would only repeat its last character.
+_WILDCARD = re.compile(r"[\w.-]*[\w-]\*")
 
 
 def check_topic(name: str) -> str:
@@ -43,6 +45,8 @@ def parse_selection(text: str) -> Selection:
         # A flag such as (?i) is for all the alternatives, and so is the numbering of groups.
         choices = [entry] if _FLAGS.match(entry) else _split_outside_brackets(entry, "|")
         names += [check_topic(choice) for choice in choices if not _OPERATOR.search(choice)]
+        if wildcard := next(filter(_WILDCARD.fullmatch, choices), None):
+            raise ValueError(f"a pattern is a regular expression: write {wildcard[:-1]}.*")
         if rest := "|".join(filter(_OPERATOR.search, choices)):
             patterns.append(_topic_pattern(rest))
     return Selection(tuple(dict.fromkeys(names)), tuple(patterns))
