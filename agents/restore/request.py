@@ -18,17 +18,17 @@ SOURCE = "{{topic}}"
 NO_END = 2**63 - 1
 EPOCH = datetime.fromtimestamp(0, UTC)
 LAST_DATE_MS = 253_402_300_799_000
-#: Fewer digits are more likely a date, or seconds.
-LEAST_MILLISECOND_DIGITS = 11
+#: Other lengths are more likely seconds, microseconds, or a date and time run together.
+MILLISECOND_DIGITS = 13
 
 
 def _milliseconds(text: str) -> int:
-    if text.isdecimal() and (len(text) >= LEAST_MILLISECOND_DIGITS or text == "0"):
-        return min(int(text), NO_END)
+    if text.isdecimal() and (len(text) == MILLISECOND_DIGITS or text == "0"):
+        return int(text)
     try:
         time = datetime.fromisoformat(text.upper())
     except ValueError:
-        example = "2026-01-31T12:00:00Z, or milliseconds (not seconds) since 1970"
+        example = "2026-01-31T12:00:00Z, or 13 digits of milliseconds since 1970"
         raise ValueError(f"{text!r} is not a time such as {example}") from None
     return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(milliseconds=1)
 

@@ -184,6 +184,9 @@ def test_settings_that_lose_something_are_refused(keys):
     [
         {"from-time": "yesterday"},
         {"from-time": "1577836800"},
+        {"from-time": "202601311200"},
+        {"until-time": "20260131120000"},
+        {"until-time": "1577836800000000"},
         {"until-offset": "5", "from-offset": "5"},
         {"until-time": "2020-01-01", "from-time": "2020-01-02"},
         {"partition": "-1"},
