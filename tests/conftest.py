@@ -8,6 +8,9 @@ import pytest
 # No cloud client in a test, or in a worker that a test starts, may look for a role.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+#: Many tests write records with timestamps of 1970.
+NO_RETENTION = {"log.retention.check.interval.ms": 86_400_000}
+
 
 def pytest_addoption(parser):
     parser.addoption("--faults", type=int, default=4, help="faults in the fault run")
@@ -18,7 +21,7 @@ def pytest_addoption(parser):
 def kafka():
     from tailrace.testing.sandbox import Kafka
 
-    with Kafka() as server:
+    with Kafka(NO_RETENTION) as server:
         yield server
 
 
@@ -26,7 +29,7 @@ def kafka():
 def target_kafka():
     from tailrace.testing.sandbox import Kafka
 
-    with Kafka() as server:
+    with Kafka(NO_RETENTION) as server:
         yield server
 
 

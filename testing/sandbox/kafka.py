@@ -27,6 +27,8 @@ _ONE_NODE = {
     "share.coordinator.state.topic.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
+    # Or else retention would first run half a minute in, when a test is under way.
+    "log.initial.task.delay.ms": 100,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     # A killed broker cannot register again until its old session has run out.
     "broker.heartbeat.interval.ms": 500,

@@ -56,6 +56,25 @@ async def test_commits_keep_to_their_interval():
         assert len(kafka.target[TARGET]) == 2
 
 
+@pytest.mark.parametrize(("given", "early", "due"), [("", 1.9, 0.2), ("500", 0.4, 0.2)])
+async def test_slow_commits_stretch_only_the_default_interval(given, early, due):
+    def take_long(step):
+        if step == "after commit":
+            kafka.now += 1
+
+    kafka = FakeKafka()
+    kafka.on_step = take_long
+    kafka.append(SOURCE, [b"a", b"b"])
+    async with kafka.task(CONFIG | {"tailrace.commit.interval.ms": given}) as task:
+        await task.consume(limit=1)
+        await task.tick()
+        await task.consume()
+        await task.tick(early)
+        assert len(kafka.target[TARGET]) == 1
+        await task.tick(due)
+        assert len(kafka.target[TARGET]) == 2
+
+
 async def test_an_old_owner_cannot_commit():
     kafka = FakeKafka()
     kafka.append(SOURCE, [b"a"])

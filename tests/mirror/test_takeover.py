@@ -1,6 +1,7 @@
 """From a real MirrorMaker 2 to Tailrace, back, and over again."""
 
 import struct
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -78,13 +79,15 @@ class Flow:
                 for each in client.read_to_end(bootstrap, topic)
             ]
 
+        def has_arrived(topic, originals):
+            copies = read(self.target, f"{self.alias}.{topic}")
+            assert len(copies) >= len(originals)
+            return copies
+
         for topic in self.topics.values():
             originals = read(self.source, topic)
-            eventually(
-                lambda: read(self.target, f"{self.alias}.{topic}") == originals,  # noqa: B023
-                timeout=90,
-                interval=0.5,
-            )
+            arrived = partial(has_arrived, topic, originals)
+            assert eventually(arrived, timeout=90, interval=0.5) == originals
 
     def stored(self):
         records = client.read_to_end(self.target, f"mm2-offsets.{self.alias}.internal")

@@ -133,6 +133,36 @@ async def test_answers_keep_their_order_when_a_leader_moves_with_a_batch_in_flig
         assert [written.target_offset for written in (await producer.flush())[tp]] == [0, 1, 2]
 
 
+async def test_batches_behind_a_transactions_lost_first_one_keep_their_order(
+    kafka, cluster, tp, monkeypatch
+):
+    send, produced = Connection.send, []
+
+    def losing_the_first(connection, api, *arguments):
+        if api is apis.PRODUCE:
+            produced.append(api)
+            if len(produced) == 1:
+                lost = asyncio.get_running_loop().create_future()
+                lost.set_exception(Transient("lost"))
+                return lost
+        return send(connection, api, *arguments)
+
+    async with (
+        Transaction(cluster, tp.topic, 30_000) as transaction,
+        Producer(cluster, transaction) as producer,
+    ):
+        await transaction.start()
+        for values in ([b"0"], [b"1", b"2", b"3"]):
+            for value in values:
+                await log.append(producer.send, tp.topic, [(b"", value)])
+            await producer.flush()
+            await transaction.commit()
+            monkeypatch.setattr(Connection, "send", losing_the_first)
+    await log.write(cluster, tp.topic, [(b"", b"4")])
+    found = [int(value) async for pairs in log.read_all(cluster, tp.topic) for _, value in pairs]
+    assert (found, len(produced) >= 7) == ([0, 1, 2, 3, 4], True)
+
+
 async def test_more_offsets_than_one_batch_of_the_offsets_topic_holds_are_committed(
     kafka, cluster, tp
 ):
