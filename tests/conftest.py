@@ -18,6 +18,9 @@ os.environ.update(
     STORAGE_EMULATOR_HOST=f"http://{NOWHERE}",
 )
 
+#: Many tests write records with timestamps of 1970.
+NO_RETENTION = {"log.retention.check.interval.ms": 86_400_000}
+
 
 def pytest_addoption(parser):
     parser.addoption("--faults", type=int, default=4, help="faults in the fault run")
@@ -30,7 +33,7 @@ def pytest_addoption(parser):
 def kafka():
     from tailrace.testing.sandbox import Kafka
 
-    with Kafka() as server:
+    with Kafka(NO_RETENTION) as server:
         yield server
 
 
@@ -38,7 +41,7 @@ def kafka():
 def target_kafka():
     from tailrace.testing.sandbox import Kafka
 
-    with Kafka() as server:
+    with Kafka(NO_RETENTION) as server:
         yield server
 
 
