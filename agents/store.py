@@ -16,7 +16,7 @@ from tailrace.agents.long_details import LongDetails
 from tailrace.agents.plan import Plan
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.core.concurrency import together
-from tailrace.core.errors import Fatal
+from tailrace.core.errors import Fatal, Transient
 from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import log
@@ -63,7 +63,7 @@ class PositionStore:
         await ensure_own_topic(self._home, POSITIONS_TOPIC, log.COMPACTED)
         if transaction := self._producer.transaction:
             transaction.always_include(TopicPartition(POSITIONS_TOPIC, 0), self._link.group)
-        found = await self._details.in_full(await self._from_group(partitions))
+        found = await self._in_full_from_group(partitions)
         in_group = dict(found)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._details.in_full(await self._from_copy(missing))
@@ -137,6 +137,17 @@ class PositionStore:
 
     def _group_offset(self, position: Position) -> int:
         return position.target_offset if self._to_kafka else position.offset
+
+    async def _in_full_from_group(
+        self, partitions: Collection[TopicPartition]
+    ) -> dict[TopicPartition, Position]:
+        short = await self._from_group(partitions)
+        try:
+            return await self._details.in_full(short)
+        except Fatal:
+            if await self._from_group(partitions) == short:
+                raise
+            raise Transient("another task finished an upload while this one was starting") from None
 
     async def _from_group(
         self, partitions: Collection[TopicPartition]

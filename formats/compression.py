@@ -14,7 +14,7 @@ from zlib_ng import zlib_ng
 CodecName = Literal["none", "gzip", "snappy", "zstd"]
 
 GZIP_CONTAINER = 16
-GZIP_HEADER_BYTES, GZIP_FLAGS_AT, GZIP_HAS_COMMENT = 10, 3, 16
+GZIP_TIME = slice(4, 8)
 #: How much larger than Java's, which uses zlib's default level, a gzip file may be.
 GZIP_ALLOWANCE = 1.15
 GZIP_SAMPLE = 128 << 10
@@ -65,8 +65,8 @@ class Xerial:
         return b"".join(pieces)
 
 
-class Commented:
-    """A gzip stream with a random comment in its header, which readers skip."""
+class Salted:
+    """A gzip stream whose header has a random time. DuckDB would refuse a comment."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
@@ -82,10 +82,9 @@ class Commented:
         if (start := self._start) is None:
             return data
         start += data
-        if len(start) < GZIP_HEADER_BYTES:
+        if len(start) < GZIP_TIME.stop:
             return b""
-        start[GZIP_FLAGS_AT] |= GZIP_HAS_COMMENT
-        start[GZIP_HEADER_BYTES:GZIP_HEADER_BYTES] = secrets.token_hex(8).encode() + b"\0"
+        start[GZIP_TIME] = struct.pack("<I", secrets.randbits(31))
         self._start = None
         return bytes(start)
 
@@ -119,8 +118,8 @@ CODECS: dict[CodecName, Codec] = {
     "snappy": Codec(".snappy", XERIAL_BLOCK, lambda *_: Xerial()),
     "zstd": Codec(".zst", 1400 << 10, _zstd),
 }
-#: No two of its files have the same bytes.
-SALTED_GZIP = CODECS["gzip"]._replace(open=lambda start, is_all: Commented(_gzip(start, is_all)))
+#: Its files differ even if their contents are equal.
+SALTED_GZIP = CODECS["gzip"]._replace(open=lambda start, is_all: Salted(_gzip(start, is_all)))
 
 
 class Compressor:

@@ -6,6 +6,7 @@ import json
 import random
 from contextlib import suppress
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -185,16 +186,17 @@ async def test_a_stale_owner_is_not_fooled_by_a_value_that_returns(
     assert world.objects["k"] == newest and newest[1]["tailrace-record"].endswith(":2")
 
 
-@pytest.mark.parametrize("size", [0, 5, 1 << 20])
-def test_salted_gzip_differs_each_time_and_reads_the_same(size):
-    data, bodies = random.Random(1).randbytes(size), set()
+@pytest.mark.parametrize("size", [1, 300_000])
+def test_salted_gzip_differs_each_time_and_reads_the_same(size, tmp_path):
+    data, bodies = b"a\n" * size, set()
     for compressor in (Compressor(SALTED_GZIP), Compressor(SALTED_GZIP)):
         compressor.write(memoryview(data))
         compressor.close()
         bodies.add(body := bytes(compressor.output))
         assert gzip.decompress(body) == data
         assert pa.CompressedInputStream(pa.BufferReader(body), "gzip").read() == data
-    assert len(bodies) == 2
+    (path := tmp_path / "salted.csv.gz").write_bytes(body)
+    assert len(bodies) == 2 and duckdb.read_csv(str(path), header=False).shape == (size, 1)
 
 
 async def test_a_key_cannot_replace_an_archived_file(world):

@@ -6,6 +6,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from tailrace.agents import long_details, stored
+from tailrace.agents.store import PositionStore
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import Pending, Position
 from tailrace.targets.objects.uploads import Uploader
@@ -154,9 +155,40 @@ def test_a_long_list_of_files_outlives_its_owner_and_is_then_deleted(sink, monke
         with sink.task({"file.max.records": "1"}) as task:
             assert task.failure() == "died"
     assert len(pieces()) > 1 and all(pieces())
+    from_group, answers = PositionStore._from_group, []
+
+    async def remember(store, partitions):
+        answers.append(await from_group(store, partitions))
+        return answers[-1]
+
+    async def wake_with_old_answer(store, partitions):
+        return answers.pop() if answers else await from_group(store, partitions)
+
+    monkeypatch.setattr(PositionStore, "_from_group", remember)
     with sink.task():
         eventually(lambda: not any(pieces()))
     assert sink.files() == {f"0-{offset}": b"%d" % offset for offset in range(9)}
+
+    del answers[1:]
+    monkeypatch.setattr(PositionStore, "_from_group", wake_with_old_answer)
+    sink.produce([b"v"])
+    with sink.task():
+        eventually(lambda: "0-9" in sink.files())
+
+
+def test_a_value_that_returns_gives_its_object_another_version(sink):
+    by_key = {"file.name.template": "{{key}}", "format.output.fields": "value"}
+    versions = set()
+
+    def has_versions(count):
+        versions.update(each["ETag"] for each in s3.list_objects(sink.minio, sink.bucket))
+        return len(versions) == count
+
+    with sink.task(by_key | {"file.compression.type": ""}):
+        for count in (1, 2):
+            sink.produce([b"v"])
+            eventually(lambda count=count: has_versions(count))
+    assert gzip.decompress(s3.read_object(sink.minio, sink.bucket, "null")) == b"dg=="
 
 
 def test_the_last_record_of_a_key_overwrites_the_one_before(sink):
