@@ -8,6 +8,8 @@ from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, column_of, inlin
 ALPHABET = np.frombuffer(
     b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", np.uint8
 )
+#: The two letters of each 12 bits.
+PAIRS = np.column_stack((ALPHABET.repeat(64), np.tile(ALPHABET, 64))).view(np.uint16).ravel()
 DIGIT_OF = np.full(256, -1, np.int64)
 DIGIT_OF[ALPHABET] = range(64)
 PAD, QUOTE, PLUS, DASH, COLON, DOT, ZERO, TIME, ZULU, SPACE = b'="+-:.0TZ '
@@ -47,21 +49,23 @@ def json_instants(timestamps: Int64s) -> pa.Array:
 @kernel
 def _write_base64(data: Bytes, bounds: Int32s, text: Bytes) -> None:
     # Unsigned indexes spare each access the check for a negative one.
-    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
-    to = np.uint64(0)
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    pairs, to = text.view(np.uint16), np.uint64(0)
     for row in range(len(bounds) - 1):
         at, end = np.uint64(bounds[row]), np.uint64(bounds[row + 1])
-        while at < end:
-            second, third = at + one < end, at + two < end
-            bits = np.int64(data[at]) << 16
-            bits |= np.int64(data[at + one]) << 8 if second else 0
-            bits |= np.int64(data[at + two]) if third else 0
-            text[to] = ALPHABET[bits >> 18 & 63]
-            text[to + one] = ALPHABET[bits >> 12 & 63]
-            text[to + two] = ALPHABET[bits >> 6 & 63] if second else PAD
-            text[to + three] = ALPHABET[bits & 63] if third else PAD
+        while at + two < end:
+            bits = np.int64(data[at]) << 16 | np.int64(data[at + one]) << 8 | data[at + two]
+            pairs[to], pairs[to + one] = PAIRS[bits >> 12 & 4095], PAIRS[bits & 4095]
             at += three
-            to += four
+            to += two
+        if at < end:
+            has_second = at + one < end
+            bits = np.int64(data[at]) << 16 | (np.int64(data[at + one]) << 8 if has_second else 0)
+            pairs[to], pairs[to + one] = PAIRS[bits >> 12 & 4095], PAIRS[bits & 4095]
+            to += two
+            text[two * to - one] = PAD
+            if not has_second:
+                text[two * to - two] = PAD
 
 
 @kernel

@@ -43,8 +43,8 @@ def test_gzip_is_one_member_with_no_time():
     assert written[4:8] == bytes(4)
 
 
-def test_snappy_has_the_blocks_of_snappy_java():
-    assert compress("snappy", TEXT) == snappy_encode(TEXT)
+def test_snappy_has_the_framing_of_snappy_java():
+    assert compress("snappy", TEXT) == snappy_encode(TEXT, xerial_blocksize=256 << 10)
 
 
 @pytest.mark.parametrize("size", [100, len(TEXT)])
