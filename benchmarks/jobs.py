@@ -180,7 +180,7 @@ def _keyed(name: str, output: Callable[[Rig, str], Output]) -> Job:
 
 _BACKUP = _without_peer("backup", _files(files.BACKUP), 3_000_000)
 _FILES = (
-    Job("files-csv", _LZ4, _files(files.CSV), {PEER: AIVEN}, 3_000_000, peer_share=1 / 3),
+    Job("files-csv", _LZ4, _files(files.CSV), {PEER: AIVEN}, 7_500_000, peer_share=1 / 3),
     Job("files-json", _LZ4, _files(files.JSON_ARRAY), {PEER: AIVEN}, 3_000_000, peer_share=1 / 6),
     _without_peer("parquet", _files(files.PARQUET), 3_000_000),
     _without_peer("avro", _files(files.AVRO), 3_000_000),

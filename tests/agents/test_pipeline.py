@@ -78,12 +78,11 @@ async def test_positions_pass_filtered_records_and_follow_the_origin_of_routed_o
     assert kafka.positions[ORDERS].offset == 4
 
 
-async def test_a_job_that_takes_bytes_gets_extracted_strings_and_rejects_the_rest(sink):
+async def test_a_job_that_takes_bytes_gets_extracted_strings_and_the_text_of_the_rest(sink):
     keys = chain(bare={"type": "ExtractField$Value", "field": "a"})
     keys |= {"memory.form": "bytes", "value.converter": "json"}
-    with pytest.raises(Fatal, match="offset 2: value: it is JSON other than a string"):
-        await run(keys, [b'{"a":"x\\ny"}', b'{"a":null}', b'{"a":[1]}', b'{"a":"z"}'])
-    assert sink.column("value") == [b"x\ny", None]
+    await run(keys, [b'{"a":"x\\ny"}', b'{"a":null}', b'{"a":[1]}', b'{"a":"z"}'])
+    assert sink.column("value") == [b"x\ny", None, b"[1]", b"z"]
 
 
 async def test_the_earliest_bad_record_stops_the_task_whichever_step_finds_it(sink):
