@@ -83,6 +83,11 @@ class Mirror(Job):
         }
         self.update = {"refresh.topics.interval.seconds": "2"}
 
+    def break_target(self):
+        # A lone broker's clean stop can leave a transaction hanging in its offsets topic, and the
+        # mirror cannot end that by itself.
+        self.server.kill()
+
     def read(self):
         values = []
         for topic in {topic for topic, _ in self.source.written}:
