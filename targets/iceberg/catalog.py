@@ -73,7 +73,7 @@ class Catalog(SqlCatalog):
         # freezes right after it holds no lock.
         self.engine = create_engine(self._url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
         if self.engine.dialect.name == "postgresql":
-            from tailrace.targets.iceberg import postgres  # Its driver takes megabytes.
+            from tailrace.targets.iceberg.catalogs import postgres
 
             event.listen(self.engine, "do_connect", postgres.connect)
         # pyiceberg would take a failure to connect for a catalog with no SQL tables.

@@ -3,45 +3,29 @@
 import difflib
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, model_validator
-from sqlalchemy import URL
 
 from tailrace.config.connector import INTERNAL_PREFIX, Column, Form, SinkSettings
-from tailrace.config.keys import REQUIRED, AnyCase, CommaSeparated, key
+from tailrace.config.keys import CommaSeparated, key
 from tailrace.config.topics import TopicName
 from tailrace.core.errors import InvalidConfig
-from tailrace.targets.iceberg.jdbc import POSTGRES_PROPERTIES, database_url
+from tailrace.targets.iceberg.catalogs.settings import CatalogSettings
 from tailrace.targets.iceberg.parquet import CODEC_KEY, LEVEL_KEY, WriteOptions
 from tailrace.targets.iceberg.partitions import Term, parse_terms
 
-S3_SCHEMES = ("s3", "s3a", "s3n")
-JDBC_CATALOG = "org.apache.iceberg.jdbc.JdbcCatalog"
 #: A name becomes part of a path, so it has no slash and no empty or `..` part.
 TABLE_NAME = re.compile(r"(?=.{3,255}\Z)[\w-]+(\.[\w-]+)+")
 TABLE_NAME_RULE = "namespace.table, in letters, digits, _ and -, of 255 characters at most"
 MAX_TABLES_KEY = "tailrace.iceberg.max.tables"
 NO_UPSERTS = "upserts are not supported yet: every record is appended"
-NO_HADOOP = "Hadoop's settings are not read: use iceberg.catalog.s3.* and client.region"
 
 
 def _check_table(name: str) -> str:
     if not TABLE_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not {TABLE_NAME_RULE}")
     return name
-
-
-def _check_warehouse(location: str) -> str:
-    if not re.fullmatch(rf"({'|'.join(S3_SCHEMES)})://[\w.-]+(/[^?#;]*)?", location):
-        raise ValueError("should be s3://bucket/path or s3a://bucket/path")
-    return location
-
-
-def _check_endpoint(url: str) -> str:
-    if not re.fullmatch(r"https?://[^/@?#\s]+/?", url):
-        raise ValueError("should be http://host:port or https://host:port")
-    return url.rstrip("/")
 
 
 def _check_properties(properties: Mapping[str, str]) -> None:
@@ -74,7 +58,7 @@ def _check_control_topic(name: str) -> str:
     return name
 
 
-class IcebergSettings(SinkSettings):
+class IcebergSettings(SinkSettings, CatalogSettings):
     tables: Annotated[tuple[Annotated[str, AfterValidator(_check_table)], ...], CommaSeparated] = (
         key("iceberg.tables", (), "The tables to write, as namespace.table.", shapes=True)
     )
@@ -145,67 +129,15 @@ class IcebergSettings(SinkSettings):
         "iceberg.connect.group-id", None, "If set, it must be the connector's group."
     )
 
-    catalog_name: str = key("iceberg.catalog", "iceberg", "The catalog's name in its database.")
-    catalog_type: Annotated[str | None, AnyCase] = key(
-        "iceberg.catalog.type", None, "jdbc. Set this or catalog-impl."
-    )
-    catalog_impl: str | None = key("iceberg.catalog.catalog-impl", None, f"{JDBC_CATALOG}.")
-    catalog_uri: str = key(
-        "iceberg.catalog.uri", "", "A jdbc:sqlite: or jdbc:postgresql: URL.", secret=True
-    )
-    jdbc_user: str | None = key("iceberg.catalog.jdbc.user", None, "The database's user.")
-    jdbc_properties: dict[str, str] = key(
-        "iceberg.catalog.jdbc.*", {}, "password, and other connection properties."
-    )
-    jdbc_schema_version: Annotated[Literal["v0", "v1"], AnyCase] = key(
-        "iceberg.catalog.jdbc.schema-version", "v0", "V1 upgrades a V0 catalog. Both are read."
-    )
-    jdbc_init: bool = key(
-        "iceberg.catalog.jdbc.init-catalog-tables", True, "Create the catalog's own SQL tables."
-    )
-    warehouse: Annotated[str, AfterValidator(_check_warehouse)] = key(
-        "iceberg.catalog.warehouse", REQUIRED, "Where new tables go: s3://bucket/path."
-    )
-    region: str | None = key(
-        "iceberg.catalog.client.region",
-        None,
-        "The bucket's region. Default: AWS_REGION, else us-east-1.",
-        formerly="iceberg.catalog.s3.region",
-    )
-    s3_endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = key(
-        "iceberg.catalog.s3.endpoint", None, "The URL of a store other than AWS."
-    )
-    s3_path_style: bool | None = key(
-        "iceberg.catalog.s3.path-style-access",
-        None,
-        "false puts the bucket in an endpoint's host name, not in the path.",
-    )
-    s3_access_key: str | None = key(
-        "iceberg.catalog.s3.access-key-id", None, "Default: AWS's credential chain.", secret=True
-    )
-    s3_secret_key: str | None = key(
-        "iceberg.catalog.s3.secret-access-key", None, "The access key's secret.", secret=True
-    )
-    s3_session_token: str | None = key(
-        "iceberg.catalog.s3.session-token", None, "For temporary credentials.", secret=True
-    )
-
     inert: ClassVar[Mapping[str, str]] = {
         "iceberg.*id-columns=": "no columns are named",
         "iceberg.tables.cdc-field=": "no field is named",
         "iceberg.tables.upsert-mode-enabled=false": "every record is appended",
-        "iceberg.catalog.s3.sse.type=none": "the bucket's own encryption applies",
         "iceberg.control.group-id-prefix": "the control topic is read with no group",
         "iceberg.control.commit.max-consecutive-failures": "a failing commit shows in status",
         "iceberg.coordinator.transactional.prefix": "commits need no Kafka transactions",
         "iceberg.coordinator-executor-keep-alive-timeout-ms": "there is no such executor",
         "iceberg.kafka.*": "the control topic is on the cluster of the connector's group",
-        "iceberg.catalog.io-impl": "files are written by Tailrace's S3 client",
-        **dict.fromkeys(
-            ("iceberg.catalog.jdbc.useSSL", "iceberg.catalog.jdbc.verifyServerCertificate"),
-            "only MySQL's driver reads it: for PostgreSQL, set jdbc.sslmode",
-        ),
-        "iceberg.catalog.jdbc.strict-mode": "a namespace is always created before its table",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
         "iceberg.tables.default-id-columns": NO_UPSERTS,
@@ -214,27 +146,8 @@ class IcebergSettings(SinkSettings):
         "iceberg.tables.upsert-mode-enabled": NO_UPSERTS,
         "iceberg.control.group-id": "name the group that holds the source offsets "
         "in consumer.override.group.id",
-        "iceberg.hadoop.*": NO_HADOOP,
-        "iceberg.hadoop-conf-dir": NO_HADOOP,
         "iceberg.tables.*-props.*impl": "a config cannot name a class to load",
         "iceberg.tables.*-props.encryption.*": "table encryption is not supported",
-        "iceberg.catalog.encryption.*": "table encryption is not supported",
-        "iceberg.catalog.table-default.*": "use iceberg.tables.auto-create-props.*",
-        "iceberg.catalog.table-override.*": "use iceberg.tables.auto-create-props.*",
-        "iceberg.catalog.s3.sse.*": "not supported: set the bucket's default encryption",
-        "iceberg.catalog.s3.acl": "not supported: use a bucket policy",
-        "iceberg.catalog.s3.write.*": "tags and storage classes are not supported",
-        "iceberg.catalog.s3.access-*": "access points and access grants are not supported",
-        "iceberg.catalog.s3.remote-signing-enabled": "remote signing is not supported",
-        "iceberg.catalog.http-client.proxy*": "proxies are not supported",
-        **dict.fromkeys(
-            (
-                "iceberg.catalog.client.factory",
-                "iceberg.catalog.client.assume-role.*",
-                "iceberg.catalog.client.credentials-provider*",
-            ),
-            "not supported: use s3.access-key-id, or AWS's credential chain",
-        ),
     }
 
     @classmethod
@@ -248,7 +161,7 @@ class IcebergSettings(SinkSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        problems = self._routing_problems() | self._catalog_problems()
+        problems = self._routing_problems() | self.catalog_problems()
 
         def check(name: str, function: Callable[..., object], *values: Any) -> None:
             try:
@@ -266,8 +179,8 @@ class IcebergSettings(SinkSettings):
             for name, value in properties.items():
                 codec = {CODEC_KEY: properties.get(CODEC_KEY, "zstd")} if name == LEVEL_KEY else {}
                 check(f"iceberg.tables.{section}.{name}", _check_properties, {name: value} | codec)
-        if not problems:
-            check("iceberg.catalog.uri", self.database_url)
+        if self.connect_group not in (None, self.group):
+            problems["iceberg.connect.group-id"] = "set consumer.override.group.id to the same"
         if problems:
             raise InvalidConfig(problems)
         return self
@@ -282,25 +195,6 @@ class IcebergSettings(SinkSettings):
         if self.route_field and self.tables and not has_regex:
             return {field: "no table has an iceberg.table.<name>.route-regex to match it against"}
         return {}
-
-    def _catalog_problems(self) -> dict[str, str]:
-        problems = {
-            f"iceberg.catalog.jdbc.{name}": "this connection property is not supported"
-            for name in self.jdbc_properties.keys() - POSTGRES_PROPERTIES
-        }
-        if self.catalog_impl not in (None, JDBC_CATALOG):
-            problems["iceberg.catalog.catalog-impl"] = f"only {JDBC_CATALOG} is supported"
-        if (self.catalog_type or ("jdbc" if self.catalog_impl else "hive")) != "jdbc":
-            problems["iceberg.catalog.type"] = "should be jdbc: no other catalog is supported yet"
-        if bool(self.s3_access_key) != bool(self.s3_secret_key):
-            problems["iceberg.catalog.s3.secret-access-key"] = "goes with s3.access-key-id"
-        if self.connect_group not in (None, self.group):
-            problems["iceberg.connect.group-id"] = "set consumer.override.group.id to the same"
-        return problems
-
-    def database_url(self) -> URL:
-        user = {"user": self.jdbc_user} if self.jdbc_user else {}
-        return database_url(self.catalog_uri, self.jdbc_properties | user)
 
     def branch(self, table: str) -> str:
         return self.per_table.get(f"{table}.commit-branch") or self.default_branch

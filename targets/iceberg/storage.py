@@ -9,7 +9,7 @@ from pyarrow.fs import S3FileSystem
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from tailrace.core.errors import Fatal
-from tailrace.targets.iceberg.settings import S3_SCHEMES, IcebergSettings
+from tailrace.targets.iceberg.catalogs.settings import S3_SCHEMES, CatalogSettings
 
 CONNECT_TIMEOUT_SECONDS = 5
 #: How long a transfer may stand still.
@@ -17,7 +17,7 @@ REQUEST_TIMEOUT_SECONDS = 30
 PROPERTY_PREFIX = "tailrace.s3."
 
 
-def io_properties(settings: IcebergSettings) -> dict[str, str]:
+def io_properties(settings: CatalogSettings) -> dict[str, str]:
     """The catalog properties that make pyiceberg use `Warehouse` with these settings."""
     options = {
         "endpoint_override": settings.s3_endpoint

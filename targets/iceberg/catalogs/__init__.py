@@ -1,0 +1,1 @@
+"""The catalogs that hold the tables' current metadata."""
