@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LAYERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test lint chaos interop bench
 
 demo: $(INSTALLED)
 	$(BIN)/tailrace demo
@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 chaos: $(INSTALLED)
 	$(BIN)/pytest tests/delivery/test_faults.py tests/mirror/test_cluster_faults.py \
 		--capture=no --faults=20 --all-jobs $(ARGS)
+
+interop: $(INSTALLED)
+	$(BIN)/pytest tests/interop --timeout=1200 $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
