@@ -365,7 +365,7 @@ async def test_postgres_through_a_restart_a_lock_and_a_wrong_password(
     lake.send_ids([4])
     with lake.catalog.engine.connect() as admin, monkeypatch.context() as patch:
         admin.exec_driver_sql("BEGIN; LOCK iceberg_tables IN SHARE MODE")
-        patch.setattr("tailrace.targets.iceberg.postgres.ANSWER_SECONDS", 1)
+        patch.setattr("tailrace.targets.iceberg.catalogs.postgres.ANSWER_SECONDS", 1)
         with pytest.raises(Transient, match="another session holds a lock"):
             await lake.drain()
     await lake.drain()
