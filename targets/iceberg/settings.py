@@ -14,6 +14,7 @@ from tailrace.core.errors import InvalidConfig
 from tailrace.targets.iceberg.catalogs.settings import CatalogSettings
 from tailrace.targets.iceberg.parquet import CODEC_KEY, LEVEL_KEY, WriteOptions
 from tailrace.targets.iceberg.partitions import Term, parse_terms
+from tailrace.targets.iceberg.upkeep.settings import UpkeepSettings
 
 #: A name becomes part of a path, so it has no slash and no empty or `..` part.
 TABLE_NAME = re.compile(r"(?=.{3,255}\Z)[\w-]+(\.[\w-]+)+")
@@ -58,7 +59,7 @@ def _check_control_topic(name: str) -> str:
     return name
 
 
-class IcebergSettings(SinkSettings, CatalogSettings):
+class IcebergSettings(SinkSettings, CatalogSettings, UpkeepSettings):
     tables: Annotated[tuple[Annotated[str, AfterValidator(_check_table)], ...], CommaSeparated] = (
         key("iceberg.tables", (), "The tables to write, as namespace.table.", shapes=True)
     )
