@@ -34,6 +34,11 @@ JAVA_CLASS = re.compile(r"([a-z_]\w*\.)+[A-Z][\w$.]*")
 MAX_NAME_LENGTH = 300
 #: Plugins of these kinds were in use before any was built in, and keep the names that they had.
 PLUGINS_FIRST = ("partitioner",)
+#: Classes that are not built in, by simple name, whose nearest built-in would give wrong data.
+LEFT_OUT = {
+    "mongodebeziumtransform": "MongoDebeziumTransform is not supported: unwrap the documents in"
+    " the source connector, with Debezium's ExtractNewDocumentState",
+}
 
 # One thread, since two that import overlapping packages at once can see them half made.
 _plugin_thread = ThreadPoolExecutor(1, thread_name_prefix="plugins")
@@ -100,10 +105,13 @@ def named(kind: Kind, name: str) -> list[EntryPoint]:
 
 
 def class_name(kind: Kind, name: str) -> str:
-    """The Java class that an alias stands for, if it stands for one."""
+    """The Java class that an alias stands for, if it stands for one: Apache's before a fork's."""
     targets = {entry.value for entry in named(kind, name)}
     names = (full for full, entry in installed(kind).items() if entry.value in targets)
-    return name if JAVA_CLASS.fullmatch(name) else next(filter(JAVA_CLASS.fullmatch, names), name)
+    classes = sorted(
+        filter(JAVA_CLASS.fullmatch, names), key=lambda full: "org.apache." not in full
+    )
+    return name if JAVA_CLASS.fullmatch(name) or not classes else classes[0]
 
 
 def load(kind: Kind, name: str, key: str) -> Any:
@@ -135,6 +143,8 @@ def _import(kind: Kind, entry: EntryPoint, key: str) -> Any:
 
 
 def explain_unknown(kind: Kind, name: str) -> str:
+    if reason := LEFT_OUT.get(name.rpartition(".")[2].lower()):
+        return reason
     if named(kind, f"{name}$Value"):
         return f"write {name}$Key or {name}$Value (in a shell, put it in single quotes)"
     hints = [f"no {kind} named {name!r} is installed"]

@@ -5,14 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-import pyarrow as pa
 from pydantic import field_validator, model_validator
 
 from tailrace.config.keys import REQUIRED, Names, key
 from tailrace.core.columns import Data
 from tailrace.core.errors import InvalidConfig
 from tailrace.core.parts import Part
-from tailrace.core.schemas import TIMESTAMP, Schema
 from tailrace.formats.transforms import Transform
 from tailrace.formats.transforms.checks import refuse_all
 from tailrace.formats.transforms.objects import (
@@ -24,6 +22,7 @@ from tailrace.formats.transforms.objects import (
     require_values,
 )
 from tailrace.formats.transforms.paths import PathSettings
+from tailrace.formats.transforms.places import PLACE_FIELDS, TIMESTAMP_SCHEMA, constant
 from tailrace.formats.transforms.schemaless import arrow_nulls
 from tailrace.formats.transforms.settings import (
     FieldSettings,
@@ -85,26 +84,36 @@ class InsertFieldSettings(FieldSettings):
 
 def _insertions(
     settings: InsertFieldSettings, part: Part, typed: bool
-) -> Iterator[tuple[str, pa.Array, Schema]]:
-    if settings.topic:
-        yield settings.topic, part.topics.dictionary_decode(), Schema("string")
-    if settings.partition:
-        yield settings.partition, pa.array(part.partitions, pa.int32()), Schema("int32")
-    if settings.offset:
-        yield settings.offset, pa.array(part.offsets), Schema("int64")
-    if settings.timestamp:
-        schema = Schema("int64", name=TIMESTAMP, version=1) if typed else Schema("int64")
-        yield settings.timestamp, pa.array(part.timestamps, mask=part.timestamps < 0), schema
+) -> Iterator[tuple[str, Data]]:
+    for name, column_of in PLACE_FIELDS.items():
+        if spec := getattr(settings, name):
+            column = column_of(part)
+            yield (
+                spec,
+                Data(column.array, TIMESTAMP_SCHEMA) if typed and name == "timestamp" else column,
+            )
     if settings.static:
-        text = pa.scalar(settings.text, pa.string())
-        yield settings.static, pa.repeat(text, len(part)), Schema("string")
+        yield settings.static, constant(settings.text or "", part)
 
 
 def _insert(settings: InsertFieldSettings, data: Data, part: Part) -> Data:
     fields = fields_of(data, settings.defaults)
-    for spec, array, schema in _insertions(settings, part, data.schema.type != "json"):
+    for spec, column in _insertions(settings, part, data.schema.type != "json"):
         name = spec[:-1] if spec[-1] in "!?" else spec
-        fields.add(name, Data(array, replace(schema, optional=spec[-1] != "!")))
+        fields.add(name, Data(column.array, replace(column.schema, optional=spec[-1] != "!")))
+    return fields.close()
+
+
+class CopyValueSettings(TransformSettings):
+    source: str = key("source.field", REQUIRED, "The field to copy.")
+    target: str = key("target.field", REQUIRED, "The name of the copy.")
+
+
+def _copy(settings: CopyValueSettings, data: Data, _part: Part) -> Data:
+    fields = fields_of(data, defaults=False)
+    # In JSON the copy replaces any member of its name, even where it is null.
+    place = fields.put if data.schema.type == "json" else fields.add
+    place(settings.target, fields.get(settings.source))
     return fields.close()
 
 
@@ -172,3 +181,4 @@ REPLACE_FIELD_KEY, REPLACE_FIELD_VALUE = key_and_value(
     ReplaceFieldSettings, _replace, skips_nulls=True
 )
 VALUE_TO_KEY = Transform(ValueToKeySettings, _value_to_key, {"value"}, {"key"})
+_, COPY_VALUE = key_and_value(CopyValueSettings, _copy, skips_nulls=True)

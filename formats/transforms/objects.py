@@ -19,6 +19,7 @@ from tailrace.formats.transforms.checks import naming
 from tailrace.formats.transforms.members import Members, Unjoined
 from tailrace.formats.transforms.structs import Struct
 from tailrace.formats.typed.nesting import valid_rows
+from tailrace.formats.typed.render import to_json
 
 #: Both have `present`, `has`, `get`, `put`, `add`, `rename` and `close`.
 Fields = Members | Struct
@@ -63,6 +64,28 @@ def field_at(data: Data, steps: Sequence[str], defaults: bool) -> Data:
     return data
 
 
+def member_for(objects: Data, column: Data) -> Data:
+    """A column to put into objects: if they have no schema, as JSON with no note of its type."""
+    is_ready = objects.schema.type != "json" or column.schema.type == "json"
+    return column if is_ready else Data(to_json(column))
+
+
+def passing_nulls(
+    apply: Callable[[Any, Part], list[Part]], side: Side = "value"
+) -> Callable[[Any, Part], list[Part]]:
+    """Show a transform only the records that are not null, and leave the others as they are."""
+
+    def around(config: Settings, part: Part) -> list[Part]:
+        if not (null := nulls(getattr(part, side))).any():
+            return apply(config, part)
+        if not len(rows := np.flatnonzero(~null)):
+            return [part]
+        with among(rows):
+            return [*apply(config, part.take(rows)), part.take(np.flatnonzero(null))]
+
+    return around
+
+
 def key_and_value(
     settings: type[Settings], edit: Callable[[Any, Data, Part], Data], *, skips_nulls: bool = False
 ) -> tuple[Transform, Transform]:
@@ -80,11 +103,7 @@ def key_and_value(
             data = getattr(part, side)
             if data.schema.type == "json" or not data.array.null_count:
                 return change(config, part)
-            null = nulls(data)
-            if not len(rows := np.flatnonzero(~null)):
-                return part
-            with among(rows):
-                return [change(config, part.take(rows)), part.take(np.flatnonzero(null))]
+            return passing_nulls(lambda *some: [change(*some)], side)(config, part)
 
         return Transform(settings, change_values if skips_nulls else change, {side}, {side})
 
