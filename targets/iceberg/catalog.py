@@ -96,6 +96,10 @@ class Catalog(SqlCatalog):
             return self.load_table(name)
         return None
 
+    def commit(self, table, requirements, updates):
+        self.commit_table(table, tuple(requirements), tuple(updates))
+        return self.load_table(table.name())
+
     def table_names(self) -> set[str]:
         names = select(IcebergTables.table_namespace, IcebergTables.table_name)
         query = names.where(IcebergTables.catalog_name == self.name)

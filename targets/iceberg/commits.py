@@ -12,12 +12,13 @@ from uuid import UUID
 import orjson
 from pyiceberg.table import Table
 from pyiceberg.table.refs import SnapshotRefType
+from pyiceberg.table.snapshots import Operation
 
 from tailrace.core.errors import Fatal, Transient, require_format
 from tailrace.targets.iceberg.catalog import Catalog, attempting, blocking
 from tailrace.targets.iceberg.protocol import Claim, Destination, Offsets, Verdict, judge
 from tailrace.targets.iceberg.settings import IcebergSettings
-from tailrace.targets.iceberg.snapshots import append
+from tailrace.targets.iceberg.snapshots import Change, commit_change
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,8 @@ def _commit(catalog: Catalog, group: str, claims: Sequence[Claim]) -> dict[UUID,
         judged = table.metadata_location
         with attempting(f"commit to table {name}"):
             try:
-                append(table, branch, files, {offsets_key(group, branch): stamp})
+                change = Change(Operation.APPEND, files, stamp={offsets_key(group, branch): stamp})
+                commit_change(catalog, table, branch, change)
             except Exception:
                 # A conflict, or a commit whose reply was lost: either way the table has changed,
                 # and what it stores now decides.

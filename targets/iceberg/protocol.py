@@ -36,6 +36,7 @@ class Metrics(Model):
     column_sizes: dict[int, int] = {}
     value_counts: dict[int, int] = {}
     null_value_counts: dict[int, int] = {}
+    nan_value_counts: dict[int, int] = {}
     lower_bounds: dict[int, bytes] = {}
     upper_bounds: dict[int, bytes] = {}
 
@@ -46,6 +47,10 @@ class File(Model):
     #: The partition's values, in Iceberg's binary form for single values.
     partition: tuple[bytes | None, ...]
     metrics: Metrics
+    #: pyiceberg's `DataFileContent`: 0 for data, 1 for position deletes.
+    content: int = 0
+    #: The one data file that a position-delete file names.
+    referenced_data_file: str | None = None
 
 
 class Destination(NamedTuple):

@@ -1,35 +1,23 @@
-"""Appending data files to a branch as one snapshot, with no retry.
+"""Committing a change to a branch as one snapshot, with no retry.
 
 pyiceberg's own append files everything under the current partition spec, forgets the branch's
 retention settings, and after a conflict retries onto a head that nobody has checked.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
-from operator import attrgetter
-from uuid import uuid4
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
-from pyiceberg.conversions import from_bytes
-from pyiceberg.manifest import (
-    DataFile,
-    DataFileContent,
-    FileFormat,
-    ManifestContent,
-    ManifestEntry,
-    ManifestEntryStatus,
-    ManifestFile,
-    ManifestWriter,
-    write_manifest,
-    write_manifest_list,
-)
-from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.manifest import DataFileContent, ManifestContent
 from pyiceberg.table import Table, TableProperties
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import (
     Operation,
     Snapshot,
-    SnapshotSummaryCollector,
     Summary,
+    UpdateMetrics,
     update_snapshot_summaries,
 )
 from pyiceberg.table.update import (
@@ -38,46 +26,75 @@ from pyiceberg.table.update import (
     AssertTableUUID,
     SetPropertiesUpdate,
     SetSnapshotRefUpdate,
+    TableUpdate,
 )
-from pyiceberg.typedef import Record
-from pyiceberg.utils.properties import property_as_bool, property_as_int
+from pyiceberg.typedef import EMPTY_DICT
 
-from tailrace.targets.iceberg.partitions import value_types
+from tailrace.core.errors import Fatal
+from tailrace.targets.iceberg import manifests
+from tailrace.targets.iceberg.catalogs.base import Catalog, name_of
+from tailrace.targets.iceberg.manifests import ADDED, DELETED, EXISTING, LiveFile, Manifest
+from tailrace.targets.iceberg.metadata import now_ms
 from tailrace.targets.iceberg.protocol import File
 
-#: Larger manifests are left alone, which bounds both the work of a merge and its result.
-SMALL_MANIFEST_BYTES = 80_000
+#: How many manifests of about one size are joined, unless the table says otherwise.
+MERGE_COUNT = 8
+#: Larger manifests are left alone, and a merge takes in about `MERGE_BYTES` at most.
+SMALL_MANIFEST_BYTES = 200_000
+MERGE_BYTES = 800_000
 
 
-def append(table: Table, branch: str, files: Sequence[File], stamp: Mapping[str, str]) -> None:
-    """Commit `files`, with `stamp` in both the table's properties and the snapshot's summary.
+class Change(NamedTuple):
+    operation: Operation
+    #: Data files and position-delete files, of any specs.
+    added: Sequence[File] = ()
+    #: Data and delete files. It is a conflict if the branch lacks one.
+    removed: Sequence[LiveFile] = ()
+    #: Goes into both the table's properties and the snapshot's summary.
+    stamp: Mapping[str, str] = EMPTY_DICT
+    #: Goes into the summary only.
+    summary: Mapping[str, str] = EMPTY_DICT
+    #: The data sequence number of the added files, if it is not the new snapshot's.
+    sequence_number: int | None = None
 
-    Fails if the branch has moved since `table` was loaded. A new branch starts from main.
-    """
+
+def head_of(table: Table, branch: str) -> Snapshot | None:
+    """The snapshot that a commit to `branch` builds on. A new branch starts from main."""
+    return table.snapshot_by_name(branch) or table.current_snapshot()
+
+
+def commit_change(catalog: Catalog, table: Table, branch: str, change: Change) -> Table:
+    """Return the new table. Raises `CommitFailedException` if the branch has moved since."""
+    if table.format_version == 1 and any(file.content for file in change.added):
+        raise Fatal(f"table {name_of(table)} has format version 1, and deletes need version 2")
     if branch != MAIN_BRANCH and not table.metadata.snapshots:
-        # pyiceberg refuses a branch on a table with no snapshot.
-        append(table, MAIN_BRANCH, (), {})
-    head = table.snapshot_by_name(branch)
-    snapshot = _Draft(table, head or table.current_snapshot()).write(files, stamp)
+        # Some readers take a table with no main branch for an empty one.
+        table = commit_change(catalog, table, MAIN_BRANCH, Change(Operation.APPEND))
+    parent = head_of(table, branch)
+    draft = _Draft(table, parent)
+    snapshot = draft.write(change)
     ref = table.metadata.refs.get(branch)
-    table._do_commit(
-        updates=(
-            AddSnapshotUpdate(snapshot=snapshot),
-            SetSnapshotRefUpdate(
-                ref_name=branch,
-                type="branch",
-                snapshot_id=snapshot.snapshot_id,
-                max_ref_age_ms=ref and ref.max_ref_age_ms,
-                max_snapshot_age_ms=ref and ref.max_snapshot_age_ms,
-                min_snapshots_to_keep=ref and ref.min_snapshots_to_keep,
-            ),
-            SetPropertiesUpdate(updates=dict(stamp)),
+    updates: list[TableUpdate] = [
+        AddSnapshotUpdate(snapshot=snapshot),
+        SetSnapshotRefUpdate(
+            ref_name=branch,
+            type="branch",
+            snapshot_id=snapshot.snapshot_id,
+            max_ref_age_ms=ref and ref.max_ref_age_ms,
+            max_snapshot_age_ms=ref and ref.max_snapshot_age_ms,
+            min_snapshots_to_keep=ref and ref.min_snapshots_to_keep,
         ),
-        requirements=(
-            AssertTableUUID(uuid=table.metadata.table_uuid),
-            AssertRefSnapshotId(ref=branch, snapshot_id=head.snapshot_id if head else None),
-        ),
+    ]
+    if change.stamp:
+        updates.append(SetPropertiesUpdate(updates=dict(change.stamp)))
+    requirements = (
+        AssertTableUUID(uuid=table.metadata.table_uuid),
+        AssertRefSnapshotId(ref=branch, snapshot_id=ref.snapshot_id if ref else None),
     )
+    committed = catalog.commit(table, requirements, updates)
+    manifests.FILES.forget(*draft.replaced)
+    manifests.LISTS.forget(parent and parent.manifest_list)
+    return committed
 
 
 class _Draft:
@@ -87,90 +104,97 @@ class _Draft:
         self._table = table
         self._parent = parent
         self._id = table.metadata.new_snapshot_id()
-        self._totals = SnapshotSummaryCollector()
+        self._sequence_number = table.metadata.next_sequence_number()
+        self._counts = UpdateMetrics()
+        #: The paths of the parent's manifests that were written anew.
+        self.replaced: set[str] = set()
 
-    def write(self, files: Sequence[File], stamp: Mapping[str, str]) -> Snapshot:
+    def write(self, change: Change) -> Snapshot:
         table, parent = self._table, self._parent
-        manifests = [
-            manifest
-            for manifest in (parent.manifests(table.io) if parent else ())
-            if manifest.has_added_files() or manifest.has_existing_files()
-        ]
-        for spec_id, of_spec in groupby(files, attrgetter("spec_id")):
-            spec = table.specs()[spec_id]
-            manifests = [*self._merged(manifests, spec), self._added(of_spec, spec)]
-
-        location = self._location(f"snap-{self._id}-1-{uuid4()}.avro")
-        parent_id = parent.snapshot_id if parent else None
-        sequence_number = table.metadata.next_sequence_number()
-        with write_manifest_list(
-            table.format_version,
-            table.io.new_output(location),
-            self._id,
-            parent_id,
-            sequence_number,
-            "deflate",
-        ) as writer:
-            writer.add_manifests(manifests)
-        summary = Summary(Operation.APPEND, **self._totals.build(), **stamp)
+        inherited = [each for each in manifests.manifests_of(table, parent) if each.live]
+        written = [*self._added(change), *self._without(inherited, change.removed)]
+        written += self._merged([each for each in inherited if each.path not in self.replaced])
+        kept = [each for each in inherited if each.path not in self.replaced]
+        # pyiceberg would refuse to total a replace.
+        summary = Summary(Operation.OVERWRITE, **self._counts.to_dict())
+        if parent is None or parent.summary:
+            summary = update_snapshot_summaries(summary, parent.summary if parent else None)
+        members = {**summary.additional_properties, **change.summary, **change.stamp}
         return Snapshot(
             snapshot_id=self._id,
-            parent_snapshot_id=parent_id,
-            sequence_number=sequence_number,
-            manifest_list=location,
-            summary=update_snapshot_summaries(summary, parent.summary if parent else None),
+            parent_snapshot_id=parent.snapshot_id if parent else None,
+            sequence_number=self._sequence_number,
+            # Java refuses a table whose times run backwards.
+            timestamp_ms=max(now_ms(), table.metadata.last_updated_ms + 1),
+            manifest_list=manifests.write_list(table, self._id, parent, [*written, *kept]),
+            summary=Summary(change.operation, **members),
             schema_id=table.metadata.current_schema_id,
         )
 
-    def _added(self, files: Iterable[File], spec: PartitionSpec) -> ManifestFile:
-        kinds = value_types(spec, self._table.schema())
-        with self._manifest(spec) as writer:
-            for file in files:
-                partition = [
-                    None if value is None else from_bytes(kind, value)
-                    for kind, value in zip(kinds, file.partition, strict=True)
-                ]
-                data_file = DataFile.from_args(
-                    content=DataFileContent.DATA,
-                    file_path=file.path,
-                    file_format=FileFormat.PARQUET,
-                    partition=Record(*partition),
-                    **dict(file.metrics),
-                )
-                self._totals.metrics.add_file(data_file)
-                writer.add(
-                    ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=data_file)
-                )
-        return writer.to_manifest_file()
+    def _added(self, change: Change) -> Iterator[Manifest]:
+        groups = defaultdict(list)
+        for file in change.added:
+            groups[file.spec_id, _listed_as(file.content)].append(file)
+        own = self._sequence_number
+        of_data = own if change.sequence_number is None else change.sequence_number
+        for (spec_id, content), files in groups.items():
+            fields = manifests.partition_type(self._table, spec_id).fields
+            kinds = [field.field_type for field in fields]
+            added = [LiveFile.added(file, kinds, self._id, own, of_data) for file in files]
+            for live in added:
+                self._counts.add_file(cast(Any, live))
+            yield manifests.write_manifest(self._table, self._id, spec_id, content, {ADDED: added})
 
-    def _merged(self, manifests: list[ManifestFile], spec: PartitionSpec) -> list[ManifestFile]:
-        """Join a spec's small manifests once there are many, under the table's usual keys."""
+    def _without(
+        self, inherited: Iterable[Manifest], removed: Sequence[LiveFile]
+    ) -> Iterator[Manifest]:
+        """Write anew the manifests that list these files."""
+        paths = {file.path for file in removed}
+        groups = {(file.spec_id, _listed_as(file.content)) for file in removed}
+        missing = set(paths)
+        for manifest in inherited:
+            if (manifest.spec_id, manifest.content) not in groups:
+                continue
+            files = manifests.files_of(self._table, manifest)
+            if gone := [
+                file._replace(snapshot_id=self._id) for file in files if file.path in paths
+            ]:
+                for file in gone:
+                    self._counts.remove_file(cast(Any, file))
+                    missing.discard(file.path)
+                kept = [file for file in files if file.path not in paths]
+                yield self._replace([manifest], {EXISTING: kept, DELETED: gone})
+        if missing:
+            raise CommitFailedException(f"another writer has removed {min(missing)}")
+
+    def _merged(self, inherited: Sequence[Manifest]) -> Iterator[Manifest]:
+        """Join manifests of about one size, so that a file is copied only a few times in all."""
         properties = self._table.properties
-        small = [
-            manifest
-            for manifest in manifests
-            if manifest.content == ManifestContent.DATA
-            and manifest.partition_spec_id == spec.spec_id
-            and manifest.manifest_length < SMALL_MANIFEST_BYTES
-            and manifest.added_snapshot_id != self._id
-        ]
-        enabled = property_as_bool(properties, TableProperties.MANIFEST_MERGE_ENABLED, True)
-        least = property_as_int(properties, TableProperties.MANIFEST_MIN_MERGE_COUNT, 100) or 0
-        if not enabled or len(small) < max(least, 2):
-            return manifests
-        with self._manifest(spec) as writer:
-            for manifest in small:
-                for entry in manifest.fetch_manifest_entry(self._table.io):
-                    writer.existing(entry)
-        joined = set(small)
-        return [*(kept for kept in manifests if kept not in joined), writer.to_manifest_file()]
+        if properties.get(TableProperties.MANIFEST_MERGE_ENABLED, "").lower() == "false":
+            return
+        wanted = properties.get(TableProperties.MANIFEST_MIN_MERGE_COUNT, "").strip()
+        count = max(int(wanted), 2) if wanted.isdecimal() else MERGE_COUNT
+        tiers = defaultdict(list)
+        for manifest in inherited:
+            if manifest.length < SMALL_MANIFEST_BYTES:
+                tier = int(math.log(manifest.live + 0.5, count))
+                tiers[manifest.spec_id, manifest.content, tier].append(manifest)
+        for small in tiers.values():
+            if len(small) >= count:
+                joined, room = [], MERGE_BYTES
+                while small and room > 0:
+                    joined.append(small.pop())
+                    room -= joined[-1].length
+                files = [file for each in joined for file in manifests.files_of(self._table, each)]
+                yield self._replace(joined, {EXISTING: files})
 
-    def _manifest(self, spec: PartitionSpec) -> ManifestWriter:
-        table = self._table
-        output = table.io.new_output(self._location(f"{uuid4()}-m0.avro"))
-        return write_manifest(
-            table.format_version, spec, table.schema(), output, self._id, "deflate"
-        )
+    def _replace(
+        self, old: Sequence[Manifest], files: Mapping[int, Sequence[LiveFile]]
+    ) -> Manifest:
+        self.replaced.update(manifest.path for manifest in old)
+        spec_id, content = old[0].spec_id, old[0].content
+        return manifests.write_manifest(self._table, self._id, spec_id, content, files)
 
-    def _location(self, name: str) -> str:
-        return self._table.location_provider().new_metadata_location(name)
+
+def _listed_as(content: int) -> ManifestContent:
+    return ManifestContent.DATA if content == DataFileContent.DATA else ManifestContent.DELETES
