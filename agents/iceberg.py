@@ -69,7 +69,7 @@ class _Sink:
         self._assigned = assigned
         self._ledger = Ledger(assigned.positions)
         self._tables = Tables(catalog, task.settings, self._ledger)
-        self._buffers = Buffers(catalog.warehouse, task.memory)
+        self._buffers = Buffers(task.memory)
         self._inbox: deque[Start | Outcome] = deque()
         self._background: list[asyncio.Task[None]] = []
         self._last_cut = task.clock()

@@ -3,24 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
-from pyiceberg.table import Table
 
 from tailrace.core import schemas as connect
 from tailrace.core.columns import Data, Mixed, Rows, among
-from tailrace.core.errors import Fatal, Rejected
+from tailrace.core.errors import Rejected
 from tailrace.formats.json import Typed
 from tailrace.formats.json.faults import Faults
 from tailrace.formats.typed.table import to_table
-from tailrace.targets.iceberg.parquet import WriteOptions
-from tailrace.targets.iceberg.partitions import share_out, split
-from tailrace.targets.iceberg.protocol import Destination
+from tailrace.targets.iceberg.layouts import Layout, Part, arrow_schema
 from tailrace.targets.iceberg.routing import Routes
 from tailrace.targets.iceberg.schemas import Change, changed, changes_for, new_schema
 from tailrace.targets.iceberg.settings import MAX_TABLES_KEY, IcebergSettings
@@ -29,38 +26,6 @@ T = TypeVar("T")
 
 MAX_KNOWN_FITS = 4096
 MISSING = "does not exist: create it, or set iceberg.tables.auto-create-enabled"
-
-
-@lru_cache(maxsize=256)
-def _shared(schema_json: str) -> tuple[Schema, pa.Schema, bytes]:
-    """A schema in two forms, and a key that is equal for tables whose rows are typed alike."""
-    schema = Schema.model_validate_json(schema_json)
-    arrow = schema_to_pyarrow(schema)
-    return schema, arrow, arrow.serialize().to_pybytes()
-
-
-class Layout:
-    """How a table's data files are written, as of one load. It keeps none of its snapshots."""
-
-    def __init__(self, table: Table, destination: Destination, overrides: Mapping[str, str]):
-        self.destination = destination
-        self.schema, self.arrow, self.columns = _shared(table.schema().model_dump_json())
-        self.width = len(self.schema.field_ids)
-        self.spec = table.spec()
-        self.all_specs = table.metadata.partition_specs
-        self.locations = table.location_provider()
-        try:
-            self.options = WriteOptions.of({**table.properties, **overrides})
-        except ValueError as error:
-            raise Fatal(f"table {destination.table}: {error}") from None
-
-
-class Part(NamedTuple):
-    """Rows for one partition of one table."""
-
-    layout: Layout
-    partition: tuple[Any, ...]
-    rows: pa.RecordBatch
 
 
 @dataclass
@@ -140,7 +105,7 @@ class Fitter:
                     fit.left_out[name] = strangers
                 elif changes := changes_for(layout.schema, some, self._settings):
                     schema = changed(layout.schema, layout.all_specs, changes)
-                    self._typed(some, schema_to_pyarrow(schema))
+                    self._typed(some, arrow_schema(schema, layout.aliases))
                     fit.to_change[name] = changes
                     return
                 elif batch is None:
@@ -183,15 +148,10 @@ class Fitter:
         return to_table(values, schema, case_insensitive=self._settings.case_insensitive)
 
     def _parts(self, batch: pa.RecordBatch, routed: Rows, routes: Routes) -> list[Part]:
-        shares = [
-            rows if len(rows) == len(routed) else routed.searchsorted(rows)
-            for rows in routes.values()
-        ]
-        parts = []
-        for name, share in zip(routes, share_out(batch, shares), strict=True):
-            layout = self._layouts[name]
-            parts += [Part(layout, *each) for each in split(share, layout.spec, layout.schema)]
-        return parts
+        shares = list(routes.values())
+        if routed[-1] >= len(routed):
+            shares = [routed.searchsorted(rows) for rows in shares]
+        return [Part(batch, list(zip(map(self._layouts.__getitem__, routes), shares, strict=True)))]
 
 
 def _for_each_schema(values: Mixed, attempt: Callable[[Mixed], T]) -> list[T]:

@@ -4,12 +4,12 @@ pyiceberg's own version gives bounds that are too narrow when only some row grou
 and counts an empty list as a null element.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 from pyiceberg.conversions import to_bytes
-from pyiceberg.io.pyarrow import MetricModeTypes, compute_statistics_plan
+from pyiceberg.io.pyarrow import MetricModeTypes, MetricsMode, compute_statistics_plan
 from pyiceberg.schema import Schema
 from pyiceberg.types import BinaryType, DecimalType, PrimitiveType, StringType
 from pyiceberg.utils.decimal import unscaled_to_decimal
@@ -21,37 +21,52 @@ from pyiceberg.utils.truncate import (
 from tailrace.targets.iceberg.protocol import Metrics
 
 
-def file_metrics(
-    footer: pq.FileMetaData, size: int, schema: Schema, properties: Mapping[str, str]
-) -> Metrics:
+class Leaf(NamedTuple):
+    field_id: int
+    kind: PrimitiveType
+    mode: MetricsMode
+    to_bytes: Callable[[PrimitiveType, Any], bytes]
+
+
+def leaves_of(schema: Schema, properties: Mapping[str, str]) -> list[Leaf]:
+    """In the order of a file's columns."""
+    return [
+        Leaf(field_id, each.iceberg_type, each.mode, to_bytes.dispatch(type(each.iceberg_type)))
+        for field_id, each in compute_statistics_plan(schema, dict(properties)).items()
+    ]
+
+
+def file_metrics(footer: pq.FileMetaData, size: int, leaves: Sequence[Leaf]) -> Metrics:
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-    firsts = (group.column(0) for group in groups)
-    metrics = Metrics(
-        record_count=footer.num_rows,
-        file_size_in_bytes=size,
-        split_offsets=[first.dictionary_page_offset or first.data_page_offset for first in firsts],
-    )
-    # The plan lists the leaves in the order of the file's columns.
-    plan = compute_statistics_plan(schema, dict(properties))
-    for index, (field_id, leaf) in enumerate(plan.items()):
+    columns, rows = footer.schema, footer.num_rows
+    sizes, values, nulls, lowers, uppers = {}, {}, {}, {}, {}
+    for index, (field_id, kind, mode, encode) in enumerate(leaves):
         chunks = [group.column(index) for group in groups]
-        metrics.column_sizes[field_id] = sum(chunk.total_compressed_size for chunk in chunks)
-        if (
-            leaf.mode.type == MetricModeTypes.NONE
-            or footer.schema.column(index).max_repetition_level
-            or not all(chunk.is_stats_set and chunk.statistics.has_null_count for chunk in chunks)
-        ):
+        sizes[field_id] = sum([chunk.total_compressed_size for chunk in chunks])
+        if mode.type == MetricModeTypes.NONE or columns.column(index).max_repetition_level:
             continue
         statistics = [chunk.statistics for chunk in chunks]
-        metrics.value_counts[field_id] = footer.num_rows
-        metrics.null_value_counts[field_id] = sum(each.null_count for each in statistics)
-        if leaf.mode.type != MetricModeTypes.COUNTS:
-            lower, upper = _bounds(statistics, leaf.iceberg_type, leaf.mode.length)
+        counts = [None if each is None else each.null_count for each in statistics]
+        if None in counts:
+            continue
+        values[field_id], nulls[field_id] = rows, sum(filter(None, counts))
+        if mode.type != MetricModeTypes.COUNTS:
+            lower, upper = _bounds(statistics, kind, mode.length)
             if lower is not None:
-                metrics.lower_bounds[field_id] = to_bytes(leaf.iceberg_type, lower)
+                lowers[field_id] = encode(kind, lower)
             if upper is not None:
-                metrics.upper_bounds[field_id] = to_bytes(leaf.iceberg_type, upper)
-    return metrics
+                uppers[field_id] = encode(kind, upper)
+    firsts = (group.column(0) for group in groups)
+    return Metrics(
+        record_count=rows,
+        file_size_in_bytes=size,
+        split_offsets=[first.dictionary_page_offset or first.data_page_offset for first in firsts],
+        column_sizes=sizes,
+        value_counts=values,
+        null_value_counts=nulls,
+        lower_bounds=lowers,
+        upper_bounds=uppers,
+    )
 
 
 def _bounds(
@@ -63,9 +78,9 @@ def _bounds(
         return None, None
     lower = min(_value(each.min_raw, kind) for each in filled)
     upper = max(_value(each.max_raw, kind) for each in filled)
-    if isinstance(kind, BinaryType):
+    if type(kind) is BinaryType:
         return lower[:length], truncate_upper_bound_binary_string(upper, length)
-    if isinstance(kind, StringType):
+    if type(kind) is StringType:
         upper = truncate_upper_bound_text_string(upper, length)
         # Rounding U+D7FF up gives a surrogate, which has no UTF-8 form.
         return lower[:length], upper and upper.replace("\ud800", "\ue000")
@@ -73,7 +88,7 @@ def _bounds(
 
 
 def _value(raw: Any, kind: PrimitiveType) -> Any:
-    if isinstance(kind, DecimalType):
+    if type(kind) is DecimalType:
         unscaled = int.from_bytes(raw, signed=True) if isinstance(raw, bytes) else raw
         return unscaled_to_decimal(unscaled, kind.scale)
-    return raw.decode() if isinstance(kind, StringType) else raw
+    return raw.decode() if type(kind) is StringType else raw

@@ -1,18 +1,19 @@
-"""Partition specs: reading `partition-by`, and splitting rows by partition value."""
+"""Partition specs: reading `partition-by`, and finding rows' partition values."""
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from pyiceberg import transforms
 from pyiceberg.partitioning import PARTITION_FIELD_ID_START, PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.types import BinaryType, StructType
+
+from tailrace.core.columns import Rows
+from tailrace.formats.typed.nesting import valid_rows
 
 TIME_TRANSFORMS: dict[str, Callable[[], transforms.Transform[Any, Any]]] = {
     "year": transforms.YearTransform,
@@ -20,7 +21,9 @@ TIME_TRANSFORMS: dict[str, Callable[[], transforms.Transform[Any, Any]]] = {
     "day": transforms.DayTransform,
     "hour": transforms.HourTransform,
 }
-TERM = re.compile(r"(\w+)\s*\(\s*([^(),]+?)\s*(?:,\s*([1-9][0-9]{0,8})\s*)?\)")
+_NUMPY_UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
+TERM = re.compile(r"(\w+)\s*\(([^()]*)\)")
+SIZE = re.compile("[1-9][0-9]{0,8}")
 COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
 
 
@@ -43,16 +46,23 @@ def _term(text: str) -> Term:
     if not set(text) & set("(),"):
         return Term(text, transforms.IdentityTransform(), text)
     if match := TERM.fullmatch(text):
-        kind, column, size = match[1].lower(), match[2], match[3]
-        if not size and (unit := kind.removesuffix("s")) in TIME_TRANSFORMS:
-            return Term(column, TIME_TRANSFORMS[unit](), f"{column}_{unit}")
-        if size and kind == "bucket":
-            return Term(column, transforms.BucketTransform(int(size)), f"{column}_bucket")
-        if size and kind == "truncate":
-            return Term(column, transforms.TruncateTransform(int(size)), f"{column}_trunc")
+        kind, (column, *others) = match[1].lower(), map(str.strip, match[2].split(","))
+        if column and not others:
+            if (unit := kind.removesuffix("s")) in TIME_TRANSFORMS:
+                return Term(column, TIME_TRANSFORMS[unit](), f"{column}_{unit}")
+            if kind == "identity":
+                return Term(column, transforms.IdentityTransform(), column)
+            if kind == "void":
+                return Term(column, transforms.VoidTransform(), f"{column}_null")
+        if len(others) == 1:
+            column, size = (column, *others) if SIZE.fullmatch(others[0]) else (*others, column)
+            if column and SIZE.fullmatch(size) and kind == "bucket":
+                return Term(column, transforms.BucketTransform(int(size)), f"{column}_bucket")
+            if column and SIZE.fullmatch(size) and kind == "truncate":
+                return Term(column, transforms.TruncateTransform(int(size)), f"{column}_trunc")
     raise ValueError(
-        f"{text!r} is not a column, year(c), month(c), day(c), hour(c), bucket(c, N) "
-        "or truncate(c, W)"
+        f"{text!r} is not a column, identity(c), year(c), month(c), day(c), hour(c), "
+        "bucket(c, N), truncate(c, W) or void(c)"
     )
 
 
@@ -88,51 +98,44 @@ def value_types(spec: PartitionSpec, schema: Schema) -> list[Any]:
     return [field.field_type for field in spec.partition_type(schema).fields]
 
 
-def groups(columns: Sequence[pa.Array]) -> list[NDArray[np.int64]]:
-    """The rows of each distinct combination of values, ascending within each."""
-    codes = np.zeros(len(columns[0]), np.int64)
+def grouped(columns: Sequence[pa.Array]) -> tuple[Rows, Rows]:
+    """Rows in the order of their combinations of values, and where each combination starts.
+
+    Within one they ascend. The last bound is the number of rows.
+    """
+    codes, count = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
         encoded = pc.dictionary_encode(column, null_encoding="encode")
-        combined = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
-        codes = pc.dictionary_encode(combined).indices.to_numpy().astype(np.int64)
-    order = pc.sort_indices(codes).to_numpy().view(np.int64)
-    return np.split(order, np.cumsum(np.bincount(codes))[:-1])
+        codes = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
+        if count > 1:
+            encoded = pc.dictionary_encode(codes)
+            codes = encoded.indices.to_numpy().astype(np.int64)
+        count = len(encoded.dictionary)
+    # For 16 bits, numpy's stable sort is a radix sort.
+    order = np.argsort(codes.astype(np.uint16) if count <= 1 << 16 else codes, kind="stable")
+    return order, np.concatenate([[0], np.cumsum(np.bincount(codes))])
 
 
-def split(
-    batch: pa.RecordBatch, spec: PartitionSpec, schema: Schema
-) -> list[tuple[tuple[Any, ...], pa.RecordBatch]]:
-    """Each partition's values, as manifests hold them, with its rows."""
-    if not spec.fields:
-        return [((), batch)]
-    keys = [_partition_values(batch, field, schema) for field in spec.fields]
-    shares = groups(keys)
-    firsts = np.array([rows[0] for rows in shares])
-    partitions = zip(*(key.take(firsts).to_pylist() for key in keys), strict=True)
-    return list(zip(partitions, share_out(batch, shares), strict=True))
-
-
-def share_out(batch: pa.RecordBatch, shares: Sequence[NDArray[np.int64]]) -> list[pa.RecordBatch]:
-    """A batch for each list of ascending rows. They are copies, so each is freed on its own."""
-    if all(len(rows) == len(batch) for rows in shares):
-        return [batch] * len(shares)
-    ordered = batch.take(np.concatenate(shares))
-    bounds = pairwise(accumulate(map(len, shares), initial=0))
-    return [pa.concat_batches([ordered.slice(start, end - start)]) for start, end in bounds]
-
-
-def _partition_values(batch: pa.RecordBatch, field: PartitionField, schema: Schema) -> pa.Array:
+def partition_values(batch: pa.RecordBatch, field: PartitionField, schema: Schema) -> pa.Array:
+    """As manifests hold them."""
     transform = field.transform
     if isinstance(transform, transforms.VoidTransform):
         return pa.nulls(len(batch), pa.int32())
     top, *inner = _path(schema.as_struct(), field.source_id)
     source = pc.struct_field(batch.column(top), inner) if inner else batch.column(top)
     kind = schema.find_type(field.source_id)
+    if isinstance(transform, transforms.TimeTransform):
+        return _elapsed(source, _NUMPY_UNITS[str(transform)])
     if isinstance(transform, transforms.TruncateTransform) and isinstance(kind, BinaryType):
         return pc.binary_slice(source, 0, transform.width)
-    if not isinstance(transform, transforms.TimeTransform):
-        source = _physical(source)
-    return _physical(transform.pyarrow_transform(kind)(source))
+    return _physical(transform.pyarrow_transform(kind)(_physical(source)))
+
+
+def _elapsed(times: pa.Array, unit: str) -> pa.Array:
+    """Whole units since 1970, rounded down."""
+    counts = _physical(times).fill_null(0).to_numpy().astype(np.int64)
+    moments = counts.view("M8[D]" if pa.types.is_date(times.type) else "M8[us]")
+    return pa.array(moments.astype(f"M8[{unit}]").astype(np.int32), mask=~valid_rows(times))
 
 
 def _physical(column: pa.Array) -> pa.Array:

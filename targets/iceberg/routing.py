@@ -10,7 +10,7 @@ from tailrace.core.errors import Rejected
 from tailrace.formats.json.faults import Faults
 from tailrace.formats.typed.table import field_text
 from tailrace.formats.typed.table_values import has_value
-from tailrace.targets.iceberg.partitions import groups
+from tailrace.targets.iceberg.partitions import grouped
 from tailrace.targets.iceberg.settings import TABLE_NAME, TABLE_NAME_RULE, IcebergSettings
 
 Routes = dict[str, Rows]
@@ -28,7 +28,8 @@ def route(settings: IcebergSettings, values: Mixed) -> Routes:
         return dict.fromkeys(settings.tables, live)
     keys = field_text(values, settings.route_field.split(".")).take(live)
     routes, faults = defaultdict(list), Faults()
-    for group in groups([keys]):
+    order, bounds = grouped([keys])
+    for group in np.split(order, bounds[1:-1]):
         rows = live[group]
         with faults:
             for table in _tables(settings, keys[group[0]].as_py(), rows):

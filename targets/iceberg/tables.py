@@ -18,7 +18,8 @@ from tailrace.targets.iceberg.commits import (
     load_destination,
     stored_offsets,
 )
-from tailrace.targets.iceberg.fitting import MISSING, Fitter, Layout, Part
+from tailrace.targets.iceberg.fitting import MISSING, Fitter
+from tailrace.targets.iceberg.layouts import Layout, Part
 from tailrace.targets.iceberg.parquet import CODEC_KEY
 from tailrace.targets.iceberg.partitions import build_spec
 from tailrace.targets.iceberg.protocol import Destination, Ledger

@@ -5,7 +5,6 @@ import uuid
 from datetime import date, datetime, time
 from decimal import Decimal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -17,7 +16,6 @@ from pyiceberg.schema import Schema
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
-from tailrace.targets.iceberg.partitions import share_out
 from tests.support import iceberg, s3
 from tests.support.iceberg_sink import DYNAMIC, INTERVAL, P0, Lake, tick_until
 
@@ -341,13 +339,6 @@ async def test_a_backlog_over_many_partitions_stays_within_the_budget(lake):
         await task.put(Drain())
     assert lake.ids() == list(range(4000))
     assert lake.ids_where("day = 7") == list(range(700, 800))
-
-
-def test_a_share_of_a_batch_keeps_no_other_rows_in_memory():
-    batch = pa.record_batch({"text": ["x" * 1000] * 100 + ["y"]})
-    small, large = share_out(batch, [np.array([100]), np.arange(100)])
-    assert (small["text"].to_pylist(), len(large)) == (["y"], 100)
-    assert small.get_total_buffer_size() < 100
 
 
 async def test_large_rows_do_not_gather_in_one_page(lake):
