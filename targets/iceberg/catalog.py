@@ -23,7 +23,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from tailrace.core.errors import Transient
 from tailrace.targets.iceberg.settings import IcebergSettings
-from tailrace.targets.iceberg.storage import Warehouse, io_properties
+from tailrace.targets.iceberg.storage import Warehouse
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -48,6 +48,13 @@ def attempting(action: str) -> Iterator[None]:
         raise Transient(f"cannot {action}: {error}") from None
 
 
+_WAREHOUSES: dict[str, Warehouse] = {}
+
+
+def _warehouse(properties: Properties) -> Warehouse:
+    return _WAREHOUSES[properties["id"]]
+
+
 class Catalog(SqlCatalog):
     """Holds no connection between calls, so there is none to close or to go stale."""
 
@@ -62,9 +69,9 @@ class Catalog(SqlCatalog):
                 warehouse=settings.warehouse,
                 schema_version=settings.jdbc_schema_version,
                 init_catalog_tables=str(settings.jdbc_init),
-                **io_properties(settings),
+                **{"py-io-impl": f"{__name__}._warehouse", "id": str(id(self))},
             )
-        self.warehouse = Warehouse(self.properties)
+        self.warehouse = _WAREHOUSES[str(id(self))] = Warehouse.of(settings)
         with attempting(f"reach the warehouse {settings.warehouse}"):
             self.warehouse.probe(settings.warehouse)
 

@@ -1,78 +1,123 @@
 """The warehouse: pyiceberg's file access, confined to S3."""
 
-import os
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from mmap import mmap
+from typing import NamedTuple, Self
 
-from pyarrow.fs import S3FileSystem
-from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyarrow.fs import FileSelector, S3FileSystem
+from pyiceberg.io import InputFile, OutputFile
+from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 
 from tailrace.core.errors import Fatal
-from tailrace.targets.iceberg.catalogs.settings import S3_SCHEMES, CatalogSettings
+from tailrace.targets.iceberg.storage_settings import S3_SCHEMES, Keys, StorageSettings
 
 CONNECT_TIMEOUT_SECONDS = 5
 #: How long a transfer may stand still.
 REQUEST_TIMEOUT_SECONDS = 30
-PROPERTY_PREFIX = "tailrace.s3."
 
 
-def io_properties(settings: CatalogSettings) -> dict[str, str]:
-    """The catalog properties that make pyiceberg use `Warehouse` with these settings."""
-    options = {
-        "endpoint_override": settings.s3_endpoint
-        or os.environ.get("AWS_ENDPOINT_URL_S3")
-        or os.environ.get("AWS_ENDPOINT_URL"),
-        "access_key": settings.s3_access_key,
-        "secret_key": settings.s3_secret_key,
-        "session_token": settings.s3_session_token,
-        "force_virtual_addressing": "true" if settings.s3_path_style is False else None,
-        # With no region, the client would ask AWS for one, whatever the endpoint.
-        "region": settings.region
-        or os.environ.get("AWS_REGION")
-        or os.environ.get("AWS_DEFAULT_REGION")
-        or "us-east-1",
-    }
-    return {
-        "py-io-impl": f"{__name__}.{Warehouse.__name__}",
-        **{PROPERTY_PREFIX + name: value for name, value in options.items() if value},
-    }
+class Access(NamedTuple):
+    """How to reach a store. With no keys, the client follows AWS's credential chain."""
+
+    region: str
+    endpoint: str | None
+    bucket_in_host: bool
+    keys: Keys | None
+
+    @classmethod
+    def of(cls, settings: StorageSettings) -> Self:
+        endpoint, keys = settings.store_endpoint, settings.store_keys
+        return cls(settings.region, endpoint, settings.bucket_in_host, keys)
 
 
-@lru_cache(maxsize=32)
-def _client(force_virtual_addressing: str = "", **options: str) -> S3FileSystem:
+class Stored(NamedTuple):
+    location: str
+    size: int
+    #: By the store's clock.
+    modified_ms: int
+
+
+@lru_cache(maxsize=128)
+def _client(access: Access) -> S3FileSystem:
+    access_key, secret_key, token = access.keys or (None, None, None)
     return S3FileSystem(
+        region=access.region,
+        endpoint_override=access.endpoint,
+        force_virtual_addressing=access.bucket_in_host,
+        access_key=access_key,
+        secret_key=secret_key,
+        session_token=token,
         connect_timeout=CONNECT_TIMEOUT_SECONDS,
         request_timeout=REQUEST_TIMEOUT_SECONDS,
-        force_virtual_addressing=bool(force_virtual_addressing),
         allow_delayed_open=True,  # A small file takes one request, not three.
         background_writes=False,  # Else every part of a file is copied at once.
-        **options,
     )
 
 
 class Warehouse(PyArrowFileIO):
-    """pyiceberg makes one of these for every load, so they share their clients."""
+    """`access` gives the way to a location. A table's own properties have no say in it.
 
-    def _initialize_fs(self, scheme: str, netloc: str | None = None) -> S3FileSystem:
-        if scheme not in S3_SCHEMES:
-            raise Fatal(f"a table has files under {scheme}://, and only S3 is supported")
-        return _client(
-            **{
-                name.removeprefix(PROPERTY_PREFIX): value
-                for name, value in self.properties.items()
-                if name.startswith(PROPERTY_PREFIX)
-            }
-        )
+    Every call may block, to renew credentials.
+    """
+
+    def __init__(self, access: Callable[[str], Access]) -> None:
+        super().__init__()
+        self.access = access
+        # pyiceberg's own would keep a client whose keys have expired.
+        self.fs_by_scheme = lambda scheme, bucket: self.locate(f"{scheme}://{bucket}/")[0]
+
+    @classmethod
+    def of(cls, settings: StorageSettings) -> Self:
+        access = Access.of(settings)
+        if not settings.role_arn and (access.keys or not settings.credential_links):
+            return cls(lambda _: access)
+        from tailrace.targets.iceberg import aws
+
+        keys = aws.identity(settings, None)
+        return cls(lambda _: access._replace(keys=keys()))
+
+    def locate(self, location: str) -> tuple[S3FileSystem, str]:
+        """A client, and the path in it. `?` and `#` are part of an object's name."""
+        scheme, _, path = location.partition("://")
+        if scheme not in S3_SCHEMES or not path:
+            kind = location.partition(":")[0] if ":" in location else "file"
+            raise Fatal(f"a table has files under {kind}://, and only S3 is supported")
+        return _client(self.access(location)), path
+
+    def new_input(self, location: str) -> PyArrowFile:
+        client, path = self.locate(location)
+        return PyArrowFile(location, path, client)
+
+    new_output = new_input
 
     def upload(self, location: str, chunks: deque[mmap]) -> None:
         """Drops each chunk as the client copies it."""
-        scheme, bucket, path = self.parse_location(location)
-        with self.fs_by_scheme(scheme, bucket).open_output_stream(path) as stream:
+        client, path = self.locate(location)
+        with client.open_output_stream(path) as stream:
             while chunks:
                 stream.write(chunks.popleft())
 
     def probe(self, location: str) -> None:
         """Raise `OSError` if the store cannot be reached."""
-        scheme, bucket, path = self.parse_location(location)
-        self.fs_by_scheme(scheme, bucket).get_file_info(f"{path.rstrip('/')}/probe")
+        client, path = self.locate(f"{location.rstrip('/')}/probe")
+        client.get_file_info(path)
+
+    def delete(self, location: str | InputFile | OutputFile) -> None:
+        """A file that is already gone is no error."""
+        client, path = self.locate(location if isinstance(location, str) else location.location)
+        with suppress(FileNotFoundError):
+            client.delete_file(path)
+
+    def list(self, prefix: str) -> list[Stored]:
+        """The files at any depth in the folder `prefix`, with its scheme."""
+        client, path = self.locate(f"{prefix.rstrip('/')}/")
+        scheme = prefix.partition("://")[0]
+        found = client.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
+        return [
+            Stored(f"{scheme}://{file.path}", file.size, file.mtime_ns // 1_000_000)
+            for file in found
+            if file.is_file
+        ]

@@ -1,41 +1,50 @@
-"""The keys of the catalog and the warehouse."""
+"""The keys that choose a catalog, and those of the SQL and Glue catalogs."""
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator
 from sqlalchemy import URL
 
-from tailrace.config.keys import REQUIRED, AnyCase, Settings, key
+from tailrace.config.keys import AnyCase, key
 from tailrace.targets.iceberg.catalogs.jdbc import POSTGRES_PROPERTIES, database_url
+from tailrace.targets.iceberg.catalogs.rest_settings import HTTP_URL, HTTP_URL_RULE, RestSettings
+from tailrace.targets.iceberg.storage_settings import S3_SCHEMES, Endpoint, Keys, StorageSettings
 
-S3_SCHEMES = ("s3", "s3a", "s3n")
-JDBC_CATALOG = "org.apache.iceberg.jdbc.JdbcCatalog"
-NO_HADOOP = "Hadoop's settings are not read: use iceberg.catalog.s3.* and client.region"
+TYPE, IMPL = "iceberg.catalog.type", "iceberg.catalog.catalog-impl"
+URI, WAREHOUSE = "iceberg.catalog.uri", "iceberg.catalog.warehouse"
+GLUE_KEYS = "tailrace.iceberg.glue."
+CLASSES = {
+    "org.apache.iceberg.hive.HiveCatalog": "hive",
+    "org.apache.iceberg.rest.RESTCatalog": "rest",
+    "org.apache.iceberg.jdbc.JdbcCatalog": "jdbc",
+    "org.apache.iceberg.aws.glue.GlueCatalog": "glue",
+    "org.apache.iceberg.hadoop.HadoopCatalog": "hadoop",
+    "org.apache.iceberg.nessie.NessieCatalog": "nessie",
+    "org.apache.iceberg.gcp.bigquery.BigQueryMetastoreCatalog": "bigquery",
+}
+REFUSED = {
+    "hadoop": "it has no atomic commit on S3",
+    "nessie": "use type rest, with Nessie's Iceberg REST endpoint",
+    "bigquery": "its tables are not on S3",
+}
+KINDS = [kind for kind in CLASSES.values() if kind not in REFUSED]
+S3_LOCATION = re.compile(rf"({'|'.join(S3_SCHEMES)})://[\w.-]+(/[^?#;]*)?")
 
 
-def _check_warehouse(location: str) -> str:
-    if not re.fullmatch(rf"({'|'.join(S3_SCHEMES)})://[\w.-]+(/[^?#;]*)?", location):
-        raise ValueError("should be s3://bucket/path or s3a://bucket/path")
-    return location
-
-
-def _check_endpoint(url: str) -> str:
-    if not re.fullmatch(r"https?://[^/@?#\s]+/?", url):
-        raise ValueError("should be http://host:port or https://host:port")
-    return url.rstrip("/")
-
-
-class CatalogSettings(Settings):
-    catalog_name: str = key("iceberg.catalog", "iceberg", "The catalog's name in its database.")
+class CatalogSettings(StorageSettings, RestSettings):
+    catalog_name: str = key("iceberg.catalog", "iceberg", "A SQL catalog's name in its database.")
     catalog_type: Annotated[str | None, AnyCase] = key(
-        "iceberg.catalog.type", None, "jdbc. Set this or catalog-impl."
+        TYPE, None, "hive, rest, jdbc or glue. Default: that of catalog-impl, else hive."
     )
-    catalog_impl: str | None = key("iceberg.catalog.catalog-impl", None, f"{JDBC_CATALOG}.")
+    catalog_impl: str | None = key(IMPL, None, "The Java class of one of those.")
     catalog_uri: str = key(
-        "iceberg.catalog.uri", "", "A jdbc:sqlite: or jdbc:postgresql: URL.", secret=True
+        URI, "", "A thrift:, http:, https:, jdbc:sqlite: or jdbc:postgresql: URL.", secret=True
     )
+    warehouse: str = key(
+        WAREHOUSE, "", "Where new tables go: s3://bucket/path. A REST catalog may take a name."
+    )
+
     jdbc_user: str | None = key("iceberg.catalog.jdbc.user", None, "The database's user.")
     jdbc_properties: dict[str, str] = key(
         "iceberg.catalog.jdbc.*", {}, "password, and other connection properties."
@@ -46,82 +55,128 @@ class CatalogSettings(Settings):
     jdbc_init: bool = key(
         "iceberg.catalog.jdbc.init-catalog-tables", True, "Create the catalog's own SQL tables."
     )
-    warehouse: Annotated[str, AfterValidator(_check_warehouse)] = key(
-        "iceberg.catalog.warehouse", REQUIRED, "Where new tables go: s3://bucket/path."
+
+    glue_id: str | None = key(
+        "iceberg.catalog.glue.id", None, "The catalog's id. Default: the caller's account."
     )
-    region: str | None = key(
-        "iceberg.catalog.client.region",
-        None,
-        "The bucket's region. Default: AWS_REGION, else us-east-1.",
-        formerly="iceberg.catalog.s3.region",
+    glue_endpoint: Endpoint | None = key(
+        "iceberg.catalog.glue.endpoint", None, "Default: that of client.region."
     )
-    s3_endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = key(
-        "iceberg.catalog.s3.endpoint", None, "The URL of a store other than AWS."
+    glue_skip_archive: bool = key(
+        "iceberg.catalog.glue.skip-archive", True, "false keeps a table version for each commit."
     )
-    s3_path_style: bool | None = key(
-        "iceberg.catalog.s3.path-style-access",
-        None,
-        "false puts the bucket in an endpoint's host name, not in the path.",
+    glue_any_name: bool = key(
+        "iceberg.catalog.glue.skip-name-validation", False, "Allow - in names, which Athena fails."
     )
-    s3_access_key: str | None = key(
-        "iceberg.catalog.s3.access-key-id", None, "Default: AWS's credential chain.", secret=True
+    glue_access_key: str | None = key(
+        f"{GLUE_KEYS}access-key-id", None, "Default: AWS's credential chain.", secret=True
     )
-    s3_secret_key: str | None = key(
-        "iceberg.catalog.s3.secret-access-key", None, "The access key's secret.", secret=True
+    glue_secret_key: str | None = key(
+        f"{GLUE_KEYS}secret-access-key", None, "That access key's secret.", secret=True
     )
-    s3_session_token: str | None = key(
-        "iceberg.catalog.s3.session-token", None, "For temporary credentials.", secret=True
+    glue_session_token: str | None = key(
+        f"{GLUE_KEYS}session-token", None, "That access key's token.", secret=True
     )
 
     inert: ClassVar[Mapping[str, str]] = {
-        "iceberg.catalog.s3.sse.type=none": "the bucket's own encryption applies",
-        "iceberg.catalog.io-impl": "files are written by Tailrace's S3 client",
         **dict.fromkeys(
             ("iceberg.catalog.jdbc.useSSL", "iceberg.catalog.jdbc.verifyServerCertificate"),
             "only MySQL's driver reads it: for PostgreSQL, set jdbc.sslmode",
         ),
         "iceberg.catalog.jdbc.strict-mode": "a namespace is always created before its table",
+        "iceberg.catalog.glue.lakeformation-enabled=false": "Lake Formation is not used",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
-        "iceberg.hadoop.*": NO_HADOOP,
-        "iceberg.hadoop-conf-dir": NO_HADOOP,
         "iceberg.catalog.encryption.*": "table encryption is not supported",
-        "iceberg.catalog.table-default.*": "use iceberg.tables.auto-create-props.*",
-        "iceberg.catalog.table-override.*": "use iceberg.tables.auto-create-props.*",
-        "iceberg.catalog.s3.sse.*": "not supported: set the bucket's default encryption",
-        "iceberg.catalog.s3.acl": "not supported: use a bucket policy",
-        "iceberg.catalog.s3.write.*": "tags and storage classes are not supported",
-        "iceberg.catalog.s3.access-*": "access points and access grants are not supported",
-        "iceberg.catalog.s3.remote-signing-enabled": "remote signing is not supported",
-        "iceberg.catalog.http-client.proxy*": "proxies are not supported",
         **dict.fromkeys(
-            (
-                "iceberg.catalog.client.factory",
-                "iceberg.catalog.client.assume-role.*",
-                "iceberg.catalog.client.credentials-provider*",
-            ),
-            "not supported: use s3.access-key-id, or AWS's credential chain",
+            ("iceberg.catalog.table-default.*", "iceberg.catalog.table-override.*"),
+            "use iceberg.tables.auto-create-props.*",
+        ),
+        "iceberg.catalog.glue.lakeformation-enabled": "use type rest, with Glue's REST endpoint",
+        **dict.fromkeys(
+            ("iceberg.catalog.lock-impl", "iceberg.catalog.lock.table"),
+            "commits check Glue's table version, and take no lock: remove it from every writer",
         ),
     }
 
-    def catalog_problems(self) -> dict[str, str]:
-        problems = {
-            f"iceberg.catalog.jdbc.{name}": "this connection property is not supported"
-            for name in self.jdbc_properties.keys() - POSTGRES_PROPERTIES
-        }
-        if self.catalog_impl not in (None, JDBC_CATALOG):
-            problems["iceberg.catalog.catalog-impl"] = f"only {JDBC_CATALOG} is supported"
-        if (self.catalog_type or ("jdbc" if self.catalog_impl else "hive")) != "jdbc":
-            problems["iceberg.catalog.type"] = "should be jdbc: no other catalog is supported yet"
-        if bool(self.s3_access_key) != bool(self.s3_secret_key):
-            problems["iceberg.catalog.s3.secret-access-key"] = "goes with s3.access-key-id"
-        if not problems:
-            try:
-                self.database_url()
-            except ValueError as error:
-                problems["iceberg.catalog.uri"] = str(error)
-        return problems
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        given = [name.strip() for name, value in config.items() if value.strip()]
+        notes |= settings.storage_notes(given) | settings.rest_notes()
+        for name in given:
+            if (owner := _owner(name)) and owner != settings.catalog_kind:
+                notes[name] = (
+                    f"it is for a {owner} catalog, and this one is {settings.catalog_kind}"
+                )
+        if settings.catalog_kind == "glue" and settings.catalog_uri:
+            notes[URI] = "Glue is reached at glue.endpoint, or in client.region"
+        return settings, notes
+
+    @property
+    def catalog_kind(self) -> str:
+        return self.catalog_type or CLASSES.get(self.catalog_impl or "", "hive")
+
+    @property
+    def glue_keys(self) -> Keys | None:
+        return Keys.of(self.glue_access_key, self.glue_secret_key, self.glue_session_token)
 
     def database_url(self) -> URL:
         user = {"user": self.jdbc_user} if self.jdbc_user else {}
         return database_url(self.catalog_uri, self.jdbc_properties | user)
+
+    def catalog_problems(self) -> dict[str, str]:
+        if problems := self._kind_problems():
+            return problems
+        problems = self.storage_problems() | self._warehouse_problems()
+        match self.catalog_kind:
+            case "jdbc":
+                problems |= self._jdbc_problems()
+            case "rest":
+                problems |= self.rest_problems()
+                if not HTTP_URL.fullmatch(self.catalog_uri):
+                    problems[URI] = HTTP_URL_RULE
+            case "glue" if bool(self.glue_access_key) != bool(self.glue_secret_key):
+                problems[f"{GLUE_KEYS}secret-access-key"] = "goes with glue.access-key-id"
+        return problems
+
+    def _kind_problems(self) -> dict[str, str]:
+        kind, impl = self.catalog_kind, self.catalog_impl
+        if impl and impl not in CLASSES:
+            classes = ", ".join(name for name in CLASSES if CLASSES[name] in KINDS)
+            return {IMPL: f"Java classes cannot run here: it should be one of {classes}"}
+        if impl and CLASSES[impl] != kind:
+            return {IMPL: f"is a {CLASSES[impl]} catalog, and type says {kind}: set only one"}
+        if kind in REFUSED:
+            return {IMPL if impl else TYPE: f"a {kind} catalog is not supported: {REFUSED[kind]}"}
+        if kind not in KINDS:
+            return {TYPE: f"should be one of {', '.join(KINDS)}"}
+        if not (impl or self.catalog_type) and re.match("(?i)jdbc:|https?:", self.catalog_uri):
+            return {TYPE: "is hive unless it is set: for this uri, set it to jdbc or rest"}
+        return {}
+
+    def _warehouse_problems(self) -> dict[str, str]:
+        if not self.warehouse:
+            return {WAREHOUSE: "is required"} if self.catalog_kind == "jdbc" else {}
+        is_name = self.catalog_kind == "rest" and not re.match(r"(?i)/|file:|.*://", self.warehouse)
+        if is_name or S3_LOCATION.fullmatch(self.warehouse):
+            return {}
+        return {WAREHOUSE: "should be s3://bucket/path or s3a://bucket/path"}
+
+    def _jdbc_problems(self) -> dict[str, str]:
+        if unknown := self.jdbc_properties.keys() - POSTGRES_PROPERTIES:
+            names = (f"iceberg.catalog.jdbc.{name}" for name in unknown)
+            return dict.fromkeys(names, "this connection property is not supported")
+        try:
+            self.database_url()
+        except ValueError as error:
+            return {URI: str(error)}
+        return {}
+
+
+def _owner(name: str) -> str | None:
+    """The one kind of catalog that reads a key."""
+    if RestSettings.field_for(name):
+        return "rest"
+    match = re.match(r"(?:iceberg\.catalog|tailrace\.iceberg)\.(jdbc|glue)\.", name)
+    return match[1] if match else None
