@@ -88,6 +88,13 @@ class Link(ABC):
         not start. The rest start as `offset_reset` says."""
         return {}
 
+    async def inherited_positions(
+        self, offsets: Mapping[TopicPartition, int]
+    ) -> Mapping[TopicPartition, Position]:
+        """Called before a sink adopts offsets that another tool has committed for its group.
+        Returns the positions that differ from them."""
+        return {}
+
     def open_screen(self, opening: Opening) -> AbstractAsyncContextManager[Screen | None]:
         """Entered in each shift, after the positions are read and before any record is."""
         return nullcontext()

@@ -40,6 +40,7 @@ class PositionStore:
     ) -> None:
         #: Partitions that had no position until `load`.
         self.fresh: set[TopicPartition] = set()
+        self._foreign: dict[TopicPartition, int] = {}
         self._link = link
         self._at_home = link.at_home
         self._ends = ends
@@ -65,6 +66,8 @@ class PositionStore:
             transaction.always_include(TopicPartition(POSITIONS_TOPIC, 0), self._link.group)
         found = await self._in_full_from_group(partitions)
         in_group = dict(found)
+        if self._foreign:
+            found |= await self._link.inherited_positions(self._foreign)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._details.in_full(await self._from_copy(missing))
         for tp in (tp for tp in partitions if tp.topic == replayed_topic):
@@ -160,6 +163,7 @@ class PositionStore:
                 found[homes[home]] = position
             elif not self._to_kafka:
                 found[homes[home]] = Position(committed.offset)
+                self._foreign[homes[home]] = committed.offset
         return found
 
     async def _from_copy(self, partitions: list[TopicPartition]) -> dict[TopicPartition, Position]:
