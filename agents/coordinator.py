@@ -7,7 +7,7 @@ from contextlib import suppress
 from tailrace.agents.job import Messages, Task
 from tailrace.core.compute import compute
 from tailrace.core.positions import TopicPartition
-from tailrace.targets.iceberg.catalog import Catalog
+from tailrace.targets.iceberg.catalogs.base import Catalog
 from tailrace.targets.iceberg.commits import commit
 from tailrace.targets.iceberg.frames import Assembler, to_frames
 from tailrace.targets.iceberg.protocol import Answer, Message, Outcome, Rounds

@@ -17,7 +17,8 @@ from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
 from tailrace.core.positions import Pending, TopicPartition
 from tailrace.core.records import Records
 from tailrace.targets.iceberg.buffers import Buffers
-from tailrace.targets.iceberg.catalog import Catalog, blocking
+from tailrace.targets.iceberg.catalogs import open_catalog
+from tailrace.targets.iceberg.catalogs.base import Catalog, blocking
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
 from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict
 from tailrace.targets.iceberg.routing import Routes, route
@@ -36,7 +37,7 @@ async def iceberg(
     stream = aiter(events)
     assigned = await anext(stream)
     assert isinstance(assigned, Assigned)
-    catalog = await blocking(Catalog, task.settings)
+    catalog = await blocking(open_catalog, task.settings)
     topic = await task.kafka.messages(INTERNAL_PREFIX + task.settings.control_topic)
     sink = _Sink(task, catalog, Control(topic, task.settings.group), assigned)
     async with aclosing(sink):

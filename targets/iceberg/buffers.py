@@ -14,7 +14,7 @@ from pyiceberg.typedef import Record
 
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
-from tailrace.targets.iceberg.catalog import attempting, blocking
+from tailrace.targets.iceberg.catalogs.base import attempting, blocking
 from tailrace.targets.iceberg.layouts import Layout, Part
 from tailrace.targets.iceberg.parquet import ParquetFile
 from tailrace.targets.iceberg.partitions import value_types

@@ -15,7 +15,7 @@ from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Operation
 
 from tailrace.core.errors import Fatal, Transient, require_format
-from tailrace.targets.iceberg.catalog import Catalog, attempting, blocking
+from tailrace.targets.iceberg.catalogs.base import Catalog, attempting, blocking
 from tailrace.targets.iceberg.protocol import Claim, Destination, Offsets, Verdict, judge
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import Change, commit_change

@@ -35,7 +35,7 @@ class LiveFile(NamedTuple):
     file_sequence_number: int | None
     #: The one data file that a position-delete file names, if it is known to name only one.
     referenced_data_file: str | None
-    #: The Avro of its fields from `column_sizes` to `sort_order_id`, a tenth of their objects' size.
+    #: The Avro of its fields from `column_sizes` to `sort_order_id`: far smaller than objects.
     details: bytes
 
     @property

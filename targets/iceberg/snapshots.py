@@ -112,8 +112,9 @@ class _Draft:
     def write(self, change: Change) -> Snapshot:
         table, parent = self._table, self._parent
         inherited = [each for each in manifests.manifests_of(table, parent) if each.live]
-        written = [*self._added(change), *self._without(inherited, change.removed)]
+        written = list(self._without(inherited, change.removed))
         written += self._merged([each for each in inherited if each.path not in self.replaced])
+        written += self._added(change)
         kept = [each for each in inherited if each.path not in self.replaced]
         # pyiceberg would refuse to total a replace.
         summary = Summary(Operation.OVERWRITE, **self._counts.to_dict())
@@ -126,7 +127,7 @@ class _Draft:
             sequence_number=self._sequence_number,
             # Java refuses a table whose times run backwards.
             timestamp_ms=max(now_ms(), table.metadata.last_updated_ms + 1),
-            manifest_list=manifests.write_list(table, self._id, parent, [*written, *kept]),
+            manifest_list=manifests.write_list(table, self._id, parent, [*kept, *written]),
             summary=Summary(change.operation, **members),
             schema_id=table.metadata.current_schema_id,
         )
@@ -183,7 +184,7 @@ class _Draft:
             if len(small) >= count:
                 joined, room = [], MERGE_BYTES
                 while small and room > 0:
-                    joined.append(small.pop())
+                    joined.append(small.pop(0))
                     room -= joined[-1].length
                 files = [file for each in joined for file in manifests.files_of(self._table, each)]
                 yield self._replace(joined, {EXISTING: files})

@@ -11,7 +11,7 @@ from pyiceberg.table import Table
 from tailrace.core.columns import Mixed
 from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal, Transient
-from tailrace.targets.iceberg.catalog import Catalog, attempting, blocking
+from tailrace.targets.iceberg.catalogs.base import Catalog, attempting, blocking
 from tailrace.targets.iceberg.commits import (
     MAX_ATTEMPTS,
     check_writable,

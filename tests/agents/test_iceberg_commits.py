@@ -12,7 +12,7 @@ import pytest
 from tailrace.core.errors import Fatal, Fenced, Transient
 from tailrace.core.events import Drain
 from tailrace.core.positions import Position
-from tailrace.targets.iceberg.catalog import Catalog
+from tailrace.targets.iceberg.catalogs.metastore import Metastore
 from tailrace.testing import FakeKafka
 from tailrace.testing.sandbox.server import free_port
 from tests.support import s3
@@ -193,13 +193,13 @@ async def test_a_failing_commit_shows_in_status_and_keeps_its_files(lake):
 
 
 async def test_a_commit_whose_reply_is_lost_is_settled_by_reloading(lake, monkeypatch):
-    commit_table = Catalog.commit_table
+    commit_table = Metastore.commit
 
     def lose_reply(*arguments):
         commit_table(*arguments)
         raise ConnectionResetError
 
-    monkeypatch.setattr(Catalog, "commit_table", lose_reply)
+    monkeypatch.setattr(Metastore, "commit", lose_reply)
     lake.send_ids(range(3))
     await lake.drain()
     assert (lake.ids(), lake.floor()) == ([0, 1, 2], 3)

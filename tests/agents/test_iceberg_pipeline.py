@@ -13,7 +13,7 @@ from pyiceberg.schema import Schema
 from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
 from tailrace.core.schemas import DATE, DECIMAL, TIMESTAMP
-from tailrace.targets.iceberg.catalog import Catalog
+from tailrace.targets.iceberg.catalogs.sql import SqlCatalog
 from tests.support import iceberg
 from tests.support.iceberg_sink import DYNAMIC, P0, Lake
 
@@ -175,8 +175,8 @@ async def test_only_guilty_rows_are_set_aside_at_a_few_catalog_calls(lake, monke
         lake.send_ids([number], to=f"secret {number}")
         lake.send_ids(["secret"], to="db.t")
         lake.send_ids([2**40], to="db.u")
-    calls, listing = [], Catalog.table_names
-    monkeypatch.setattr(Catalog, "table_names", lambda self: calls.append(1) or listing(self))
+    calls, listing = [], SqlCatalog.table_names
+    monkeypatch.setattr(SqlCatalog, "table_names", lambda self: calls.append(1) or listing(self))
     await lake.drain()
     assert (lake.ids(), lake.floor(), len(calls)) == (list(range(50)), 250, 1)
     reasons = letters(lake)

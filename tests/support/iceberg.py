@@ -8,6 +8,22 @@ from pathlib import Path
 import duckdb
 import psycopg
 from duckdb_extensions import import_extension
+from pyiceberg.catalog.sql import SqlCatalog
+
+from tailrace.targets.iceberg.settings import IcebergSettings
+
+
+def other_engine(config):
+    """pyiceberg's own client of a sink's SQL catalog."""
+    settings = IcebergSettings.parse(config)[0]
+    store = ("endpoint", "access-key-id", "secret-access-key")
+    return SqlCatalog(
+        settings.catalog_name,
+        uri=settings.database_url().render_as_string(hide_password=False),
+        warehouse=settings.warehouse,
+        **{f"s3.{name}": config[f"iceberg.catalog.s3.{name}"] for name in store},
+        **{"s3.region": config["iceberg.catalog.client.region"]},
+    )
 
 
 def metadata_locations(catalog):

@@ -6,8 +6,6 @@ import orjson
 
 from tailrace.core.events import Drain
 from tailrace.core.positions import TopicPartition
-from tailrace.targets.iceberg.catalog import Catalog
-from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.testing import FakeKafka
 from tests.support import iceberg
 
@@ -44,7 +42,8 @@ class Lake:
 
     @property
     def catalog(self):
-        return Catalog(IcebergSettings.parse(self.config)[0])
+        """pyiceberg's own, as another engine."""
+        return iceberg.other_engine(self.config)
 
     def create(self, schema, name="db.t", **options):
         self.catalog.create_namespace_if_not_exists("db")
