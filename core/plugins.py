@@ -67,7 +67,9 @@ def _is_built_in(entry: EntryPoint) -> bool:
 @cache
 def installed(kind: Kind) -> dict[str, EntryPoint]:
     """Of two with one name, a built-in wins but for `PLUGINS_FIRST`, and then the first found."""
-    found = entry_points(group=f"tailrace.{kind}s")
+    found = list(entry_points(group=f"tailrace.{kind}s"))
+    # Where a fork has its own name for a class, an alias stands for Apache's.
+    found.sort(key=lambda entry: not entry.name.startswith("org.apache."))
     entries = sorted(found, key=_is_built_in, reverse=kind not in PLUGINS_FIRST)
     by_name: dict[str, EntryPoint] = {}
     for entry in entries:
@@ -83,7 +85,7 @@ def _by_alias(kind: Kind, *, built_ins: bool = True) -> dict[str, list[EntryPoin
     for entry in known:
         simple = entry.name.rpartition(".")[2].lower()
         for alias in (simple, simple.removesuffix(JAVA_SUFFIXES.get(kind, kind)) or simple):
-            aliases[alias][entry.value] = entry
+            aliases[alias].setdefault(entry.value, entry)
     return {
         alias: list(filter(_is_built_in, entries.values())) or list(entries.values())
         for alias, entries in aliases.items()
@@ -105,13 +107,10 @@ def named(kind: Kind, name: str) -> list[EntryPoint]:
 
 
 def class_name(kind: Kind, name: str) -> str:
-    """The Java class that an alias stands for, if it stands for one: Apache's before a fork's."""
+    """The Java class that an alias stands for, if it stands for one."""
     targets = {entry.value for entry in named(kind, name)}
     names = (full for full, entry in installed(kind).items() if entry.value in targets)
-    classes = sorted(
-        filter(JAVA_CLASS.fullmatch, names), key=lambda full: "org.apache." not in full
-    )
-    return name if JAVA_CLASS.fullmatch(name) or not classes else classes[0]
+    return name if JAVA_CLASS.fullmatch(name) else next(filter(JAVA_CLASS.fullmatch, names), name)
 
 
 def load(kind: Kind, name: str, key: str) -> Any:
