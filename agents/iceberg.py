@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from tailrace.agents.coordinator import Control, Coordinator
+from tailrace.agents.iceberg_takeover import IcebergLink
 from tailrace.agents.job import Connector, Task
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.core.compute import compute
@@ -176,4 +177,4 @@ class _Sink:
         self._task.report(self._ledger.delay or self._tables.left_out)
 
 
-CONNECTOR = Connector(IcebergSettings, iceberg)
+CONNECTOR = Connector(IcebergSettings, iceberg, link=IcebergLink)

@@ -1,10 +1,11 @@
-"""The routes for handing a mirror back to MirrorMaker 2."""
+"""The routes for going on from a Java connector, and for handing back to it."""
 
 from aiohttp import web
 
 from tailrace.app.routes import CONNECTOR, Route, connector_name, json_reply
 from tailrace.service.connectors import Connectors
 from tailrace.service.handback import hand_back
+from tailrace.service.iceberg_takeover import check_takeover
 
 
 def routes(connectors: Connectors) -> list[Route]:
@@ -14,4 +15,7 @@ def routes(connectors: Connectors) -> list[Route]:
             raise web.HTTPBadRequest(text="handback takes no parameters and no body")
         return json_reply(await hand_back(connectors, connector_name(request)))
 
-    return [("POST", CONNECTOR + "/handback", handback)]
+    async def takeover(request: web.Request) -> web.Response:
+        return json_reply(await check_takeover(await connectors.plan(connector_name(request))))
+
+    return [("POST", CONNECTOR + "/handback", handback), ("GET", CONNECTOR + "/takeover", takeover)]

@@ -1,10 +1,12 @@
-"""The verbs for handing a mirror back to MirrorMaker 2."""
+"""The verbs for going on from a Java connector, and for handing back to it."""
+
+import sys
 
 import click
 import orjson
 
 from tailrace.app.client import connector_path
-from tailrace.app.verbs import Session, client_verb
+from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb, printable
 
 
 @client_verb("handback")
@@ -25,3 +27,21 @@ def handback(session: Session, name: str) -> None:
         body = orjson.dumps({"offsets": reply["offsets"]}).decode()
         result = f"PATCH this to the offsets of the stopped MirrorMaker 2 connector:\n{body}"
     click.echo(result, err=True)
+
+
+@client_verb("takeover")
+@click.argument("name")
+def takeover(session: Session, name: str) -> None:
+    """Check that the Java Iceberg sink has committed all that it read. It changes nothing."""
+    reply = session.call("GET", connector_path(name, "takeover"))
+    rows = [(each["table"], each["files"], each["rows"]) for each in reply["tables"]]
+    session.show(reply, ("TABLE", "UNCOMMITTED FILES", "ROWS") if rows else (), rows)
+    verdict = {
+        "drained": "The Java sink left nothing uncommitted.",
+        "unfinished": "The connector commits these files when it starts.",
+        "doubtful": "Rows may be missing or doubled:",
+        "waiting": "There is no telling yet:",
+    }[reply["state"]]
+    click.echo("\n  ".join(map(printable, [verdict, *reply["problems"]])), err=True)
+    if reply["problems"]:
+        sys.exit(SOMETHING_FAILED)

@@ -14,6 +14,7 @@ from tailrace.core.errors import InvalidConfig
 from tailrace.targets.iceberg.catalogs.settings import CatalogSettings
 from tailrace.targets.iceberg.parquet import CODEC_KEY, LEVEL_KEY, WriteOptions
 from tailrace.targets.iceberg.partitions import Term, parse_terms
+from tailrace.targets.iceberg.takeover.settings import TakeoverSettings
 from tailrace.targets.iceberg.upkeep.settings import UpkeepSettings
 
 #: A name becomes part of a path, so it has no slash and no empty or `..` part.
@@ -59,7 +60,7 @@ def _check_control_topic(name: str) -> str:
     return name
 
 
-class IcebergSettings(SinkSettings, CatalogSettings, UpkeepSettings):
+class IcebergSettings(SinkSettings, TakeoverSettings, CatalogSettings, UpkeepSettings):
     tables: Annotated[tuple[Annotated[str, AfterValidator(_check_table)], ...], CommaSeparated] = (
         key("iceberg.tables", (), "The tables to write, as namespace.table.", shapes=True)
     )
@@ -138,15 +139,12 @@ class IcebergSettings(SinkSettings, CatalogSettings, UpkeepSettings):
         "iceberg.control.commit.max-consecutive-failures": "a failing commit shows in status",
         "iceberg.coordinator.transactional.prefix": "commits need no Kafka transactions",
         "iceberg.coordinator-executor-keep-alive-timeout-ms": "there is no such executor",
-        "iceberg.kafka.*": "the control topic is on the cluster of the connector's group",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
         "iceberg.tables.default-id-columns": NO_UPSERTS,
         "iceberg.table.*.id-columns": NO_UPSERTS,
         "iceberg.tables.cdc-field": NO_UPSERTS,
         "iceberg.tables.upsert-mode-enabled": NO_UPSERTS,
-        "iceberg.control.group-id": "name the group that holds the source offsets "
-        "in consumer.override.group.id",
         "iceberg.tables.*-props.*impl": "a config cannot name a class to load",
         "iceberg.tables.*-props.encryption.*": "table encryption is not supported",
     }
