@@ -11,6 +11,7 @@ from typing import BinaryIO
 import click
 import orjson
 
+from benchmarks.commits import measure_commits
 from benchmarks.jobs import FRANZ, JOBS, SIDES, TAILRACE, Job, Options
 from benchmarks.latency import measure_latency
 from benchmarks.measure import measure, say
@@ -112,6 +113,7 @@ def _compare(rig: Rig, job: Job, side_names: list[str], runs: int, options: Opti
         if side.problem:
             say(job, name, side.problem)
     run = measure_latency if job.steady_rate else measure_restore if job.restores else measure
+    run = measure_commits if job.commits else run
     # The sides take turns, so that a drift in the machine's speed reaches both.
     for name in [*sides] * runs:
         if sides[name].problem:

@@ -5,9 +5,10 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
+import numpy as np
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
@@ -22,6 +23,8 @@ EVENT_BYTES = 277
 
 # A partition repeats itself after 14 MB, which is beyond every codec's window.
 _POOL_EVENTS_PER_PARTITION = 50_000
+#: Enough to round both backlogs up to whole batches.
+_SPARE_EVENTS = 2000
 _HOUR_MS = 3_600_000
 _GATE_PRODUCER_ID = 1 << 40
 _PRODUCER_ID = _GATE_PRODUCER_ID + 1
@@ -46,6 +49,10 @@ class Shape:
     #: Each partition's records take so many keys in turn, and so many hours. None are shared.
     keys: int = _POOL_EVENTS_PER_PARTITION
     hours: int = 0
+    #: A partition repeats itself after so many events.
+    pool: int = _POOL_EVENTS_PER_PARTITION
+    #: If set, it never does: each event has a random `id` below this, and a rising `version`.
+    ids: int = 0
 
     def topic_names(self, name: str) -> list[str]:
         return [name, *(f"{name}-t{number}" for number in range(1, self.topics))]
@@ -71,8 +78,10 @@ class Backlog:
     def load(self, registry: str, warm_up: int, timed: int) -> None:
         # Producing millions of tiny batches takes minutes, so the log files are written
         # first. The broker checks and adopts them as it creates the topic.
-        pools = _pools(self._shape, registry)
-        ways = len(self._partitions)
+        shape, ways = self._shape, len(self._partitions)
+        if shape.ids:
+            shape = replace(shape, pool=(warm_up + timed) // ways + _SPARE_EVENTS)
+        pools = _pools(shape, registry)
         for number, partition in enumerate(self._partitions):
             skipped, pool = divmod(number, len(pools))
             batches = itertools.islice(itertools.cycle(pools[pool]), skipped, None)
@@ -179,13 +188,27 @@ def pool_events(seed: int) -> list[bytes]:
     return list(events(_POOL_EVENTS_PER_PARTITION, seed=seed))
 
 
+def random_ids(below: int, partition: int, count: int) -> np.ndarray:
+    """The ids of a partition's first records. No id is in two partitions."""
+    draws = np.random.default_rng(partition).integers(below // PARTITIONS, size=count)
+    return draws * PARTITIONS + partition
+
+
+def _events(shape: Shape, seed: int) -> list[bytes]:
+    if not shape.ids:
+        return pool_events(seed)[: shape.pool]
+    rests = itertools.cycle(event.partition(b",")[2] for event in pool_events(seed))
+    ids = enumerate(random_ids(shape.ids, seed, shape.pool).tolist(), 1)
+    return [b'{"id":%d,"version":%d,%s' % (key, version, next(rests)) for version, key in ids]
+
+
 @lru_cache(maxsize=1)
 def _pools(shape: Shape, registry: str) -> list[list[Batch]]:
     return [_pool(shape, registry, seed) for seed in range(PARTITIONS)]
 
 
 def _pool(shape: Shape, registry: str, seed: int) -> list[Batch]:
-    values = list(map(shape.encoding.encoder(registry), pool_events(seed)))
+    values = list(map(shape.encoding.encoder(registry), _events(shape, seed)))
     if (size := shape.value_bytes) < EVENT_BYTES:
         values = [value[:size] for value in values]
     elif size > EVENT_BYTES:

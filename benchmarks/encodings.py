@@ -1,5 +1,6 @@
 """The same events as each kind of producer writes them, and the keys that read them."""
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,18 @@ _EVENT: dict[str, Any] = {
 }
 _CONTEXT = SerializationContext("events", MessageField.VALUE)
 _BAD_EVERY = 100
+_WIDE_COLUMNS = 100
+#: The kinds of the columns that widen an event, in turn.
+_FILLERS: tuple[Callable[[random.Random], object], ...] = (
+    lambda rng: rng.getrandbits(20),
+    lambda rng: rng.getrandbits(16) / 100,
+    lambda rng: f"choice-{rng.getrandbits(4)}",
+    lambda rng: f"{rng.getrandbits(40):010x}",
+    lambda rng: rng.random() < 0.5,
+)
+
+ROUTE_FIELD = "route"
+ROUTES = [f"shop.events_{number}" for number in range(50)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +95,18 @@ def _some_cut_short(_: str) -> Encode:
     return lambda event: event[:-9] if (orjson.loads(event)["id"] + 1) % _BAD_EVERY == 0 else event
 
 
+def _widened(event: bytes) -> bytes:
+    members, rng = orjson.loads(event), random.Random(event)
+    for number in range(len(_EVENT) - 1 + len(_DEVICE), _WIDE_COLUMNS):
+        members[f"field_{number}"] = _FILLERS[number % len(_FILLERS)](rng)
+    return orjson.dumps(members)
+
+
+def _routed(event: bytes) -> bytes:
+    members = orjson.loads(event)
+    return orjson.dumps(members | {ROUTE_FIELD: ROUTES[members["user_id"] % len(ROUTES)]})
+
+
 def _in_registry(converter: str) -> dict[str, str]:
     return {
         "value.converter": f"io.confluent.connect.{converter}",
@@ -92,6 +117,8 @@ def _in_registry(converter: str) -> dict[str, str]:
 _TRANSFORMS = "org.apache.kafka.connect.transforms."
 
 PLAIN = Encoding()
+WIDE = Encoding(lambda _: _widened)
+ROUTED = Encoding(lambda _: _routed)
 ENVELOPES = Encoding(_envelopes, {"value.converter.schemas.enable": "true"})
 AVRO = Encoding(_avro, _in_registry("avro.AvroConverter"))
 PROTOBUF = Encoding(_protobuf, _in_registry("protobuf.ProtobufConverter"))

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import encodings, files
+from benchmarks import encodings, files, tables
 from benchmarks.backlog import Shape
 from benchmarks.buckets import GcsBucket
 from benchmarks.files import Files
 from benchmarks.mirrored import MirroredTopics, Route
-from benchmarks.outputs import IcebergTable, Output
+from benchmarks.outputs import Output
 from benchmarks.peers import (
     AIVEN,
     AIVEN_LARGE_POLLS,
     ICEBERG,
+    ICEBERG_AVRO,
+    ICEBERG_MANY_FILES,
     CopyLoop,
     Peer,
     mirror_maker,
@@ -51,6 +53,7 @@ class Job:
     A job with no peer is held against Tailrace's own rate on the job that `baseline` names.
     One with a `steady_rate` has no backlog: it is fed so many records a second.
     One that `restores` times the way back from its output.
+    One that `commits` makes as many commits as it has `records`, with no worker.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Job:
     steady_rate: int = 0
     warm_up_share: float = 0.3
     restores: bool = False
+    commits: bool = False
 
 
 def _mirror(
@@ -138,23 +142,23 @@ _MIRRORS = (
 )
 
 
-def _variants(plain: Job, prefix: str) -> list[Job]:
-    """Confluent's converters are not on Maven Central, so their formats have no peer."""
+def _variants(plain: Job, prefix: str, avro_peers: Mapping[str, Peer]) -> list[Job]:
+    """Confluent's converters are not on Maven Central, so their formats mostly have no peer."""
     return [
         replace(
             plain,
             name=f"{prefix}-{suffix}",
             shape=replace(plain.shape, encoding=encoding),
-            peers=plain.peers if has_peer else {},
-            peer_share=plain.peer_share / 2,
+            peers=peers,
+            peer_share=plain.peer_share * share,
             baseline=plain.name,
         )
-        for suffix, encoding, has_peer in (
-            ("envelopes", encodings.ENVELOPES, True),
-            ("avro", encodings.AVRO, False),
-            ("protobuf", encodings.PROTOBUF, False),
-            ("transforms", encodings.TRANSFORMED, True),
-            ("bad", encodings.SOME_BAD, True),
+        for suffix, encoding, peers, share in (
+            ("envelopes", encodings.ENVELOPES, plain.peers, 1 / 2),
+            ("avro", encodings.AVRO, avro_peers, 1),
+            ("protobuf", encodings.PROTOBUF, {}, 1),
+            ("transforms", encodings.TRANSFORMED, plain.peers, 1 / 2),
+            ("bad", encodings.SOME_BAD, plain.peers, 1 / 2),
         )
     ]
 
@@ -164,7 +168,41 @@ def _files(layout: files.Layout) -> Callable[[Rig, str], Output]:
 
 
 _JSONL = Job("s3-jsonl", _LZ4, _files(files.JSONL), {PEER: AIVEN}, 8_000_000, peer_share=1 / 8)
-_ICEBERG = Job("iceberg", _LZ4, IcebergTable, {PEER: ICEBERG}, 5_000_000)
+_ICEBERG = Job("iceberg", _LZ4, tables.IcebergTable, {PEER: ICEBERG}, 5_000_000)
+_TABLES = (
+    Job(
+        "iceberg-wide",
+        replace(_LZ4, encoding=encodings.WIDE, pool=8000),
+        tables.IcebergTable,
+        {PEER: ICEBERG},
+        2_000_000,
+        peer_share=0.4,
+    ),
+    Job(
+        "iceberg-tables",
+        replace(_LZ4, encoding=encodings.ROUTED),
+        tables.RoutedTables,
+        {PEER: replace(ICEBERG, heap_gb=3)},
+        10_000_000,
+        peer_share=0.4,
+    ),
+    Job(
+        "iceberg-partitions",
+        _LZ4,
+        tables.PartitionedTable,
+        {PEER: ICEBERG_MANY_FILES},
+        3_000_000,
+        peer_share=1 / 3,
+    ),
+    Job(
+        "iceberg-upsert",
+        replace(_LZ4, ids=tables.UPSERTED_ROWS),
+        tables.UpsertedTable,
+        {PEER: ICEBERG},
+        5_000_000,
+    ),
+    Job("commits", _LZ4, tables.IcebergTable, {}, 1000, commits=True),
+)
 
 
 def _without_peer(name: str, output: Callable[[Rig, str], Output], records: int) -> Job:
@@ -206,8 +244,9 @@ JOBS = {
         _JSONL,
         Job("s3-raw", _LZ4, _files(files.RAW), {PEER: AIVEN}, 7_000_000),
         _ICEBERG,
-        *_variants(_JSONL, "s3"),
-        *_variants(_ICEBERG, "iceberg"),
+        *_variants(_JSONL, "s3", {}),
+        *_variants(_ICEBERG, "iceberg", {PEER: ICEBERG_AVRO}),
+        *_TABLES,
         *_FILES,
     )
 }

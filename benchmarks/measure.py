@@ -98,6 +98,7 @@ def loaded(rig: Rig, job: Job, side: str, options: Options) -> Iterator[tuple[Ba
 
         output = job.output(rig, name)
         output.bad_among = job.shape.encoding.bad_among
+        output.is_peers = side in job.peers
         cleanup.callback(rig.source.delete_topics, [f"{name}-dead"])
         cleanup.callback(output.remove)
         yield backlog, output

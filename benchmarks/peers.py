@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tailrace.testing import sandbox
+from tailrace.testing.sandbox.connect import connect_classpath
 from tailrace.testing.sandbox.java import classpath
+from tests.support.java_plugins import compiled_plugin
 
 _CONNECT_VERSION = "4.0.0"
+_CONVERTER = "org.apache.kafka.connect.storage.Converter"
 
 # Read-committed is what Tailrace always does, and it keeps the timed backlog hidden.
 _CONSUMER = {
@@ -27,10 +30,14 @@ _WORKER = {
 
 @dataclass(frozen=True)
 class Peer:
-    """A Java connector. One without `jars` comes as a plugin folder."""
+    """A Java connector. One without `jars` comes as a plugin folder.
+
+    `converter` is the source of a converter class that is compiled to go with it.
+    """
 
     name: str
     jars: tuple[str, ...] = ()
+    converter: Path | None = None
     heap_gb: int = 2
     jvm_flags: tuple[str, ...] = ()
     distributed: bool = False
@@ -105,16 +112,15 @@ def prompt_mirror_maker(codec: str, exactly_once: bool) -> Peer:
     )
 
 
+# After a flush that outlasts the interval, a sink polls once and flushes again. With thousands
+# of files a flush, it gets on only if that one poll is large.
+_LARGE_POLLS = {
+    "consumer.max.poll.records": "1000000",
+    "consumer.max.partition.fetch.bytes": str(16 << 20),
+}
+
 AIVEN = Peer("Aiven S3 sink", heap_gb=6)
-# After a flush that outlasts the interval, Connect polls once and flushes again. With thousands
-# of files a flush, the sink gets on only if that one poll is large.
-AIVEN_LARGE_POLLS = replace(
-    AIVEN,
-    worker_keys={
-        "consumer.max.poll.records": "1000000",
-        "consumer.max.partition.fetch.bytes": str(16 << 20),
-    },
-)
+AIVEN_LARGE_POLLS = replace(AIVEN, worker_keys=_LARGE_POLLS)
 
 ICEBERG = Peer(
     "Iceberg sink 1.12.0",
@@ -133,6 +139,15 @@ ICEBERG = Peer(
     # This flushes nothing here. It is how often an idle task answers the coordinator.
     worker_keys={"offset.flush.interval.ms": "100"},
 )
+ICEBERG_AVRO = replace(
+    ICEBERG,
+    converter=Path(__file__).with_name("FramedAvroConverter.java"),
+    connector_keys={"value.converter": "FramedAvroConverter"},
+)
+# Each task keeps a Parquet writer open for every partition of the table.
+ICEBERG_MANY_FILES = replace(
+    ICEBERG, heap_gb=8, worker_keys={**ICEBERG.worker_keys, **_LARGE_POLLS}
+)
 
 
 class ConnectWorker(sandbox.ConnectWorker):
@@ -148,6 +163,9 @@ class ConnectWorker(sandbox.ConnectWorker):
             jars = [Path(jar) for jar in classpath(*peer.jars).split(os.pathsep)]
         else:
             jars = list(plugin.rglob("*.jar")) if plugin else []
+        if peer.converter:
+            libraries = [connect_classpath(_CONNECT_VERSION), *map(str, jars)]
+            jars.append(compiled_plugin(peer.converter, _CONVERTER, os.pathsep.join(libraries)))
         settings = {**_WORKER, **properties, **peer.worker_keys}
         flags = (f"-Xmx{peer.heap_gb}g", "-XX:+UseG1GC", *peer.jvm_flags)
         super().__init__(

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from benchmarks.commits import CommitRun
 from benchmarks.jobs import TAILRACE, Job
 from benchmarks.latency import LatencyRun
 from benchmarks.measure import Run
@@ -29,19 +30,36 @@ _LATENCY = (
     _Column("cpu_percent", "CPU, % of a core"),
     _MEMORY,
 )
+_COMMITS = (
+    _Column("early_cpu_ms", "CPU of the 10th, ms", decimals=1),
+    _Column("late_cpu_ms", "CPU of the last, ms", decimals=1),
+    _Column("cpu_growth", "Last / 10th", decimals=2),
+    _Column("mean_cpu_ms", "Mean CPU, ms", decimals=1),
+    _Column("early_wall_ms", "Time of the 10th, ms", decimals=1),
+    _Column("late_wall_ms", "Time of the last, ms", decimals=1),
+    _Column("wall_growth", "Last / 10th", decimals=2),
+    _Column("longest_wall_ms", "Longest, ms"),
+)
+
+
+def _columns(job: Job) -> tuple[_Column, ...]:
+    return _COMMITS if job.commits else _LATENCY if job.steady_rate else _THROUGHPUT
 
 
 @dataclass
 class Side:
     """`problem` says why there is no figure. One failed run voids the others."""
 
-    runs: list[Run | LatencyRun] = field(default_factory=list)
+    runs: list[Run | LatencyRun | CommitRun] = field(default_factory=list)
     problem: str | None = None
 
     def figures(self) -> dict[str, float]:
         """Those of the best run, but the highest memory of any."""
         if self.problem:
             return {}
+        if isinstance(self.runs[0], CommitRun):
+            fastest = min(self.runs, key=lambda run: run.mean_cpu_ms)
+            return {column.figure: getattr(fastest, column.figure) for column in _COMMITS}
         if isinstance(self.runs[0], LatencyRun):
             columns, best = _LATENCY, min(self.runs, key=lambda run: run.p99_ms)
         else:
@@ -61,15 +79,19 @@ class Comparison:
 
 def as_markdown(comparisons: list[Comparison]) -> str:
     tables = []
-    for columns, is_steady in ((_THROUGHPUT, False), (_LATENCY, True)):
+    for columns, counted in (
+        (_THROUGHPUT, "Records"),
+        (_LATENCY, "Records"),
+        (_COMMITS, "Commits"),
+    ):
         rows = [
             row
             for comparison in comparisons
-            if bool(comparison.job.steady_rate) == is_steady
+            if _columns(comparison.job) is columns
             for row in _rows(comparison, comparisons, columns)
         ]
         head = [
-            ["Job", "Worker", "Records", *(column.title for column in columns)],
+            ["Job", "Worker", counted, *(column.title for column in columns)],
             ["---", "---", "--:", *("--:" for _ in columns)],
         ]
         if rows:

@@ -30,13 +30,13 @@ def running_worker(job: Job, side: str, output: Output, options: Options) -> Ite
         "tasks.max": str(TASKS),
         **output.connector(options.interval_ms),
     }
+    for key, value in job.shape.encoding.keys.items():
+        config[key] = value.format(registry=output.rig.registry.url, name=output.name)
     if peer:
         worker = ConnectWorker(bootstrap, output.name, properties, peer, options.aiven)
         config |= {**output.java_keys(), **peer.connector_keys}
     else:
         worker = Worker(bootstrap, group=output.name, properties=properties)
-    for key, value in job.shape.encoding.keys.items():
-        config[key] = value.format(registry=output.rig.registry.url, name=output.name)
     with worker:
         code, answer = worker.request(
             "POST", "/connectors", {"name": output.name, "config": config}

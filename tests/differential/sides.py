@@ -1,9 +1,6 @@
 """Running one case through Kafka Connect and through Tailrace, on the same topics."""
 
-import hashlib
 import json
-import shutil
-import subprocess
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +14,9 @@ from tailrace.config.connector import SinkSettings
 from tailrace.core.errors import InvalidConfig
 from tailrace.testing.sandbox import ConnectWorker
 from tailrace.testing.sandbox.connect import connect_classpath
-from tailrace.testing.sandbox.downloads import cached
-from tailrace.testing.sandbox.java import classpath, java
 from tests.differential import notation
 from tests.support import kafka
+from tests.support.java_plugins import compiled_plugin
 from tests.support.memory_sink import MemorySink
 from tests.support.tasks import RunningTask
 
@@ -29,7 +25,6 @@ CONTEXT = "__connect.errors."
 SIDES = ("connect", "tailrace")
 PARTITION = 1
 
-_COMPILER = "org.eclipse.jdt:ecj:3.43.0"
 _SOURCE = Path(__file__).with_name("DumpSink.java")
 _JVM = (
     *("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"),
@@ -88,17 +83,8 @@ def run(bootstrap, cases, monkeypatch):
 
 
 def _dump_sink():
-    def build(folder):
-        classes = folder / "classes"
-        compiler = [java(), "-jar", classpath(_COMPILER), "-21", "-proc:none", "-nowarn"]
-        subprocess.run([*compiler, "-cp", connect_classpath(), "-d", classes, _SOURCE], check=True)
-        services = classes / "META-INF" / "services"
-        services.mkdir(parents=True)
-        (services / "org.apache.kafka.connect.sink.SinkConnector").write_text("DumpSink\n")
-        shutil.make_archive(folder / "sink", "zip", classes)
-
-    digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:16]
-    return cached(f"dump-sink-{digest}", "a Java compiler", build) / "sink.zip"
+    interface = "org.apache.kafka.connect.sink.SinkConnector"
+    return compiled_plugin(_SOURCE, interface, connect_classpath())
 
 
 def _fill_topics(bootstrap, topics):
