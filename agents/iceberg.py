@@ -22,7 +22,7 @@ from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.catalogs.base import Catalog, blocking
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
 from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict
-from tailrace.targets.iceberg.routing import Routes, route
+from tailrace.targets.iceberg.routing import Router, Routes
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.tables import Tables
 
@@ -70,6 +70,7 @@ class _Sink:
         self._control = control
         self._assigned = assigned
         self._ledger = Ledger(assigned.positions)
+        self._router = Router(task.settings)
         self._tables = Tables(catalog, task.settings, self._ledger)
         self._buffers = Buffers(task.memory)
         self._inbox: deque[Start | Outcome] = deque()
@@ -99,7 +100,7 @@ class _Sink:
 
     async def write(self, records: Records) -> None:
         """Buffer a batch for all its tables, or for none."""
-        routes = await compute(route, self._settings, records.value)
+        routes = await compute(self._router.route, records)
         for _ in range(MAX_ATTEMPTS):
             await self._tables.open(routes)
             wanted = await self._lacking(records, routes)

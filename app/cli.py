@@ -94,6 +94,8 @@ def apply(session: Session, files: Sequence[Path]) -> None:
             result, info = "refused", {}
         for warning in info.get("warnings", ()):
             click.echo(f"Warning: {path}: {warning}", err=True)
+        for note in info.get("notes", ()):
+            click.echo(f"Note: {path}: {note}", err=True)
         results.append({"name": file.name, "result": result})
     for flows in found.mm2:
         results += _apply_flows(session, flows, found.names)

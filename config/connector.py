@@ -1,7 +1,7 @@
 """The keys that every connector takes, and those that every sink takes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
@@ -49,6 +49,10 @@ class ConnectorSettings(ConnectorClients, RestartSettings):
     def group(self) -> str:
         """The Kafka group of the connector's tasks, which holds its positions."""
         return f"connect-{self.name}"
+
+    def explain(self) -> Mapping[str, Sequence[str]]:
+        """By key, lines for validation to show on what it will do."""
+        return {}
 
 
 class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):

@@ -267,29 +267,33 @@ class Connectors:
         config_for: Callable[[Spec], Mapping[str, str]],
         initial_state: TargetState = "RUNNING",
     ) -> tuple[Json, bool]:
-        warnings: list[str] = []
+        advice: dict[str, list[str]] = {}
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            fields, warnings[:] = await self._config_fields(spec, config_for(spec))
+            fields, found = await self._config_fields(spec, config_for(spec))
+            advice.update(found)
             return fields if spec.exists else fields | {"state": initial_state}
 
         before, after = await self._change(name, edit)
-        return _info(after) | ({"warnings": warnings} if warnings else {}), not before.exists
+        return _info(after) | {k: v for k, v in advice.items() if v}, not before.exists
 
     async def _config_fields(
         self, spec: Spec, config: Mapping[str, str]
-    ) -> tuple[dict[str, Any], list[str]]:
-        """The fields that give a spec this config, and a warning for each key without effect."""
+    ) -> tuple[dict[str, Any], dict[str, list[str]]]:
+        """The fields that give a spec this config, warnings on keys without effect, and notes."""
         config = unmasked(named(spec.name, config), spec.config, spec.secret_keys)
         checked = await check(config, self._cluster.settings)
         warnings = [f"{key} has no effect: {why}" for key, why in checked.notes.items()]
         for warning in warnings:
             log.warning("Connector %s: %s", spec.name, warning)
+        for remark in checked.remarks:
+            log.info("Connector %s: %s", spec.name, remark)
+        advice = {"warnings": warnings, "notes": checked.remarks}
         if config == spec.config:
-            return {}, warnings
+            return {}, advice
         facts = {"kind": checked.kind, "tasks": checked.tasks, "secret_keys": checked.secret_keys}
         stopped = [index for index in spec.stopped_tasks if index < checked.tasks]
-        return {"config": config, "stopped_tasks": stopped} | facts | restart_all(), warnings
+        return {"config": config, "stopped_tasks": stopped} | facts | restart_all(), advice
 
     async def _change(
         self, name: str, edit: Edit, *, even_if_unreadable: bool = False

@@ -24,6 +24,8 @@ class Checked:
     secret_keys: list[str]
     #: Why each key that has no effect has none.
     notes: Mapping[str, str]
+    #: What the config will do, where that is easy to mistake.
+    remarks: list[str]
 
 
 async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
@@ -52,4 +54,7 @@ def _check_with_plugin(config: Mapping[str, str], worker: WorkerSettings) -> Che
     with resolution.hiding_values():
         _check_group(plan.settings, worker)
     notes = {name: resolution.hide(name, note) for name, note in plan.notes.items()}
-    return Checked(plan.connector.kind, plan.settings.tasks_max, resolution.secret_keys, notes)
+    explained = plan.settings.explain().items()
+    remarks = [resolution.hide(name, line) for name, lines in explained for line in lines]
+    kind, tasks = plan.connector.kind, plan.settings.tasks_max
+    return Checked(kind, tasks, resolution.secret_keys, notes, remarks)

@@ -34,3 +34,20 @@ def match(
         folded = {name.lower(): index for each in (exact, own) for name, index in each.items()}
     exact |= own
     return [exact.get(name, folded.get(name.lower(), -1)) for name in names]
+
+
+def types_in(
+    fields: Sequence[pa.Field], names: Sequence[str], *, case_insensitive: bool
+) -> list[pa.DataType | None]:
+    """The type of the field that each name stands for, if any."""
+    found = match(names, [*map(spellings, fields)], case_insensitive=case_insensitive)
+    return [fields[index].type if index >= 0 else None for index in found]
+
+
+def fields_in(kind: pa.DataType | None) -> list[pa.Field]:
+    return list(kind) if kind is not None and pa.types.is_struct(kind) else []
+
+
+def item_in(kind: pa.DataType | None) -> pa.DataType | None:
+    """The type of a map's values or of a list's elements."""
+    return getattr(kind, "item_type", getattr(kind, "value_type", None))

@@ -3,7 +3,7 @@
 import binascii
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,10 @@ from tailrace.formats.json.times import DAY, EARLIEST, LATEST, parse_iso
 from tailrace.formats.json.values import ARRAY, BOOLEAN, NULL, NUMBER, OBJECT, STRING, Values
 from tailrace.formats.text import unbase64
 
+#: What a number counts in a timestamp column.
+EpochUnit = Literal["s", "ms", "us", "ns"]
+
+_MICROSECOND_DIGITS = {"s": 6, "ms": 3, "us": 0, "ns": 0}
 KIND_NAMES = {
     NULL: "null or no value",
     STRING: "a string",
@@ -39,6 +43,7 @@ class Column:
     values: Values
     type: pa.DataType
     path: str
+    epoch_unit: EpochUnit = "ms"
 
     def refuse(self, bad: Flags, detail: str = "") -> None:
         if bad.any():
@@ -152,7 +157,7 @@ def _floats(column: Column) -> list[Any]:
 
 
 def _times(column: Column) -> list[Any]:
-    """Numbers are days in a date column, and milliseconds in the others."""
+    """Numbers are days in a date column, and milliseconds in a time column."""
     column.expect(NUMBER, STRING)
     values = column.unquoted()
     date, time = column.type != pa.time64("us"), column.type != pa.date32()
@@ -163,7 +168,10 @@ def _times(column: Column) -> list[Any]:
     counts //= unit
     numeric = values.kinds == NUMBER
     if numeric.any():
-        numbers, outcomes = scaled_int64(values, 3 if time else 0)
+        counted = column.epoch_unit if date and time else "ms"
+        numbers, outcomes = scaled_int64(values, _MICROSECOND_DIGITS[counted] if time else 0)
+        if counted == "ns":
+            numbers //= 1000
         column.refuse(numeric & (outcomes == ROUNDED), "with too fine a fraction")
         column.refuse(numeric & (outcomes != EXACT), "that is out of range")
         counts = np.where(numeric, numbers, counts)

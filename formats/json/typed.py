@@ -8,7 +8,8 @@ import pyarrow as pa
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Flags
 from tailrace.formats.json.faults import CELL_BYTES, Budget, Faults
-from tailrace.formats.json.scalars import KIND_NAMES, Column, scalar_buffers
+from tailrace.formats.json.names import match, spellings
+from tailrace.formats.json.scalars import KIND_NAMES, Column, EpochUnit, scalar_buffers
 from tailrace.formats.json.values import ARRAY, NULL, OBJECT, Values
 
 
@@ -20,13 +21,19 @@ class Typed:
     unknown: set[str]
 
 
-def to_arrow(values: pa.Array, schema: pa.Schema, *, case_insensitive: bool = False) -> Typed:
+def to_arrow(
+    values: pa.Array,
+    schema: pa.Schema,
+    *,
+    case_insensitive: bool = False,
+    epoch_unit: EpochUnit = "ms",
+) -> Typed:
     """A `JSON` column of objects as a batch with exactly this schema.
 
     Raises `Rejected` for rows that do not fit, and that includes null rows.
     """
     rows = Values.of(values)
-    reader, faults = _Reader(case_insensitive, set(), Budget(values.nbytes)), Faults()
+    reader, faults = _Reader(case_insensitive, epoch_unit, set(), Budget(values.nbytes)), Faults()
     with faults:
         if len(bad := np.flatnonzero(rows.kinds != OBJECT)):
             found = (KIND_NAMES[kind] for kind in rows.kinds[bad].tolist())
@@ -43,6 +50,7 @@ def to_arrow(values: pa.Array, schema: pa.Schema, *, case_insensitive: bool = Fa
 @dataclass(frozen=True, slots=True)
 class _Reader:
     case_insensitive: bool
+    epoch_unit: EpochUnit
     unknown: set[str]
     budget: Budget
 
@@ -50,9 +58,7 @@ class _Reader:
         self.budget.charge(len(objects) * len(fields) * CELL_BYTES)
         members = objects.split(OBJECT)
         names, codes = members.distinct_names()
-        exact = {field.name: index for index, field in enumerate(fields)}
-        folded = {name.lower(): exact[name] for name in exact} if self.case_insensitive else {}
-        targets = [exact.get(name, folded.get(name.lower(), -1)) for name in names]
+        targets = match(names, [*map(spellings, fields)], case_insensitive=self.case_insensitive)
         if -1 in targets:
             used = np.zeros(len(names), np.bool_)
             used[codes[members.values.telling()]] = True
@@ -69,7 +75,7 @@ class _Reader:
         self, values: Values, field: pa.Field, path: str, has_parent: Flags | bool = True
     ) -> pa.Array:
         kind = field.type
-        column = Column(values, kind, path)
+        column = Column(values, kind, path, self.epoch_unit)
         valid = values.kinds != NULL
         bitmap = None
         if not valid.all():

@@ -5,17 +5,19 @@ What matches a column, or widens to it, is cast. Anything else follows the rules
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.columns import Data, Mixed, among, interleave
+from tailrace.core.columns import Data, Mixed, among, interleave, rows_by
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Flags
 from tailrace.core.schemas import JSON
 from tailrace.formats.json import Typed, extract, to_arrow
 from tailrace.formats.json.faults import Faults, in_parents, refuse
+from tailrace.formats.json.names import match, spellings
+from tailrace.formats.json.scalars import EpochUnit
 from tailrace.formats.json.values import Values
 from tailrace.formats.typed.nesting import nested, valid_rows
 from tailrace.formats.typed.table_scalars import STRINGS, convert_directly
@@ -31,9 +33,15 @@ from tailrace.formats.typed.table_values import (
 )
 
 
-def to_table(values: Mixed, schema: pa.Schema, *, case_insensitive: bool = False) -> Typed:
+def to_table(
+    values: Mixed,
+    schema: pa.Schema,
+    *,
+    case_insensitive: bool = False,
+    epoch_unit: EpochUnit = "ms",
+) -> Typed:
     """A batch with exactly this schema. Raises `Rejected` for rows that do not fit, and nulls."""
-    filler, kind = _Filler(case_insensitive, set()), pa.struct(schema)
+    filler, kind = _Filler(case_insensitive, set(), epoch_unit), pa.struct(schema)
     arrays, faults = [], Faults()
     for rows, data in values.groups:
         with faults, among(rows):
@@ -62,6 +70,7 @@ def field_text(values: Mixed, path: Sequence[str]) -> pa.Array:
 class _Filler:
     case_insensitive: bool
     unknown: set[str]
+    epoch_unit: EpochUnit = "ms"
 
     def rows(self, data: Data, kind: pa.DataType) -> pa.Array:
         if data.schema.type != "json":
@@ -103,31 +112,50 @@ class _Filler:
 
     def _structs(self, data: Data, kind: pa.DataType, path: str | None) -> pa.Array:
         prefix, valid = "" if path is None else f"{path}.", has_value(data)
-        exact = {field.name: field.name for field in kind}
-        folded = {name.lower(): name for name in exact} if self.case_insensitive else {}
-        sources, columns, faults = {}, {}, Faults()
-        for name, source in fields_of(data, case_insensitive=self.case_insensitive):
-            if (column := exact.get(name, folded.get(name.lower()))) is not None:
-                sources[column] = source
+        given = fields_of(data, case_insensitive=self.case_insensitive)
+        targets = match(
+            [name for name, _ in given],
+            [*map(spellings, kind)],
+            case_insensitive=self.case_insensitive,
+        )
+        sources: dict[str, list[Data]] = {}
+        columns, faults = {}, Faults()
+        for (name, source), target in zip(given, targets, strict=True):
+            if target >= 0:
+                sources.setdefault(kind.field(target).name, []).append(source)
             elif _tells(source):
                 self.unknown.add(prefix + name)
+        others = [field for field in kind if field.name not in sources]
         if data.schema.type == "json":
-            others = [field for field in kind if field.name not in sources]
             with faults:
                 columns = self._plain_members(data, others, path)
         else:
-            sources = dict.fromkeys(exact, Data(pa.nulls(len(data), JSON))) | sources
-        for name, source in sources.items():
+            sources |= {field.name: [Data(pa.nulls(len(data), JSON))] for field in others}
+        for name, rivals in sources.items():
             with faults:
-                columns[name] = self._field(source, kind.field(name), prefix + name, valid)
+                columns[name] = self._last_given(rivals, kind.field(name), prefix + name, valid)
         faults.check()
         return nested(kind, valid, [columns[field.name] for field in kind])
+
+    def _last_given(self, rivals: list[Data], field: pa.Field, path: str, valid: Flags) -> pa.Array:
+        """Of the fields that stand for one column, each row takes the last that has a value."""
+        if len(rivals) == 1 or not len(valid):
+            return self._field(rivals[0], field, path, valid)
+        chosen = np.zeros(len(valid), np.int64)
+        for index, rival in enumerate(rivals):
+            chosen[has_value(rival)] = index
+        groups, arrays = rows_by(chosen), []
+        for rows in groups:
+            with among(rows):
+                some = rivals[chosen[rows[0]]].take(rows)
+                arrays.append(self._field(some, field, path, valid[rows]))
+        return interleave(field.type, groups, arrays)
 
     def _plain_members(
         self, data: Data, fields: list[pa.Field], path: str | None
     ) -> dict[str, pa.Array]:
         """The columns that JSON objects fill from members that have no noted type."""
-        inner = _Filler(self.case_insensitive, set())
+        inner = replace(self, unknown=set())
         structs = inner._read_json(data.array, pa.struct(fields), path)
         fold = str.lower if self.case_insensitive else str
         prefix = "" if path is None else f"{path}."
@@ -151,7 +179,12 @@ class _Filler:
             fields = list(kind)
         else:
             text, fields = as_member(path, text), [pa.field(path, kind)]
-        typed = to_arrow(text, pa.schema(fields), case_insensitive=self.case_insensitive)
+        typed = to_arrow(
+            text,
+            pa.schema(fields),
+            case_insensitive=self.case_insensitive,
+            epoch_unit=self.epoch_unit,
+        )
         self.unknown.update(typed.unknown)
         return typed.batch.to_struct_array() if path is None else typed.batch.column(0)
 

@@ -1,6 +1,6 @@
 """The columns that a table needs for some values: from their schemas, and else from their JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -12,6 +12,7 @@ from tailrace.core.schemas import UUID, Schema
 from tailrace.formats.json import infer
 from tailrace.formats.json.faults import in_parents
 from tailrace.formats.json.inference import MAX_COLUMN_DEPTH
+from tailrace.formats.json.names import fields_in, item_in, types_in
 from tailrace.formats.typed.decimals import DECIMAL128_DIGITS, scale_of
 from tailrace.formats.typed.logical import logical_type
 from tailrace.formats.typed.table_values import (
@@ -26,12 +27,18 @@ _WIDENED = {pa.int8(): pa.int32(), pa.int16(): pa.int32(), pa.uint64(): pa.decim
 
 
 def table_schema(
-    values: Mixed, *, case_insensitive: bool = False, all_optional: bool = False
+    values: Mixed,
+    *,
+    case_insensitive: bool = False,
+    all_optional: bool = False,
+    known: Sequence[pa.Field] = (),
 ) -> pa.Schema:
     """The union over all rows. Those that are no struct, map or object are ignored.
 
     A field of several types takes the widest if they are numbers, and else the first. One that
     some schema lacks is optional. Raises `Rejected` past the limits on size and depth.
+
+    `known` are the columns that a table has, which tell how JSON and maps will be read.
     """
     designer, structs = _Designer(case_insensitive, all_optional), []
     for rows, data in sorted(values.groups, key=lambda group: group[0][0]):
@@ -39,7 +46,7 @@ def table_schema(
             if data.schema.type == "map":
                 data = Data(readable_json(data))
             if data.schema.type == "json" or has_fields(data.schema):
-                structs.append(pa.struct(designer.fields(data, 1)))
+                structs.append(pa.struct(designer.fields(data, 1, known)))
     return pa.schema(reduce(designer.union, structs) if structs else [])
 
 
@@ -61,13 +68,17 @@ class _Designer:
     case_insensitive: bool
     all_optional: bool
 
-    def fields(self, data: Data, depth: int) -> list[pa.Field]:
-        inferred = self._infer(data.array) if data.schema.type == "json" else []
+    def fields(self, data: Data, depth: int, known: Sequence[pa.Field]) -> list[pa.Field]:
+        inferred = self._infer(data.array, known) if data.schema.type == "json" else []
         fields = {self._key(field.name): field for field in inferred}
         if has_fields(data.schema):
-            for name, source in fields_of(data, case_insensitive=self.case_insensitive):
-                if (field := self._field(name, source, depth)) is not None:
-                    fields[self._key(name)] = field
+            fold = self.case_insensitive
+            sources = fields_of(data, case_insensitive=fold)
+            types = types_in(known, [name for name, _ in sources], case_insensitive=fold)
+            for (name, source), has in zip(sources, types, strict=True):
+                if (field := self._field(name, source, depth, has)) is not None:
+                    twin = fields.get(self._key(name)) if data.schema.type == "struct" else None
+                    fields[self._key(name)] = field if twin is None else self._either(twin, field)
         return list(fields.values())
 
     def union(self, first: pa.DataType, second: pa.DataType) -> pa.DataType:
@@ -96,34 +107,37 @@ class _Designer:
         kind = self.union(first.type, second.type)
         return pa.field(first.name, kind, first.nullable or second.nullable)
 
-    def _field(self, name: str, data: Data, depth: int) -> pa.Field | None:
+    def _field(self, name: str, data: Data, depth: int, has: pa.DataType | None) -> pa.Field | None:
         """None for what a column cannot hold: an empty struct, or JSON that shows no type yet."""
         if depth > MAX_COLUMN_DEPTH:
             raise Rejected([], f"columns would be nested more than {MAX_COLUMN_DEPTH} levels deep")
+        if data.schema.type == "map" and fields_in(has):
+            data = Data(readable_json(data))
         schema, kind = data.schema, None
         if has_fields(schema):
-            if fields := self.fields(data, depth + 1):
+            if fields := self.fields(data, depth + 1, fields_in(has)):
                 kind = pa.struct(fields)
         elif schema.type == "json":
-            kind = next((field.type for field in self._infer(as_member(name, data.array))), None)
+            known = [] if has is None else [pa.field(name, has)]
+            kind = next((f.type for f in self._infer(as_member(name, data.array), known)), None)
         elif schema.values:
-            kind = self._collection(data, depth + 1)
+            kind = self._collection(data, depth + 1, item_in(has))
         else:
             kind = scalar_type(schema)
         optional = schema.optional or self.all_optional or schema.type == "json"
         return None if kind is None else pa.field(name, kind, optional)
 
-    def _collection(self, data: Data, depth: int) -> pa.DataType | None:
+    def _collection(self, data: Data, depth: int, has: pa.DataType | None) -> pa.DataType | None:
         offsets, sources = entries_of(data)
         with in_parents(offsets):
-            inner = [self._field("value", source, depth) for source in sources]
+            inner = [self._field("value", source, depth, has) for source in sources]
         if len(typed := [field for field in inner if field is not None]) < len(inner):
             return None
         *keys, values = typed
         return pa.map_(keys[0].type, values) if keys else pa.list_(values)
 
-    def _infer(self, objects: pa.Array) -> list[pa.Field]:
-        return list(infer(objects, case_insensitive=self.case_insensitive))
+    def _infer(self, objects: pa.Array, known: Sequence[pa.Field]) -> list[pa.Field]:
+        return list(infer(objects, case_insensitive=self.case_insensitive, known=known))
 
     def _key(self, name: str) -> str:
         return name.lower() if self.case_insensitive else name

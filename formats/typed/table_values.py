@@ -12,6 +12,7 @@ from tailrace.core.kernels import Flags
 from tailrace.core.schemas import JSON, SCHEMALESS, Schema
 from tailrace.formats.json import quote
 from tailrace.formats.json.faults import Faults, in_parents
+from tailrace.formats.json.names import match
 from tailrace.formats.json.values import NULL, OBJECT, Values
 from tailrace.formats.typed.decimals import scale_of
 from tailrace.formats.typed.nesting import is_instant, items, nested, valid_rows
@@ -39,9 +40,7 @@ def fields_of(data: Data, *, case_insensitive: bool = False) -> list[tuple[str, 
         return [(name, Data(child, schema)) for (name, schema), child in children]
     members = Values.of(data.array).split(OBJECT)
     names, codes = members.distinct_names()
-    exact = {name: index for index, (name, _) in enumerate(fields)}
-    folded = {name.lower(): exact[name] for name in exact} if case_insensitive else {}
-    targets = [exact.get(name, folded.get(name.lower(), -1)) for name in names]
+    targets = match(names, [[name] for name, _ in fields], case_insensitive=case_insensitive)
     columns = members.columns(codes, targets, len(fields))
     found, faults = [], Faults()
     for (name, note), values in zip(fields, columns, strict=True):

@@ -19,8 +19,9 @@ from tailrace.formats.json.faults import Faults
 from tailrace.formats.typed.table import to_table
 from tailrace.targets.iceberg.layouts import Layout, Part, arrow_schema
 from tailrace.targets.iceberg.routing import Routes
+from tailrace.targets.iceberg.routing_settings import MAX_TABLES_KEY, TEMPLATE_KEY
 from tailrace.targets.iceberg.schemas import Change, changed, changes_for, new_schema
-from tailrace.targets.iceberg.settings import MAX_TABLES_KEY, IcebergSettings
+from tailrace.targets.iceberg.settings import IcebergSettings
 
 T = TypeVar("T")
 
@@ -75,10 +76,11 @@ class Fitter:
         return fit
 
     def _check_creatable(self, count: int, room: int) -> None:
-        """Only a route field can name such a table: `Tables.open_static` sees to listed ones."""
+        """Only a record can name such a table: `Tables.open_static` sees to listed ones."""
         settings = self._settings
         if not settings.auto_create:
-            raise Rejected(range(count), f"the table that its route field names {MISSING}")
+            source = TEMPLATE_KEY if settings.template else "its route field"
+            raise Rejected(range(count), f"the table that {source} names {MISSING}")
         if settings.dynamic and room <= 0:
             limit = f"{MAX_TABLES_KEY} ({settings.max_tables})"
             raise Rejected(
@@ -103,7 +105,7 @@ class Fitter:
                 name = layout.destination.table
                 if not self._settings.evolve:
                     fit.left_out[name] = strangers
-                elif changes := changes_for(layout.schema, some, self._settings):
+                elif changes := changes_for(layout, some, self._settings):
                     schema = changed(layout.schema, layout.all_specs, changes)
                     self._typed(some, arrow_schema(schema, layout.aliases))
                     fit.to_change[name] = changes
@@ -136,7 +138,7 @@ class Fitter:
             key = (layout.columns, blank.groups[0][1].schema)
             if key in self._known_fits:
                 return False
-            if changes := changes_for(layout.schema, blank, self._settings):
+            if changes := changes_for(layout, blank, self._settings):
                 changed(layout.schema, layout.all_specs, changes)
             elif len(self._known_fits) < MAX_KNOWN_FITS:
                 self._known_fits.add(key)
@@ -145,7 +147,8 @@ class Fitter:
         return any(_for_each_schema(values, needs_change))
 
     def _typed(self, values: Mixed, schema: pa.Schema) -> Typed:
-        return to_table(values, schema, case_insensitive=self._settings.case_insensitive)
+        fold, unit = self._settings.case_insensitive, self._settings.epoch_unit
+        return to_table(values, schema, case_insensitive=fold, epoch_unit=unit)
 
     def _parts(self, batch: pa.RecordBatch, routed: Rows, routes: Routes) -> list[Part]:
         shares = list(routes.values())

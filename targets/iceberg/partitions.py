@@ -66,13 +66,17 @@ def _term(text: str) -> Term:
     )
 
 
-def build_spec(terms: Sequence[Term], schema: Schema) -> PartitionSpec:
+def build_spec(
+    terms: Sequence[Term], schema: Schema, *, case_insensitive: bool = False
+) -> PartitionSpec:
     """Raises `ValueError` if the schema does not fit the terms."""
     fields = []
     for field_id, term in enumerate(terms, PARTITION_FIELD_ID_START):
-        if term.column not in schema.column_names:
-            raise ValueError(f"partition-by names {term.column}, for which no record has a value")
-        source = schema.find_field(term.column)
+        try:
+            source = schema.find_field(term.column, case_sensitive=not case_insensitive)
+        except ValueError:
+            problem = f"partition-by names {term.column}, for which no record has a value"
+            raise ValueError(problem) from None
         if not _path(schema.as_struct(), source.field_id) or not term.transform.can_transform(
             source.field_type
         ):

@@ -1,6 +1,6 @@
 """The schema of a new table, and the changes that an existing one needs. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +31,10 @@ from tailrace.core import schemas as connect
 from tailrace.core.columns import Mixed, Rows
 from tailrace.core.errors import Rejected
 from tailrace.formats.json.inference import MAX_COLUMNS
+from tailrace.formats.json.names import match
 from tailrace.formats.typed.table_schema import scalar_type, table_schema
 from tailrace.formats.typed.table_values import has_fields
+from tailrace.targets.iceberg.layouts import Aliases, Layout
 from tailrace.targets.iceberg.partitions import Term
 from tailrace.targets.iceberg.settings import IcebergSettings
 
@@ -57,29 +59,52 @@ class Change(NamedTuple):
     is_new: bool = False
 
 
-def new_schema(values: Mixed, settings: IcebergSettings, terms: Sequence[Term] = ()) -> Schema:
+class _Names(NamedTuple):
+    aliases: Aliases
+    case_insensitive: bool
+
+    def columns(self, struct: StructType, names: Sequence[str]) -> list[NestedField | None]:
+        fields = [[each.name, *self.aliases.get(each.field_id, ())] for each in struct.fields]
+        found = match(names, fields, case_insensitive=self.case_insensitive)
+        return [struct.fields[index] if index >= 0 else None for index in found]
+
+
+def new_schema(
+    values: Mixed,
+    settings: IcebergSettings,
+    terms: Sequence[Term] = (),
+    known: Sequence[pa.Field] = (),
+) -> Schema:
     """JSON has no times, so text or numbers that `terms` partition by time become timestamptz."""
-    times = {term.column for term in terms if isinstance(term.transform, TimeTransform)}
+    fold = str.lower if settings.case_insensitive else str
+    times = {fold(term.column) for term in terms if isinstance(term.transform, TimeTransform)}
     fields = table_schema(
-        values, case_insensitive=settings.case_insensitive, all_optional=settings.force_optional
+        values,
+        case_insensitive=settings.case_insensitive,
+        all_optional=settings.force_optional,
+        known=known,
     )
     try:
-        schema = Catalog._convert_schema_if_needed(pa.schema(_with_times(fields, times, "")))
+        schema = Catalog._convert_schema_if_needed(
+            pa.schema(_with_times(fields, lambda path: fold(path) in times, ""))
+        )
         return _within_limit(assign_fresh_schema_ids(schema))
     except ValueError:
         raise Rejected([], CLASH) from None
 
 
-def changes_for(schema: Schema, values: Mixed, settings: IcebergSettings) -> list[Change]:
+def changes_for(layout: Layout, values: Mixed, settings: IcebergSettings) -> list[Change]:
     """New columns for all values, and wider or optional ones for those that have a schema.
 
     Raises `Rejected` if there is no room for them.
     """
-    has, ignore_case = schema.as_struct(), settings.case_insensitive
+    schema, names = layout.schema, _Names(layout.aliases, settings.case_insensitive)
+    has = schema.as_struct()
     room = max(0, MAX_COLUMNS - len(schema.field_ids))
 
     def additions(some: Mixed) -> list[Change]:
-        return list(_additions(has, new_schema(some, settings).as_struct(), ignore_case, ()))
+        wants = new_schema(some, settings, known=list(layout.arrow)).as_struct()
+        return list(_additions(has, wants, names, ()))
 
     def too_wide(rows: Rows) -> list[int]:
         """Left to the engine, each step of this search would type every column of the table."""
@@ -92,7 +117,7 @@ def changes_for(schema: Schema, values: Mixed, settings: IcebergSettings) -> lis
     if _width(changes := additions(values)) > room:
         raise Rejected(too_wide(np.arange(len(values))), TOO_WIDE)
     for source in dict.fromkeys(data.schema for _, data in values.groups):
-        changes += _loosenings(has, source, ignore_case, ())
+        changes += _loosenings(has, source, names, ())
     keys = [schema.find_column_name(field_id) for field_id in schema.identifier_field_ids]
     return [
         change
@@ -141,40 +166,44 @@ def _within_limit(schema: Schema) -> Schema:
     return schema
 
 
-def _with_times(fields: Sequence[pa.Field], times: set[str], prefix: str) -> list[pa.Field]:
+def _with_times(
+    fields: Sequence[pa.Field], is_listed: Callable[[str], bool], prefix: str
+) -> list[pa.Field]:
     def typed(field: pa.Field) -> pa.DataType:
         path = prefix + field.name
         if pa.types.is_struct(field.type):
-            return pa.struct(_with_times(field.type, times, f"{path}."))
-        is_time = path in times and field.type in _READ_AS_TIMES
+            return pa.struct(_with_times(field.type, is_listed, f"{path}."))
+        is_time = is_listed(path) and field.type in _READ_AS_TIMES
         return pa.timestamp("us", "UTC") if is_time else field.type
 
     return [field.with_type(typed(field)) for field in fields]
 
 
-def _additions(has: IcebergType, wants: IcebergType, fold: bool, path: Path) -> Iterator[Change]:
+def _additions(has: IcebergType, wants: IcebergType, names: _Names, path: Path) -> Iterator[Change]:
     if isinstance(has, ListType) and isinstance(wants, ListType):
-        yield from _additions(has.element_type, wants.element_type, fold, (*path, "element"))
+        yield from _additions(has.element_type, wants.element_type, names, (*path, "element"))
     elif isinstance(has, MapType) and isinstance(wants, MapType | StructType):
         for entry in [wants.value_field] if isinstance(wants, MapType) else wants.fields:
-            yield from _additions(has.value_type, entry.field_type, fold, (*path, "value"))
+            yield from _additions(has.value_type, entry.field_type, names, (*path, "value"))
     elif isinstance(has, StructType) and isinstance(wants, StructType):
-        for field in wants.fields:
-            known = has.field_by_name(field.name) or has.field_by_name(field.name, not fold)
+        columns = names.columns(has, [field.name for field in wants.fields])
+        for field, known in zip(wants.fields, columns, strict=True):
             if known:
-                yield from _additions(known.field_type, field.field_type, fold, (*path, known.name))
+                yield from _additions(
+                    known.field_type, field.field_type, names, (*path, known.name)
+                )
             else:
                 yield Change((*path, field.name), field.field_type, is_new=True)
 
 
 def _loosenings(
-    has: IcebergType, source: connect.Schema, fold: bool, path: Path
+    has: IcebergType, source: connect.Schema, names: _Names, path: Path
 ) -> Iterator[Change]:
     pairs: list[tuple[NestedField, connect.Schema | None]] = []
     if isinstance(has, StructType) and source.type == "struct" and has_fields(source):
-        key = str.lower if fold else str
-        sources = {key(name): field for name, field in source.fields}
-        pairs = [(column, sources.get(key(column.name))) for column in has.fields]
+        found = zip(names.columns(has, [n for n, _ in source.fields]), source.fields, strict=True)
+        sources = {column.field_id: field for column, (_, field) in found if column}
+        pairs = [(column, sources.get(column.field_id)) for column in has.fields]
     elif isinstance(has, ListType) and source.type == "array":
         pairs = [(has.element_field, source.values)]
     elif isinstance(has, MapType) and source.type == "map":
@@ -186,4 +215,4 @@ def _loosenings(
         if column.required and (field is None or field.optional):
             yield Change(inner, None)
         if field:
-            yield from _loosenings(column.field_type, field, fold, inner)
+            yield from _loosenings(column.field_type, field, names, inner)

@@ -2,32 +2,24 @@
 
 import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, model_validator
 
 from tailrace.config.connector import INTERNAL_PREFIX, Column, Form, SinkSettings
-from tailrace.config.keys import CommaSeparated, key
+from tailrace.config.keys import AnyCase, key
 from tailrace.config.topics import TopicName
 from tailrace.core.errors import InvalidConfig
+from tailrace.formats.json.scalars import EpochUnit
 from tailrace.targets.iceberg.catalogs.settings import CatalogSettings
 from tailrace.targets.iceberg.parquet import CODEC_KEY, LEVEL_KEY, WriteOptions
 from tailrace.targets.iceberg.partitions import Term, parse_terms
+from tailrace.targets.iceberg.routing_settings import RoutingSettings, check_table
 from tailrace.targets.iceberg.takeover.settings import TakeoverSettings
 from tailrace.targets.iceberg.upkeep.settings import UpkeepSettings
 
-#: A name becomes part of a path, so it has no slash and no empty or `..` part.
-TABLE_NAME = re.compile(r"(?=.{3,255}\Z)[\w-]+(\.[\w-]+)+")
-TABLE_NAME_RULE = "namespace.table, in letters, digits, _ and -, of 255 characters at most"
-MAX_TABLES_KEY = "tailrace.iceberg.max.tables"
 NO_UPSERTS = "upserts are not supported yet: every record is appended"
-
-
-def _check_table(name: str) -> str:
-    if not TABLE_NAME.fullmatch(name):
-        raise ValueError(f"{name!r} is not {TABLE_NAME_RULE}")
-    return name
 
 
 def _check_properties(properties: Mapping[str, str]) -> None:
@@ -51,7 +43,7 @@ def _check_per_table(name: str, value: str) -> None:
         nearest = difflib.get_close_matches(option, PER_TABLE, 1, 0)[0]
         raise ValueError(f"unknown key; did you mean iceberg.table.{table}.{nearest}?")
     PER_TABLE[option](value)
-    _check_table(table)
+    check_table(table)
 
 
 def _check_control_topic(name: str) -> str:
@@ -60,36 +52,14 @@ def _check_control_topic(name: str) -> str:
     return name
 
 
-class IcebergSettings(SinkSettings, TakeoverSettings, CatalogSettings, UpkeepSettings):
-    tables: Annotated[tuple[Annotated[str, AfterValidator(_check_table)], ...], CommaSeparated] = (
-        key("iceberg.tables", (), "The tables to write, as namespace.table.", shapes=True)
-    )
-    dynamic: bool = key(
-        "iceberg.tables.dynamic-enabled",
-        False,
-        "The route field, in lower case, names each record's table.",
-        shapes=True,
-    )
-    route_field: str | None = key(
-        "iceberg.tables.route-field", None, "A dotted path into the value.", shapes=True
-    )
+class IcebergSettings(
+    SinkSettings, RoutingSettings, TakeoverSettings, CatalogSettings, UpkeepSettings
+):
     default_branch: str = key(
         "iceberg.tables.default-commit-branch", "main", "The branch to commit to.", shapes=True
     )
-    per_table: dict[str, str] = key(
-        "iceberg.table.*",
-        {},
-        "For one table: <name>.route-regex, <name>.commit-branch or <name>.partition-by.",
-        shapes=True,
-    )
     auto_create: bool = key(
         "iceberg.tables.auto-create-enabled", False, "Create missing tables and namespaces."
-    )
-    max_tables: int = key(
-        MAX_TABLES_KEY,
-        1000,
-        "Dynamic routing creates no table in a catalog that has this many.",
-        ge=1,
     )
     default_partition_by: str = key(
         "iceberg.tables.default-partition-by", "", "How new tables are partitioned."
@@ -110,6 +80,12 @@ class IcebergSettings(SinkSettings, TakeoverSettings, CatalogSettings, UpkeepSet
     )
     case_insensitive: bool = key(
         "iceberg.tables.schema-case-insensitive", False, "Match members to columns in any case."
+    )
+    epoch_unit: Annotated[EpochUnit, AnyCase] = key(
+        "tailrace.iceberg.epoch.unit",
+        "ms",
+        "What a number in a timestamp column counts since 1970.",
+        shapes=True,
     )
 
     control_topic: Annotated[TopicName, AfterValidator(_check_control_topic)] = key(
@@ -154,13 +130,15 @@ class IcebergSettings(SinkSettings, TakeoverSettings, CatalogSettings, UpkeepSet
         settings, notes = super().parse(config)
         for name in settings.per_table:
             table = name.rpartition(".")[0]
-            if not (table == table.lower() if settings.dynamic else table in settings.tables):
+            if not settings.may_route_to(table):
                 notes[f"iceberg.table.{name}"] = f"no record is routed to a table named {table}"
+            elif settings.dynamic and name.endswith(".route-regex"):
+                notes[f"iceberg.table.{name}"] = "each record names its table"
         return settings, notes
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        problems = self._routing_problems() | self.catalog_problems()
+        problems = self.routing_problems() | self.catalog_problems()
 
         def check(name: str, function: Callable[..., object], *values: Any) -> None:
             try:
@@ -184,25 +162,14 @@ class IcebergSettings(SinkSettings, TakeoverSettings, CatalogSettings, UpkeepSet
             raise InvalidConfig(problems)
         return self
 
-    def _routing_problems(self) -> dict[str, str]:
-        field = "iceberg.tables.route-field"
-        has_regex = any(self.route_regex(table) for table in self.tables)
-        if bool(self.tables) == self.dynamic:
-            return {"iceberg.tables": "set exactly one of this and iceberg.tables.dynamic-enabled"}
-        if not self.route_field and (self.dynamic or has_regex):
-            return {field: "is required by dynamic routing and by route-regex"}
-        if self.route_field and self.tables and not has_regex:
-            return {field: "no table has an iceberg.table.<name>.route-regex to match it against"}
-        return {}
+    def explain(self) -> Mapping[str, Sequence[str]]:
+        return dict([self.mapping(() if self.transforms else self.topics)])
 
     def branch(self, table: str) -> str:
         return self.per_table.get(f"{table}.commit-branch") or self.default_branch
 
     def partition_by(self, table: str) -> list[Term]:
         return parse_terms(self.per_table.get(f"{table}.partition-by", self.default_partition_by))
-
-    def route_regex(self, table: str) -> str | None:
-        return self.per_table.get(f"{table}.route-regex")
 
     def columns(self) -> Mapping[Column, str]:
         return {"value": "json"}

@@ -128,7 +128,8 @@ class Tables:
     def _create(self, name: str, schema: Schema) -> Table:
         properties = {CODEC_KEY: "zstd", **self._settings.create_properties}
         try:
-            spec = build_spec(self._settings.partition_by(name), schema)
+            terms, fold = self._settings.partition_by(name), self._settings.case_insensitive
+            spec = build_spec(terms, schema, case_insensitive=fold)
             self._catalog.create(name, schema, spec, properties)
         except (ValueError, ValidationError) as error:
             raise Fatal(f"cannot create table {name}: {error}") from None
