@@ -70,6 +70,14 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
+def hive(minio):
+    from tailrace.testing.sandbox import HiveMetastore
+
+    with HiveMetastore(minio) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def unique():
     """Makes a name that no other test uses, valid for a topic, group or bucket."""
     return lambda prefix: f"{prefix}-{secrets.token_hex(4)}"

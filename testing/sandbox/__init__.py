@@ -3,6 +3,7 @@
 from tailrace.testing.sandbox.connect import ConnectWorker
 from tailrace.testing.sandbox.downloads import SandboxError
 from tailrace.testing.sandbox.gcs import FakeGcs
+from tailrace.testing.sandbox.hive import HiveMetastore
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
 from tailrace.testing.sandbox.mirrormaker import MirrorMaker
@@ -13,6 +14,7 @@ from tailrace.testing.sandbox.worker import Worker
 __all__ = [
     "ConnectWorker",
     "FakeGcs",
+    "HiveMetastore",
     "Kafka",
     "Minio",
     "MirrorMaker",

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from sqlalchemy import URL
 
 from tailrace.config.keys import AnyCase, key
+from tailrace.targets.iceberg.catalogs.hive_settings import HiveSettings, metastore_addresses
 from tailrace.targets.iceberg.catalogs.jdbc import POSTGRES_PROPERTIES, database_url
 from tailrace.targets.iceberg.catalogs.rest_settings import HTTP_URL, HTTP_URL_RULE, RestSettings
 from tailrace.targets.iceberg.storage_settings import S3_SCHEMES, Endpoint, Keys, StorageSettings
@@ -32,7 +33,7 @@ KINDS = [kind for kind in CLASSES.values() if kind not in REFUSED]
 S3_LOCATION = re.compile(rf"({'|'.join(S3_SCHEMES)})://[\w.-]+(/[^?#;]*)?")
 
 
-class CatalogSettings(StorageSettings, RestSettings):
+class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
     catalog_name: str = key("iceberg.catalog", "iceberg", "A SQL catalog's name in its database.")
     catalog_type: Annotated[str | None, AnyCase] = key(
         TYPE, None, "hive, rest, jdbc or glue. Default: that of catalog-impl, else hive."
@@ -130,6 +131,11 @@ class CatalogSettings(StorageSettings, RestSettings):
             return problems
         problems = self.storage_problems() | self._warehouse_problems()
         match self.catalog_kind:
+            case "hive":
+                try:
+                    metastore_addresses(self.catalog_uri)
+                except ValueError as error:
+                    problems[URI] = str(error)
             case "jdbc":
                 problems |= self._jdbc_problems()
             case "rest":
@@ -178,5 +184,7 @@ def _owner(name: str) -> str | None:
     """The one kind of catalog that reads a key."""
     if RestSettings.field_for(name):
         return "rest"
+    if HiveSettings.field_for(name):
+        return "hive"
     match = re.match(r"(?:iceberg\.catalog|tailrace\.iceberg)\.(jdbc|glue)\.", name)
     return match[1] if match else None
