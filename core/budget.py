@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from tailrace.core import metrics
 
@@ -71,6 +71,10 @@ class Account:
 
     def add(self, size: int) -> None:
         self.hold(self.held + size)
+
+    def beside(self) -> AbstractContextManager["Account"]:
+        """Another account in the same budget, for what no flush can free."""
+        return self._budget.account(flushable=False)
 
     @property
     def must_flush(self) -> bool:

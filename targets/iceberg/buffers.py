@@ -27,6 +27,7 @@ from tailrace.targets.iceberg.sorting import (
     size_of,
     sort_out,
 )
+from tailrace.targets.iceberg.upkeep.marks import marked
 
 CONCURRENT_WRITES = 4
 #: What a column of an uploaded file costs in metrics, with the copies that its commit makes.
@@ -229,7 +230,7 @@ def _upload(route: _Route, file: ParquetFile, pieces: list[Piece], name: str) ->
     layout = route.layout
     _encode(file, layout, pieces)
     content, metrics = file.close()
-    path = _location(layout, route.partition, name)
+    path = _location(layout, route.partition, marked(name, layout.destination.uuid))
     with attempting(f"upload a data file of table {layout.destination.table}"):
         layout.io.upload(path, content)
     kinds = value_types(layout.spec, layout.schema)

@@ -15,6 +15,7 @@ from pyiceberg.table import Table
 from tailrace.core.columns import Rows
 from tailrace.targets.iceberg.protocol import Metrics
 from tailrace.targets.iceberg.reading import BATCH_ROWS, open_parquet
+from tailrace.targets.iceberg.upkeep.marks import marked
 
 PATH_ID, POSITION_ID = 2147483546, 2147483545
 _SCHEMA = pa.schema(
@@ -42,7 +43,8 @@ def write_positions(table: Table, data_path: str, positions: Rows) -> tuple[str,
         write_statistics=["pos"],
         store_schema=False,
     )
-    path = table.location_provider().new_data_location(f"{uuid4()}-deletes.parquet")
+    name = marked(f"{uuid4()}-deletes.parquet", table.metadata.table_uuid)
+    path = table.location_provider().new_data_location(name)
     written = content.getvalue()
     with table.io.new_output(path).create(overwrite=True) as output:
         output.write(written)

@@ -30,6 +30,7 @@ from tailrace.targets.iceberg.caches import Cache
 from tailrace.targets.iceberg.catalogs.base import name_of
 from tailrace.targets.iceberg.manifest_entries import LiveFile
 from tailrace.targets.iceberg.metadata_files import metadata_path, put
+from tailrace.targets.iceberg.upkeep.marks import marked
 
 __all__ = ["LiveFile", "Manifest", "files_of", "live_files", "manifests_of", "partition_type"]
 
@@ -169,7 +170,7 @@ def write_manifest(
             for file in group
         ],
     )
-    location = metadata_path(table.metadata, f"{uuid4()}-m0.avro")
+    location = _new_path(table, f"{uuid4()}-m0.avro")
     put(table.io, location, text)
     live, sequence_number = [*groups[0], *groups[1]], table.metadata.next_sequence_number()
     FILES.put(location, live)
@@ -201,10 +202,14 @@ def write_list(
         "format-version": str(version),
     }
     rows = [manifest.encode(version) for manifest in manifests]
-    location = metadata_path(table.metadata, f"snap-{snapshot_id}-1-{uuid4()}.avro")
+    location = _new_path(table, f"snap-{snapshot_id}-1-{uuid4()}.avro")
     put(table.io, location, avro.container(avro.list_schema_text(version), header, rows))
     LISTS.put(location, manifests)
     return location
+
+
+def _new_path(table: Table, name: str) -> str:
+    return metadata_path(table.metadata, marked(name, table.metadata.table_uuid))
 
 
 def _schema_with(table: Table, columns: set[int]) -> Schema | None:

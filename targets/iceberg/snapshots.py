@@ -36,6 +36,7 @@ from tailrace.targets.iceberg.catalogs.base import Catalog, name_of
 from tailrace.targets.iceberg.manifests import ADDED, DELETED, EXISTING, LiveFile, Manifest
 from tailrace.targets.iceberg.metadata import now_ms
 from tailrace.targets.iceberg.protocol import File
+from tailrace.targets.iceberg.upkeep.marks import may_be_gone
 
 #: How many manifests of about one size are joined, unless the table says otherwise.
 MERGE_COUNT = 8
@@ -54,8 +55,8 @@ class Change(NamedTuple):
     stamp: Mapping[str, str] = EMPTY_DICT
     #: Goes into the summary only.
     summary: Mapping[str, str] = EMPTY_DICT
-    #: The data sequence number of the added files, if it is not the new snapshot's.
-    sequence_number: int | None = None
+    #: By path, the data sequence numbers of added files that are not the new snapshot's.
+    sequence_numbers: Mapping[str, int] = EMPTY_DICT
 
 
 def head_of(table: Table, branch: str) -> Snapshot | None:
@@ -67,6 +68,8 @@ def commit_change(catalog: Catalog, table: Table, branch: str, change: Change) -
     """Return the new table. Raises `CommitFailedException` if the branch has moved since."""
     if table.format_version == 1 and any(file.content for file in change.added):
         raise Fatal(f"table {name_of(table)} has format version 1, and deletes need version 2")
+    if may_be_gone((f.path for f in change.added), table.metadata.table_uuid, table.properties):
+        raise CommitFailedException("files that waited for days may have been removed as orphans")
     if branch != MAIN_BRANCH and not table.metadata.snapshots:
         # Some readers take a table with no main branch for an empty one.
         table = commit_change(catalog, table, MAIN_BRANCH, Change(Operation.APPEND))
@@ -137,11 +140,14 @@ class _Draft:
         for file in change.added:
             groups[file.spec_id, _listed_as(file.content)].append(file)
         own = self._sequence_number
-        of_data = own if change.sequence_number is None else change.sequence_number
+        older = change.sequence_numbers
         for (spec_id, content), files in groups.items():
             fields = manifests.partition_type(self._table, spec_id).fields
             kinds = [field.field_type for field in fields]
-            added = [LiveFile.added(file, kinds, self._id, own, of_data) for file in files]
+            added = [
+                LiveFile.added(file, kinds, self._id, own, older.get(file.path, own))
+                for file in files
+            ]
             for live in added:
                 self._counts.add_file(cast(Any, live))
             yield manifests.write_manifest(self._table, self._id, spec_id, content, {ADDED: added})

@@ -1,0 +1,46 @@
+"""A table under upkeep."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.table import Table
+
+from tailrace.core.errors import Transient
+from tailrace.targets.iceberg.catalogs.base import Catalog
+from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, load_destination
+from tailrace.targets.iceberg.protocol import Destination
+from tailrace.targets.iceberg.settings import IcebergSettings
+
+T = TypeVar("T")
+
+#: Work in short steps, each of which blocks, and gives the bytes that are held until the next.
+#: It may be left after any step, and two may run on one table.
+Steps = Iterator[int]
+
+
+@dataclass(frozen=True)
+class Site:
+    catalog: Catalog
+    settings: IcebergSettings
+    destination: Destination
+    #: The worker's budget.
+    memory_bytes: int
+    clock: Callable[[], float]
+
+    def load(self) -> Table:
+        return load_destination(self.catalog, self.destination)
+
+    def now_ms(self) -> int:
+        return int(self.clock() * 1000)
+
+
+def insisting(attempt: Callable[[], T], held: int = 0) -> Generator[int, None, T]:
+    """Load and commit within one step, as a rest between the two would invite a conflict."""
+    for _ in range(MAX_ATTEMPTS):
+        yield held
+        with suppress(CommitFailedException):
+            return attempt()
+    raise Transient(f"other writers won {MAX_ATTEMPTS} times")
