@@ -103,7 +103,7 @@ def named(kind: Kind, name: str) -> list[EntryPoint]:
         for full, entry in installed(kind).items()
         if _is_built_in(entry) and full.endswith(f".{name}{kind.title()}")
     ]
-    return exact or _by_alias(kind).get(name.lower(), [])
+    return exact[:1] or _by_alias(kind).get(name.lower(), [])
 
 
 def class_name(kind: Kind, name: str) -> str:
