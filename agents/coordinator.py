@@ -10,7 +10,8 @@ from tailrace.core.positions import TopicPartition
 from tailrace.targets.iceberg.catalogs.base import Catalog
 from tailrace.targets.iceberg.commits import commit
 from tailrace.targets.iceberg.frames import Assembler, to_frames
-from tailrace.targets.iceberg.protocol import Answer, Message, Outcome, Rounds
+from tailrace.targets.iceberg.protocol import Answer, Message, Outcome
+from tailrace.targets.iceberg.rounds import Rounds
 from tailrace.targets.iceberg.settings import IcebergSettings
 
 POLL_SECONDS = 0.05
@@ -59,6 +60,10 @@ class Coordinator:
             now=task.clock(),
         )
 
+    @property
+    def problem(self) -> str | None:
+        return self._rounds.problem
+
     def receive(self, answer: Answer) -> None:
         self._rounds.receive(answer)
         self._answered.set()
@@ -67,7 +72,8 @@ class Coordinator:
         while True:
             self._answered.clear()
             if claims := self._rounds.collect(self._task.clock()):
-                verdicts = await commit(self._catalog, self._task.settings, claims)
+                through = self._rounds.valid_through_ms
+                verdicts = await commit(self._catalog, self._task.settings, claims, through)
                 await self._control.send(Outcome(verdicts=verdicts))
             if start := self._rounds.start(self._task.clock()):
                 await self._control.send(start)

@@ -21,15 +21,18 @@ from tailrace.targets.iceberg.buffers import Buffers
 from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.catalogs.base import Catalog, blocking
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
-from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict
+from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict, earliest
 from tailrace.targets.iceberg.routing import Router, Routes
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.tables import Tables
+from tailrace.targets.iceberg.upserts.batches import ChangeBatch
+from tailrace.targets.iceberg.upserts.journal import Journal
 
 log = logging.getLogger(__name__)
 
 #: With this many rounds unsettled, a task stops uploading more and tries the catalog itself.
 MAX_OPEN_CUTS = 10
+MIN_OVERDUE_SECONDS = 60
 
 
 async def iceberg(
@@ -69,19 +72,27 @@ class _Sink:
         self._catalog = catalog
         self._control = control
         self._assigned = assigned
-        self._ledger = Ledger(assigned.positions)
+        self._ledger = Ledger(assigned.positions, task.settings.accepted_ms)
         self._router = Router(task.settings)
         self._tables = Tables(catalog, task.settings, self._ledger)
         self._buffers = Buffers(task.memory)
+        self._journal = Journal(task.settings, self._tables.layouts, task.memory)
         self._inbox: deque[Start | Outcome] = deque()
         self._background: list[asyncio.Task[None]] = []
+        self._coordinator: Coordinator | None = None
         self._last_cut = task.clock()
+        #: Since when claims have been waiting with none settled.
+        self._waiting_since: float | None = None
+        #: The time of each partition's last record.
+        self._read_through: dict[TopicPartition, int | None] = dict.fromkeys(assigned.positions)
 
     async def start(self) -> None:
         await self._tables.open_static()
+        self._journal.check_tables()
         partitions, coordinator = self._assigned.all_partitions, None
         if min(partitions, default=None) in self._assigned.positions:
             coordinator = Coordinator(self._task, self._catalog, self._control, partitions)
+            self._coordinator = coordinator
             self._background.append(asyncio.create_task(coordinator.run()))
         self._background.append(asyncio.create_task(self._listen(coordinator)))
 
@@ -100,14 +111,21 @@ class _Sink:
 
     async def write(self, records: Records) -> None:
         """Buffer a batch for all its tables, or for none."""
-        routes = await compute(self._router.route, records)
+        changes = None
+        if self._settings.upserts:
+            changes = await compute(ChangeBatch, self._settings, self._router, records)
+        routes = changes.routes if changes else await compute(self._router.route, records)
         for _ in range(MAX_ATTEMPTS):
             await self._tables.open(routes)
             wanted = await self._lacking(records, routes)
-            if (parts := await self._tables.convert(records.value, wanted)) is not None:
+            puts = changes.puts(wanted) if changes else wanted
+            if (parts := await self._tables.convert(records.value, puts)) is not None:
+                if changes:
+                    self._journal.add(await compute(self._journal.entries, changes, wanted, parts))
                 await self._buffers.add(parts)
-                self._ledger.advance(records.origin, records.end, wanted)
-                self._report()
+                self._ledger.advance(records.origin, records.end, filter(self._tables.is_open, wanted))
+                if len(records.timestamps):
+                    self._read_through[records.origin] = int(records.timestamps[-1])
                 return
         raise Transient("other writers keep changing the columns of a table")
 
@@ -147,14 +165,16 @@ class _Sink:
         patience = 2 * (self._settings.commit_interval_ms + self._settings.commit_timeout_ms) / 1000
         if start and self._ledger.open_cuts < MAX_OPEN_CUTS:
             await self._cut()
-            await self._control.send(self._ledger.answer(start))
+            through = earliest(list(self._read_through.values()))
+            await self._control.send(self._ledger.answer(start, through))
             await self._settle({})
         elif start or (self._assigned.positions and self._task.clock() > self._last_cut + patience):
             log.warning("Connector %s: committing without the coordinator", self._settings.name)
             await self.commit_alone()
-        elif self._buffers.is_crowded:
+        elif self._buffers.is_crowded or self._journal.is_full:
             await self.commit_alone()
         await self._buffers.relieve()
+        self._report()
 
     async def commit_alone(self) -> None:
         await self._cut()
@@ -164,18 +184,36 @@ class _Sink:
 
     async def _cut(self) -> None:
         """Upload and claim all that was read. Announcing fences a task that has been replaced."""
-        if pending := self._ledger.cut(await self._buffers.flush()):
+        files = await self._buffers.flush()
+        if pending := self._ledger.cut(files, await self._journal.flush(files)):
             await self._task.positions.announce(pending)
         self._last_cut = self._task.clock()
 
     async def _settle(self, verdicts: Mapping[UUID, Verdict]) -> None:
-        self._tables.reload_later(self._ledger.settle(verdicts))
+        settled, now = self._ledger.settle(verdicts), self._task.clock()
+        self._tables.reload_later(settled)
+        self._ledger.commit_times |= dict.fromkeys(settled, now)
+        if settled or self._waiting_since is None:
+            self._waiting_since = now if self._ledger.unsettled else None
         if floor := self._ledger.raise_floor():
-            await self._task.positions.commit(floor)
+            await self._task.positions.commit(floor, self._ledger.receipts(floor))
         self._report()
 
     def _report(self) -> None:
-        self._task.report(self._ledger.delay or self._tables.left_out)
+        timeouts = self._coordinator.problem if self._coordinator else None
+        self._task.report(
+            self._ledger.delay or timeouts or self._overdue() or self._tables.left_out
+        )
+        if times := self._ledger.commit_times:
+            self._ledger.commit_times = {}
+            self._task.report_commits(times)
+
+    def _overdue(self) -> str | None:
+        seconds = max(2 * self._settings.commit_timeout_ms // 1000, MIN_OVERDUE_SECONDS)
+        if self._waiting_since is None or self._task.clock() < self._waiting_since + seconds:
+            return None
+        table = self._ledger.unsettled[0].destination.table
+        return f"the coordinator has not committed to table {table} within {seconds} seconds"
 
 
 CONNECTOR = Connector(IcebergSettings, iceberg, link=IcebergLink)

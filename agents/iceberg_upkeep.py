@@ -13,9 +13,10 @@ from pyiceberg.exceptions import CommitFailedException
 from tailrace.agents.job import Task
 from tailrace.core.errors import TailraceError
 from tailrace.targets.iceberg.catalogs.base import Catalog
-from tailrace.targets.iceberg.commits import check_writable, offsets_key
+from tailrace.targets.iceberg.commits import check_writable
 from tailrace.targets.iceberg.protocol import Answer, Destination, Message, Outcome
 from tailrace.targets.iceberg.settings import IcebergSettings
+from tailrace.targets.iceberg.stamps import offsets_key
 from tailrace.targets.iceberg.upkeep.passes import DAY, HOUR, Agenda, tend
 from tailrace.targets.iceberg.upkeep.site import Site, Steps
 

@@ -31,7 +31,11 @@ class Positions(Protocol):
         as they are now until it has committed `end`.
         """
 
-    async def commit(self, offsets: Mapping[TopicPartition, int]) -> None:
+    async def commit(
+        self,
+        offsets: Mapping[TopicPartition, int],
+        receipts: Mapping[TopicPartition, Mapping[str, Any]] | None = None,
+    ) -> None:
         """Move positions past what is published. A pending end that lies further on is kept."""
 
 
@@ -99,6 +103,8 @@ class Task(Generic[S]):
     report: Callable[[str | None], None]
     #: Seconds since the epoch.
     clock: Callable[[], float] = time.time
+    #: Shows in status when tables were last committed to, by name and in the clock's seconds.
+    report_commits: Callable[[Mapping[str, float]], None] = lambda times: None
 
 
 #: Periodic work that needs no partitions. It returns the problems to show in status, and is tried

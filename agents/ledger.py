@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailrace.core import metrics
 from tailrace.core.positions import Pending, Position, TopicPartition
@@ -40,10 +40,14 @@ class Ledger:
         async with self._saving:
             await self._store({tp: self._announced(tp, work) for tp, work in pending.items()})
 
-    async def commit(self, offsets: Mapping[TopicPartition, int]) -> None:
+    async def commit(
+        self,
+        offsets: Mapping[TopicPartition, int],
+        receipts: Mapping[TopicPartition, Mapping[str, Any]] | None = None,
+    ) -> None:
         async with self._saving:
             moved = {
-                tp: self._moved(tp, offset)
+                tp: self._moved(tp, offset, receipts[tp] if receipts else {})
                 for tp, offset in offsets.items()
                 if offset > self.positions[tp].offset
             }
@@ -61,13 +65,13 @@ class Ledger:
         end = max(work.end, old.pending.end if old.pending else 0)
         return replace(old, pending=Pending(end, work.detail, self._rules))
 
-    def _moved(self, tp: TopicPartition, offset: int) -> Position:
+    def _moved(self, tp: TopicPartition, offset: int, receipts: Mapping[str, Any]) -> Position:
         old = self.positions[tp]
         # Inside a batch this may be a later epoch than the record's. A broker accepts that,
         # whereas it would take an earlier one for a truncation.
         epoch = next((batch.epoch for batch in self._delivered[tp] if batch.end >= offset), -1)
         pending = old.pending if old.pending and old.pending.end > offset else None
-        return replace(old, offset=offset, epoch=epoch, pending=pending)
+        return replace(old, offset=offset, epoch=epoch, pending=pending, receipts=receipts)
 
     async def _store(self, positions: Mapping[TopicPartition, Position]) -> None:
         if positions:

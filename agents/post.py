@@ -1,6 +1,7 @@
 """What stays the same across a task's shifts."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
@@ -32,6 +33,7 @@ class Post:
     health: Health
     holds: Holds
     stop: asyncio.Event
+    report_commits: Callable[[Mapping[str, float]], None]
     _spare: int = 0
 
     async def start_transactions(self, rank: int, stack: AsyncExitStack) -> Transaction | None:

@@ -120,6 +120,7 @@ class Shift:
         memory = stack.enter_context(post.budget.account())
         report = partial(post.health.set, "job")
         task = Task(plan.settings, post.index, plan.worker, ledger, memory, self, report)
+        task = replace(task, report_commits=post.report_commits)
         stack.callback(self._clear_gauges)
         async with running(post.app, plan.connector, task) as exchange:
             await deliver(exchange, Assigned(starts, self._assignment.all_partitions))

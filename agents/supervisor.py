@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from operator import itemgetter
 
 from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
@@ -31,6 +32,9 @@ DRAIN_SECONDS = 20.0
 RETRY_SECONDS = 1.0
 RESOLVE_SECONDS = 2.0
 MAX_TRACE_LENGTH = 4000
+#: However often a task commits, its report changes for that only once in so many seconds.
+COMMITS_SECONDS = 10.0
+MAX_COMMITS_SHOWN = 1000
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +60,8 @@ class Run:
         self._backoff = RestartBackoff()
         self._restarts: int | None = None
         self._new_holds: Sequence[Held] | None = None
+        self._commits: dict[str, float] = {}
+        self._commits_due: asyncio.TimerHandle | None = None
         self.report = Report(state="RUNNING", run=spec.run_of(index))
         #: False until the spec has proved usable here.
         self.has_report = False
@@ -81,7 +87,8 @@ class Run:
         self.running.cancel()
 
     async def _run(self, budget: Budget, spec: Spec, index: int) -> None:
-        app, reporters = self._cluster.app, (self._show_fault, self._show_holds)
+        app = self._cluster.app
+        rest = self._show_fault, self._show_holds, spec.first_task, self._note_commits
         for restarts in count():
             if (plan := await self._plan(spec)) is None:
                 return
@@ -91,7 +98,7 @@ class Run:
             self._show_fault(None)
             log.info("%s starts", self._label)
             try:
-                await run_task(app, plan, index, budget, self._stop, *reporters, spec.first_task)
+                await run_task(app, plan, index, budget, self._stop, *rest)
             except Exception as error:
                 self._show_holds(())
                 if not is_automatic:
@@ -131,6 +138,20 @@ class Run:
     def _show_holds(self, holds: Sequence[Held]) -> None:
         self._new_holds = list(holds)
         self._cluster.changes.notify()
+
+    def _note_commits(self, times: Mapping[str, float]) -> None:
+        self._commits.update(times)
+        if self._commits_due is None:
+            self._show_commits()
+
+    def _show_commits(self) -> None:
+        latest = sorted(self._commits.items(), key=itemgetter(1))[-MAX_COMMITS_SHOWN:]
+        self._commits, self._commits_due = dict(latest), None
+        if self._commits != self.report.commits:
+            self.report = self.report.model_copy(update={"commits": dict(latest)})
+            self._cluster.changes.notify()
+            loop = asyncio.get_running_loop()
+            self._commits_due = loop.call_later(COMMITS_SECONDS, self._show_commits)
 
     def _fail(self, state: str, error: Exception, restart_at: float | None = None) -> None:
         is_bug = not isinstance(error, TailraceError)

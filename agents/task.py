@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
 
 import faust
@@ -38,6 +38,7 @@ async def run_task(
     report: Callable[[str | None], None],
     report_holds: Callable[[Sequence[Held]], None] = lambda holds: None,
     first_task: int | None = 0,
+    report_commits: Callable[[Mapping[str, float]], None] = lambda times: None,
 ) -> None:
     """Run until `stop` is set and the job has drained, or raise why the task has failed.
 
@@ -61,7 +62,8 @@ async def run_task(
             holds = Holds(name, health, report_holds)
             home = target if link.transactional_prefix else source
             offsets = GroupOffsets(home, link.group)
-            post = Post(app, plan, index, link, source, home, offsets, budget, health, holds, stop)
+            shared = budget, health, holds, stop, report_commits
+            post = Post(app, plan, index, link, source, home, offsets, *shared)
             # No fault of a chore may stop the job.
             work: Awaitable[object] = beside(
                 _Runner(post).run(), do_chores(name, schedule, health, (Exception,))

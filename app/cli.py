@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,13 @@ def show_status(session: Session, name: str | None) -> None:
     session.show(
         statuses[0] if name else statuses, ("CONNECTOR", "TASK", "STATE", "WORKER", "CAUSE"), rows
     )
+    tables = [
+        (status["name"], table["name"], table["last_commit"], timedelta(0, table["age_seconds"]))
+        for status in statuses
+        for table in status.get("tables", ())
+    ]
+    if tables:
+        session.show_more(("CONNECTOR", "TABLE", "LAST COMMIT", "AGE"), tables)
     if any(row[2] == "FAILED" for row in rows):
         sys.exit(SOMETHING_FAILED)
 

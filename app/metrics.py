@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tailrace.agents.placement import place
-from tailrace.service.status import connector_status, running_reports
+from tailrace.service.status import connector_status, last_commits, running_reports
 from tailrace.tables.cluster import Cluster
 
 
@@ -52,7 +52,15 @@ class WorkerMetrics(Collector):
             "Partitions that a running task holds back.",
             labels=["connector", "task"],
         )
+        commits = GaugeMetricFamily(
+            "tailrace_table_last_commit_timestamp_seconds",
+            "When a connector last committed to a table, on the worker of its first task.",
+            labels=["connector", "table"],
+        )
         for spec in cluster.specs.existing():
+            if place(spec.name, 0, cluster.workers) == cluster.me:
+                for table, at in last_commits(cluster, spec).items():
+                    commits.add_metric([spec.name, table], at)
             counts = {index: each.held for index, each in running_reports(cluster, spec).items()}
             for task in connector_status(cluster, spec)["tasks"]:
                 if place(spec.name, task["id"], cluster.workers) == cluster.me:
@@ -60,4 +68,4 @@ class WorkerMetrics(Collector):
                     states.add_metric([*labels, task["state"]], 1)
                     retrying.add_metric(labels, task["state"] == "RUNNING" and "trace" in task)
                     held.add_metric(labels, counts.get(task["id"], 0))
-        yield from (states, retrying, held)
+        yield from (states, retrying, held, commits)

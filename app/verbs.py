@@ -45,6 +45,12 @@ class Session:
         for line in lines:
             click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
 
+    def show_more(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """A second table of a reply that has been shown."""
+        if not self._wants_json:
+            click.echo()
+            self.show(None, headings, rows)
+
     def confirm(self, name: str, result: str) -> None:
         self.show({"name": name, "result": result}, (), [(f"{name}: {result}",)])
 

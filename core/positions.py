@@ -43,3 +43,5 @@ class Position:
     era: int = 0
     #: No dead letter of a record from `offset` on lies before this offset of the dead-letter topic.
     letters: int | None = None
+    #: What the job stored with `offset`, to check its target by: JSON, under 3,500 characters.
+    receipts: Mapping[str, Any] = field(default_factory=dict)

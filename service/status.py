@@ -1,5 +1,6 @@
 """A connector's status, in Kafka Connect's shape, from its spec and its workers' reports."""
 
+import time
 from datetime import UTC, datetime
 from typing import Any
 
@@ -66,6 +67,26 @@ def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
     return {"id": index} | entry
 
 
+def last_commits(cluster: Cluster, spec: Spec) -> dict[str, float]:
+    """When each table was last committed to, as far as the connector's tasks know."""
+    times = (
+        pair
+        for index in range(spec.tasks)
+        for report in cluster.statuses.of(TaskId(spec.name, index)).values()
+        if report.is_about(spec, index)
+        for pair in report.commits.items()
+    )
+    return dict(sorted(times))
+
+
+def _table_entry(name: str, at: float) -> Json:
+    return {
+        "name": name,
+        "last_commit": datetime.fromtimestamp(at, UTC).isoformat("T", "seconds"),
+        "age_seconds": max(0, round(time.time() - at)),
+    }
+
+
 def connector_status(cluster: Cluster, spec: Spec) -> Json:
     indexes = range(spec.tasks)
     home = place(spec.name, 0, cluster.workers)
@@ -81,4 +102,6 @@ def connector_status(cluster: Cluster, spec: Spec) -> Json:
         connector = _entry("RUNNING", home)
     shown = sorted(draining) if spec.state == "STOPPED" else indexes
     tasks = [task_status(cluster, spec, index) for index in shown]
-    return {"name": spec.name, "connector": connector, "tasks": tasks, "type": spec.kind}
+    status = {"name": spec.name, "connector": connector, "tasks": tasks, "type": spec.kind}
+    tables = [_table_entry(*pair) for pair in last_commits(cluster, spec).items()]
+    return status | ({"tables": tables} if tables else {})

@@ -29,6 +29,8 @@ class Report(Stored):
     restarts: int | None = None
     #: When it will next, in seconds since the epoch.
     restart_at: float | None = None
+    #: By table, when it was last committed to, as far as the task knows.
+    commits: Mapping[str, float] = {}
 
     @property
     def is_lasting_failure(self) -> bool:

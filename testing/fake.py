@@ -120,6 +120,8 @@ class FakeTask:
         self.problem: str | None = None
         #: The partitions that are held back, and why.
         self.holds: dict[TopicPartition, Held] = {}
+        #: When the job says that it last committed to each table.
+        self.commits: dict[str, float] = {}
         self.writer = _Writer(kafka)
         self._kafka = kafka
         self._plan = plan
@@ -128,6 +130,7 @@ class FakeTask:
         self.context = Task(
             plan.settings, index, plan.worker, self._ledger, memory, self, self._report, self._clock
         )
+        self.context = replace(self.context, report_commits=self.commits.update)
         self._intake, self._replays = Intake(), {}
         if isinstance(plan.settings, MirrorSettings) and plan.settings.transforms:
             self._intake = MirrorIntake(

@@ -13,6 +13,7 @@ from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.columns import to_records
 from tailrace.wire.fetch import Fetcher
+from tailrace.wire.log_faults import Truncated
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.packing import pack_pairs
 from tailrace.wire.produce import Producer
@@ -108,7 +109,10 @@ class MessageTopic:
         await write(self._cluster, self._topic, [(key, value)])
 
     async def receive(self) -> Pairs:
-        return await compute(_pairs, await anext(self._batches))
+        try:
+            return await compute(_pairs, await anext(self._batches))
+        except Truncated:
+            raise Transient(f"topic {self._topic} was recreated or truncated") from None
 
 
 async def write(cluster: Cluster, topic: str, pairs: Pairs) -> None:

@@ -5,48 +5,34 @@ import logging
 import random
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from urllib.parse import quote
-from uuid import UUID
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from uuid import UUID, uuid4
 
-import orjson
 from pyiceberg.table import Table
 from pyiceberg.table.refs import SnapshotRefType
-from pyiceberg.table.snapshots import Operation
 
-from tailrace.core.errors import Fatal, Transient, require_format
+from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.iceberg.catalogs.base import Catalog, attempting, blocking
-from tailrace.targets.iceberg.protocol import Claim, Destination, Offsets, Verdict, judge
+from tailrace.targets.iceberg.commit_settings import ways_out
+from tailrace.targets.iceberg.metadata import next_time_ms
+from tailrace.targets.iceberg.protocol import Claim, Destination, Ledger, Verdict, judge
 from tailrace.targets.iceberg.settings import IcebergSettings
-from tailrace.targets.iceberg.snapshots import Change, commit_change
+from tailrace.targets.iceberg.snapshots import commit_change
+from tailrace.targets.iceberg.stamps import next_stamp, stored_stamp
+from tailrace.targets.iceberg.upserts.resolution import Resolution, tidy
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 MAX_ATTEMPTS = 12
 BACKOFF_SECONDS = 0.05
+EPOCH = datetime.fromtimestamp(0, UTC)
+VALID_THROUGH = "kafka.connect.valid-through-ts"
 
-
-def offsets_key(group: str, branch: str) -> str:
-    return f"tailrace.offsets.{quote(group, safe='')}/{branch}"
-
-
-def stored_offsets(table: Table, group: str, branch: str) -> Offsets:
-    """The property wins, as it outlives the expiry of snapshots."""
-    key = offsets_key(group, branch)
-    text = table.properties.get(key)
-    if text is None:
-        summaries = (snapshot.summary for snapshot in reversed(table.metadata.snapshots))
-        text = next(filter(None, (summary[key] for summary in summaries if summary)), None)
-    if text is None:
-        return {}
-    what = f"property {key} of table {'.'.join(table.name())}"
-    try:
-        stored = orjson.loads(text)
-        require_format(what, stored["version"], FORMAT_VERSION)
-        return {source: int(offset) for source, offset in stored["offsets"].items()}
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise Fatal(f"{what} is damaged: restore it from a snapshot's summary") from None
+#: Apart from the threads that upload, so that neither waits for the other.
+_THREADS = ThreadPoolExecutor(32, thread_name_prefix="iceberg-commit")
 
 
 def load_destination(catalog: Catalog, destination: Destination) -> Table:
@@ -55,10 +41,31 @@ def load_destination(catalog: Catalog, destination: Destination) -> Table:
     if table is None or table.metadata.table_uuid != destination.uuid:
         raise Fatal(
             f"table {destination.table} was dropped or replaced while it was being written: "
-            "restart the task to go on from its position"
+            "restore it or create it again, and restart the task"
         )
     check_writable(table, destination)
     return table
+
+
+async def open_destination(
+    catalog: Catalog,
+    settings: IcebergSettings,
+    ledger: Ledger,
+    table: Table,
+    destination: Destination,
+) -> None:
+    """Tell a task's ledger what a table has. Raises `Fatal` if it has lost rows."""
+    check_writable(table, destination)
+    stamp = await blocking(stored_stamp, catalog, settings, table, destination.branch)
+    if rows := ledger.loss(destination, stamp.offsets):
+        raise Fatal(
+            f"table {destination.table} was dropped, replaced or put back to an earlier version. "
+            f"It lacks {rows}, and perhaps those of other partitions. "
+            + ways_out(next_time_ms(table.metadata))
+        )
+    ledger.open(destination, stamp.offsets)
+    if stamp.time_ms:
+        ledger.commit_times[destination.table] = stamp.time_ms / 1000
 
 
 def check_writable(table: Table, destination: Destination) -> None:
@@ -71,11 +78,14 @@ def check_writable(table: Table, destination: Destination) -> None:
 
 
 async def commit(
-    catalog: Catalog, settings: IcebergSettings, claims: Iterable[Claim]
+    catalog: Catalog,
+    settings: IcebergSettings,
+    claims: Iterable[Claim],
+    valid_through_ms: int | None = None,
 ) -> dict[UUID, Verdict]:
     """Judge claims and commit those that hold, as one snapshot per table.
 
-    A table that fails holds up no other. Whatever the verdict, no file is deleted: the same
+    A table that fails holds up no other. No refused or delayed claim loses a file: the same
     claim may have been taken from someone else.
     """
     by_destination = defaultdict(list)
@@ -83,11 +93,13 @@ async def commit(
         by_destination[claim.destination].append(claim)
     threads = asyncio.Semaphore(settings.commit_threads)
     verdicts: dict[UUID, Verdict] = {}
+    summary = _summary(valid_through_ms)
+    run = asyncio.get_running_loop().run_in_executor
 
     async def commit_one(claims: Sequence[Claim]) -> None:
         try:
             async with threads:
-                verdicts.update(await blocking(_commit, catalog, settings.group, claims))
+                verdicts.update(await run(_THREADS, _commit, catalog, settings, claims, summary))
         except (Transient, Fatal) as error:
             log.warning("Connector %s: %s", settings.name, error)
             verdict = Verdict(
@@ -99,20 +111,38 @@ async def commit(
     return verdicts
 
 
-def _commit(catalog: Catalog, group: str, claims: Sequence[Claim]) -> dict[UUID, Verdict]:
+def _summary(valid_through_ms: int | None) -> dict[str, str]:
+    """What the Java sink writes for the jobs that read its tables."""
+    summary = {"kafka.connect.commit-id": str(uuid4())}
+    if valid_through_ms is not None:
+        with suppress(OverflowError):
+            at = EPOCH + timedelta(milliseconds=valid_through_ms)
+            summary[VALID_THROUGH] = at.isoformat("T", "milliseconds").replace("+00:00", "Z")
+    return summary
+
+
+def _commit(
+    catalog: Catalog, settings: IcebergSettings, claims: Sequence[Claim], summary: Mapping[str, str]
+) -> dict[UUID, Verdict]:
     destination = claims[0].destination
     name, branch, _ = destination
     table = load_destination(catalog, destination)
+    resolution = Resolution()
     for attempt in range(MAX_ATTEMPTS):
-        taken, offsets, verdicts = judge(stored_offsets(table, group, branch), claims)
+        stored = stored_stamp(catalog, settings, table, branch)
+        taken, offsets, verdicts = judge(stored.offsets, claims)
         if not taken:
+            tidy(table, claims, verdicts)
             return verdicts
         files = [file for claim in taken for file in claim.files]
-        stamp = orjson.dumps({"version": FORMAT_VERSION, "offsets": offsets}).decode()
+        stamp = next_stamp(table, settings.group, branch, offsets)
+        if any(verdict.state != "settled" for verdict in verdicts.values()):
+            summary = {key: text for key, text in summary.items() if key != VALID_THROUGH}
         judged = table.metadata_location
         with attempting(f"commit to table {name}"):
             try:
-                change = Change(Operation.APPEND, files, stamp={offsets_key(group, branch): stamp})
+                change = resolution.change(table, branch, taken)
+                change = change._replace(stamp=stamp, summary=summary)
                 commit_change(catalog, table, branch, change)
             except Exception:
                 # A conflict, or a commit whose reply was lost: either way the table has changed,
@@ -124,5 +154,6 @@ def _commit(catalog: Catalog, group: str, claims: Sequence[Claim]) -> dict[UUID,
             else:
                 rows = sum(file.metrics.record_count for file in files)
                 log.info("Committed %d rows in %d files to table %s", rows, len(files), name)
+                tidy(table, claims, verdicts, resolution.leftovers)
                 return verdicts
     raise Transient(f"cannot commit to table {name}: other writers won {MAX_ATTEMPTS} times")

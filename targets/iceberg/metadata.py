@@ -40,17 +40,9 @@ class Document:
     @classmethod
     def parse(cls, text: bytes) -> Self:
         members = orjson.loads(text)
-        snapshots = {each["snapshot-id"]: each for each in members.pop("snapshots", None) or ()}
-        heads = {ref["snapshot-id"] for ref in members.get("refs", {}).values()}
-        heads.add(members.get("current-snapshot-id"))
-        shown = members | {
-            "snapshots": [snapshots[head] for head in heads if head in snapshots],
-            "snapshot-log": [],
-            # pyiceberg refuses a kind of blob that it does not know.
-            "statistics": [file | {"blob-metadata": []} for file in members.get("statistics", ())],
-        }
-        metadata = TableMetadataUtil.parse_raw(orjson.dumps(shown).decode())
-        return cls(metadata, members, {key: _compact(each) for key, each in snapshots.items()})
+        metadata = heads_only(members)
+        snapshots = members.pop("snapshots", None) or ()
+        return cls(metadata, members, {each["snapshot-id"]: _compact(each) for each in snapshots})
 
     def text(self) -> bytes:
         snapshots = b",".join(self.snapshots.values())
@@ -118,9 +110,7 @@ class Document:
         return new.model_copy(
             update={
                 "metadata_log": [*base.metadata_log, entry][-kept:],
-                "last_updated_ms": new.last_updated_ms
-                if has_time
-                else max(now_ms(), entry.timestamp_ms),
+                "last_updated_ms": new.last_updated_ms if has_time else next_time_ms(base),
                 "snapshots": [each for each in new.snapshots if each.snapshot_id in heads],
                 "snapshot_log": [],
             }
@@ -153,8 +143,24 @@ class Document:
         return changes
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+def next_time_ms(metadata: TableMetadata) -> int:
+    """Now, unless another writer's clock is ahead: Java refuses times that run backwards."""
+    return max(time.time_ns() // 1_000_000, metadata.last_updated_ms + 1)
+
+
+def heads_only(members: Json) -> TableMetadata:
+    """The metadata, with only the snapshots that refs name."""
+    heads = {ref["snapshot-id"] for ref in members.get("refs", {}).values()}
+    heads.add(members.get("current-snapshot-id"))
+    shown = members | {
+        "snapshots": [
+            each for each in members.get("snapshots") or () if each["snapshot-id"] in heads
+        ],
+        "snapshot-log": [],
+        # pyiceberg refuses a kind of blob that it does not know.
+        "statistics": [file | {"blob-metadata": []} for file in members.get("statistics", ())],
+    }
+    return TableMetadataUtil.parse_raw(orjson.dumps(shown).decode())
 
 
 def _without(metadata: TableMetadata, removed: Collection[int]) -> TableMetadata:

@@ -11,13 +11,14 @@ The group's position is only a floor: every table has every row below it.
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tailrace.core.errors import Fatal, Fenced
 from tailrace.core.positions import Pending, Position, TopicPartition
+from tailrace.targets.iceberg.receipts import Receipts
 
 #: Next offsets by log, which is "<topic id>/<partition>". An absent log stands at 0.
 Offsets = dict[str, int]
@@ -59,12 +60,24 @@ class Destination(NamedTuple):
     uuid: UUID
 
 
+class Changes(Model):
+    """What makes a claim one of upserts: its key file, which `upserts.key_files` describes."""
+
+    path: str
+    id_fields: tuple[int, ...]
+    count: int
+    key_bytes: int
+    #: One for each of the claim's files.
+    places: Sequence[int]
+
+
 class Claim(Model):
     id: UUID = Field(default_factory=uuid4)
     destination: Destination
     expected: Offsets
     offsets: Offsets
     files: Sequence[File]
+    changes: Changes | None = None
 
 
 class Verdict(Model):
@@ -86,6 +99,8 @@ class Answer(Model):
     sender: UUID
     partitions: frozenset[TopicPartition]
     claims: Sequence[Claim]
+    #: The earliest of the times of its partitions' last records, once each has had one.
+    read_through_ms: int | None = None
 
 
 class Outcome(Model):
@@ -118,6 +133,11 @@ def judge(stored: Offsets, claims: Iterable[Claim]) -> Judgement:
     return result
 
 
+def earliest(times: Sequence[int | None]) -> int | None:
+    known = [time for time in times if time is not None and time >= 0]
+    return min(known, default=None) if len(known) == len(times) else None
+
+
 @dataclass
 class _Table:
     destination: Destination
@@ -134,8 +154,14 @@ class _Cut(NamedTuple):
 class Ledger:
     """One task's side, for one assignment: what it has read, claimed and seen settled."""
 
-    def __init__(self, positions: Mapping[TopicPartition, Position]) -> None:
+    def __init__(
+        self, positions: Mapping[TopicPartition, Position], accepted_ms: int | None = None
+    ) -> None:
         self._positions = positions
+        self._receipts = {
+            self._log(origin): Receipts(at.receipts, self._log(origin), accepted_ms)
+            for origin, at in positions.items()
+        }
         self._announced = {
             origin: max(at.offset, at.pending.end if at.pending else 0)
             for origin, at in positions.items()
@@ -145,6 +171,8 @@ class Ledger:
         self._read: dict[TopicPartition, int] = {}
         self._cuts: deque[_Cut] = deque()
         self._delays: dict[UUID, str] = {}
+        #: When tables were last committed to. Whoever shows them takes them out.
+        self.commit_times: dict[str, float] = {}
 
     def _log(self, origin: TopicPartition) -> str:
         return f"{self._positions[origin].topic_id or origin.topic}/{origin.partition}"
@@ -152,6 +180,24 @@ class Ledger:
     def open(self, destination: Destination, stored: Offsets) -> None:
         """Note what a table stored when this task first needed it."""
         self._tables[destination.table] = _Table(destination, dict(stored))
+        self._note(destination, stored)
+
+    def loss(self, destination: Destination, stored: Offsets) -> str | None:
+        """Which rows below the positions a table once had, if it now stores less."""
+        for origin in self._positions:
+            log = self._log(origin)
+            had = self._receipts[log].of(destination.table, destination.branch)
+            if (has := stored.get(log, 0)) < had:
+                return f"the rows of {origin} from offset {has} to {had - 1}"
+        return None
+
+    def receipts(self, floor: Mapping[TopicPartition, int]) -> dict[TopicPartition, dict[str, Any]]:
+        """What to store with these positions."""
+        return {tp: self._receipts[self._log(tp)].to_store(at) for tp, at in floor.items()}
+
+    def _note(self, destination: Destination, offsets: Offsets) -> None:
+        for log in offsets.keys() & self._receipts.keys():
+            self._receipts[log].note(destination.table, destination.branch, offsets[log])
 
     def wanted_from(self, table: str, origin: TopicPartition) -> int:
         """The first offset that a table lacks."""
@@ -175,13 +221,19 @@ class Ledger:
         for table in tables:
             self._tables[table].unclaimed.add(origin)
 
-    def cut(self, files: Mapping[str, Sequence[File]]) -> dict[TopicPartition, Pending]:
-        """Claim all that was read, given its files by table.
+    def cut(
+        self, files: Mapping[str, Sequence[File]], changes: Mapping[str, Changes] | None = None
+    ) -> dict[TopicPartition, Pending]:
+        """Claim all that was read, given its files and any key files by table.
 
         Announce the result before any claim leaves the task.
         """
         ends, self._read = self._read, {}
-        claims = [self._claim(self._tables[name], ends, files[name]) for name in files]
+        changes = changes or {}
+        claims = [
+            self._claim(self._tables[name], ends, files.get(name, ()), changes.get(name))
+            for name in {**files, **changes}
+        ]
         if ends:
             self._cuts.append(_Cut(ends, {claim.id: claim for claim in claims}))
         if not claims:
@@ -192,13 +244,23 @@ class Ledger:
         return {origin: Pending(self.announced(origin)) for origin in ends}
 
     def _claim(
-        self, table: _Table, ends: Mapping[TopicPartition, int], files: Sequence[File]
+        self,
+        table: _Table,
+        ends: Mapping[TopicPartition, int],
+        files: Sequence[File],
+        changes: Changes | None,
     ) -> Claim:
         offsets = {self._log(origin): ends[origin] for origin in table.unclaimed}
         expected = {log: table.offsets.get(log, 0) for log in offsets}
         table.offsets.update(offsets)
         table.unclaimed.clear()
-        return Claim(destination=table.destination, expected=expected, offsets=offsets, files=files)
+        return Claim(
+            destination=table.destination,
+            expected=expected,
+            offsets=offsets,
+            files=files,
+            changes=changes,
+        )
 
     @property
     def unsettled(self) -> list[Claim]:
@@ -213,12 +275,13 @@ class Ledger:
         """Why a claim of ours could not be committed when it was last tried."""
         return next(reversed(self._delays.values()), None)
 
-    def answer(self, start: Start) -> Answer:
+    def answer(self, start: Start, read_through_ms: int | None = None) -> Answer:
         return Answer(
             round=start.round,
             sender=self._sender,
             partitions=frozenset(self._positions),
             claims=self.unsettled,
+            read_through_ms=read_through_ms,
         )
 
     def settle(self, verdicts: Mapping[UUID, Verdict]) -> set[str]:
@@ -228,7 +291,7 @@ class Ledger:
             for claim in [claim for claim in cut.claims.values() if claim.id in verdicts]:
                 verdict, table = verdicts[claim.id], claim.destination.table
                 if verdict.state == "refused":
-                    raise Fenced(f"table {table} took rows of these partitions from another task")
+                    raise Fenced(f"table {table} took rows from another task, or has lost some")
                 if verdict.state == "impossible":
                     raise Fatal(verdict.reason)
                 self._delays.pop(claim.id, None)
@@ -237,6 +300,7 @@ class Ledger:
                 else:
                     del cut.claims[claim.id]
                     tables.add(table)
+                    self._note(claim.destination, claim.offsets)
         return tables
 
     def raise_floor(self) -> dict[TopicPartition, int]:
@@ -245,38 +309,3 @@ class Ledger:
         while self._cuts and not self._cuts[0].claims:
             floor |= self._cuts.popleft().ends
         return floor
-
-
-class Rounds:
-    """The coordinator's side: when to ask for answers, and when to commit them."""
-
-    def __init__(
-        self, partitions: frozenset[TopicPartition], interval: float, timeout: float, now: float
-    ) -> None:
-        self._partitions = partitions
-        self._interval = interval
-        self._timeout = timeout
-        self._started = now
-        self._round: UUID | None = None
-        self._silent: set[TopicPartition] = set()
-        self._answers: dict[UUID, Answer] = {}
-
-    def receive(self, answer: Answer) -> None:
-        self._answers[answer.sender] = answer
-        if answer.round == self._round:
-            self._silent -= answer.partitions
-
-    def start(self, now: float) -> Start | None:
-        """The message that opens a round, if one is due."""
-        if self._round or abs(now - self._started) < self._interval:
-            return None
-        start = Start()
-        self._round, self._started, self._silent = start.round, now, set(self._partitions)
-        return start
-
-    def collect(self, now: float) -> list[Claim]:
-        """The claims to commit now. Between rounds, a late answer does not wait."""
-        if self._round and self._silent and abs(now - self._started) < self._timeout:
-            return []
-        answers, self._answers, self._round = self._answers, {}, None
-        return [claim for answer in answers.values() for claim in answer.claims]

@@ -13,13 +13,13 @@ from tailrace.config.topics import TopicName
 from tailrace.core.errors import InvalidConfig
 from tailrace.formats.json.scalars import EpochUnit
 from tailrace.targets.iceberg.catalogs.settings import CatalogSettings
+from tailrace.targets.iceberg.commit_settings import CommitSettings
 from tailrace.targets.iceberg.parquet import CODEC_KEY, LEVEL_KEY, WriteOptions
 from tailrace.targets.iceberg.partitions import Term, parse_terms
 from tailrace.targets.iceberg.routing_settings import RoutingSettings, check_table
 from tailrace.targets.iceberg.takeover.settings import TakeoverSettings
 from tailrace.targets.iceberg.upkeep.settings import UpkeepSettings
-
-NO_UPSERTS = "upserts are not supported yet: every record is appended"
+from tailrace.targets.iceberg.upserts.settings import UpsertSettings
 
 
 def _check_properties(properties: Mapping[str, str]) -> None:
@@ -32,6 +32,7 @@ def _check_properties(properties: Mapping[str, str]) -> None:
 
 PER_TABLE: Mapping[str, Callable[[str], object]] = {
     "commit-branch": str,
+    "id-columns": str,
     "partition-by": parse_terms,
     "route-regex": re.compile,
 }
@@ -53,7 +54,13 @@ def _check_control_topic(name: str) -> str:
 
 
 class IcebergSettings(
-    SinkSettings, RoutingSettings, TakeoverSettings, CatalogSettings, UpkeepSettings
+    SinkSettings,
+    UpsertSettings,
+    CommitSettings,
+    CatalogSettings,
+    RoutingSettings,
+    TakeoverSettings,
+    UpkeepSettings,
 ):
     default_branch: str = key(
         "iceberg.tables.default-commit-branch", "main", "The branch to commit to.", shapes=True
@@ -108,19 +115,12 @@ class IcebergSettings(
     )
 
     inert: ClassVar[Mapping[str, str]] = {
-        "iceberg.*id-columns=": "no columns are named",
-        "iceberg.tables.cdc-field=": "no field is named",
-        "iceberg.tables.upsert-mode-enabled=false": "every record is appended",
         "iceberg.control.group-id-prefix": "the control topic is read with no group",
-        "iceberg.control.commit.max-consecutive-failures": "a failing commit shows in status",
+        "iceberg.control.commit.max-consecutive-failures": "commits are retried, and status says why",
         "iceberg.coordinator.transactional.prefix": "commits need no Kafka transactions",
         "iceberg.coordinator-executor-keep-alive-timeout-ms": "there is no such executor",
     }
     unsupported: ClassVar[Mapping[str, str]] = {
-        "iceberg.tables.default-id-columns": NO_UPSERTS,
-        "iceberg.table.*.id-columns": NO_UPSERTS,
-        "iceberg.tables.cdc-field": NO_UPSERTS,
-        "iceberg.tables.upsert-mode-enabled": NO_UPSERTS,
         "iceberg.tables.*-props.*impl": "a config cannot name a class to load",
         "iceberg.tables.*-props.encryption.*": "table encryption is not supported",
     }
@@ -134,11 +134,12 @@ class IcebergSettings(
                 notes[f"iceberg.table.{name}"] = f"no record is routed to a table named {table}"
             elif settings.dynamic and name.endswith(".route-regex"):
                 notes[f"iceberg.table.{name}"] = "each record names its table"
-        return settings, notes
+        return settings, notes | settings.upsert_notes(config)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         problems = self.routing_problems() | self.catalog_problems()
+        problems |= self.upsert_problems(self.create_properties)
 
         def check(name: str, function: Callable[..., object], *values: Any) -> None:
             try:
@@ -171,8 +172,12 @@ class IcebergSettings(
     def partition_by(self, table: str) -> list[Term]:
         return parse_terms(self.per_table.get(f"{table}.partition-by", self.default_partition_by))
 
+    def id_columns(self, table: str) -> Sequence[str]:
+        names = map(str.strip, self.per_table.get(f"{table}.id-columns", "").split(","))
+        return [name for name in names if name] or self.default_id_columns
+
     def columns(self) -> Mapping[Column, str]:
-        return {"value": "json"}
+        return {"key": "bytes", "value": "json"} if self.upserts else {"value": "json"}
 
     def form(self, column: Column) -> Form:
         return "typed"

@@ -34,7 +34,7 @@ from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg import manifests
 from tailrace.targets.iceberg.catalogs.base import Catalog, name_of
 from tailrace.targets.iceberg.manifests import ADDED, DELETED, EXISTING, LiveFile, Manifest
-from tailrace.targets.iceberg.metadata import now_ms
+from tailrace.targets.iceberg.metadata import next_time_ms
 from tailrace.targets.iceberg.protocol import File
 from tailrace.targets.iceberg.upkeep.marks import may_be_gone
 
@@ -128,8 +128,7 @@ class _Draft:
             snapshot_id=self._id,
             parent_snapshot_id=parent.snapshot_id if parent else None,
             sequence_number=self._sequence_number,
-            # Java refuses a table whose times run backwards.
-            timestamp_ms=max(now_ms(), table.metadata.last_updated_ms + 1),
+            timestamp_ms=next_time_ms(table.metadata),
             manifest_list=manifests.write_list(table, self._id, parent, [*kept, *written]),
             summary=Summary(change.operation, **members),
             schema_id=table.metadata.current_schema_id,

@@ -1,7 +1,8 @@
 """Finding, creating and widening the tables that a task writes."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from pyiceberg.exceptions import CommitFailedException, ValidationError
@@ -14,9 +15,8 @@ from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.iceberg.catalogs.base import Catalog, attempting, blocking
 from tailrace.targets.iceberg.commits import (
     MAX_ATTEMPTS,
-    check_writable,
     load_destination,
-    stored_offsets,
+    open_destination,
 )
 from tailrace.targets.iceberg.fitting import MISSING, Fitter
 from tailrace.targets.iceberg.layouts import Layout, Part
@@ -30,6 +30,8 @@ from tailrace.targets.iceberg.settings import IcebergSettings
 log = logging.getLogger(__name__)
 
 MAX_LOGGED_MEMBERS = 1000
+#: Listing a large catalog takes many requests.
+RECOUNT_SECONDS = 60
 LEFT_OUT = (
     "table %s has no column for the member %.200r, which is left out: add one, "
     "or set iceberg.tables.evolve-schema-enabled"
@@ -54,6 +56,7 @@ class Tables:
         self._left_out = _LeftOut()
         self._fitter = Fitter(settings, self._layouts, self._left_out)
         self._catalog_size = 0
+        self._recount_at = 0.0
 
     async def open_static(self) -> None:
         """Raise at once what would otherwise wait for the first record."""
@@ -63,18 +66,31 @@ class Tables:
                 raise Fatal(f"table {name} {MISSING}")
 
     async def open(self, names: Iterable[str]) -> None:
-        """Make ready those of these tables that exist. All the others cost one query."""
-        existing = None
+        """Make ready those of these tables that exist."""
+        unknown = []
         for name in names:
             if name in self._stale:
                 destination = self._layouts[name].destination
-                self._adopt(name, await blocking(load_destination, self._catalog, destination))
+                await self._adopt(name, await blocking(load_destination, self._catalog, destination))
             elif not self.is_open(name):
-                if existing is None:
-                    existing = await blocking(self._catalog.table_names)
-                    self._catalog_size = len(existing)
-                if name in existing and (table := await blocking(self._catalog.find, name)):
-                    self._adopt(name, table)
+                unknown.append(name)
+        if unknown:
+            await self._look_for(unknown)
+
+    async def _look_for(self, names: Sequence[str]) -> None:
+        catalog, settings = self._catalog, self._settings
+        for name in await blocking(catalog.candidates, names) if settings.dynamic else names:
+            if table := await blocking(catalog.find, name):
+                await self._adopt(name, table)
+        may_create = settings.dynamic and settings.auto_create and not all(map(self.is_open, names))
+        if may_create and time.monotonic() >= self._recount_at:
+            self._catalog_size = len(await blocking(catalog.table_names))
+            self._recount_at = time.monotonic() + RECOUNT_SECONDS
+
+    @property
+    def layouts(self) -> Mapping[str, Layout]:
+        """Of the open tables. It stays up to date."""
+        return self._layouts
 
     def is_open(self, name: str) -> bool:
         return name in self._layouts
@@ -100,9 +116,10 @@ class Tables:
         room = self._settings.max_tables - self._catalog_size
         fit = await compute(self._fitter.fit, values, routes, room)
         for name, schema in fit.to_create.items():
-            self._adopt(name, await blocking(self._create, name, schema))
+            await self._adopt(name, await blocking(self._create, name, schema))
+            self._catalog_size += 1
         for name, changes in fit.to_change.items():
-            self._adopt(name, await blocking(self._evolve, self._layouts[name], changes))
+            await self._adopt(name, await blocking(self._evolve, self._layouts[name], changes))
         if fit.to_create or fit.to_change:
             return None
         for name, members in fit.left_out.items():
@@ -112,13 +129,11 @@ class Tables:
                     log.warning(LEFT_OUT, name, member)
         return fit.parts
 
-    def _adopt(self, name: str, table: Table) -> None:
+    async def _adopt(self, name: str, table: Table) -> None:
         settings = self._settings
         destination = Destination(name, settings.branch(name), table.metadata.table_uuid)
         if not self.is_open(name):
-            check_writable(table, destination)
-            stored = stored_offsets(table, settings.group, destination.branch)
-            self._ledger.open(destination, stored)
+            await open_destination(self._catalog, settings, self._ledger, table, destination)
         layout = self._layouts[name] = Layout(table, destination, settings.write_properties)
         self._stale.discard(name)
         for (columns, member), owner in list(self._left_out.items()):

@@ -62,7 +62,7 @@ async def cluster():
 
 
 async def test_holds_are_scrubbed_and_end_with_their_task(cluster, monkeypatch):
-    async def run_task(app, plan, index, budget, stop, report, report_holds, first_task):
+    async def run_task(app, plan, index, budget, stop, report, report_holds, *_):
         report_holds([Held(TopicPartition("t", 0), "open-sesame is refused", "drop open-sesame")])
         await run.pack_holds()
         seen.append(run.report)

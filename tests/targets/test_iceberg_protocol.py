@@ -18,11 +18,11 @@ from tailrace.targets.iceberg.protocol import (
     Ledger,
     Metrics,
     Outcome,
-    Rounds,
     Start,
     Verdict,
     judge,
 )
+from tailrace.targets.iceberg.rounds import Rounds
 
 PARTITIONS = [TopicPartition("t", number) for number in range(3)]
 TABLES = ("a", "b", "c")
@@ -141,7 +141,8 @@ class World:
             for origin, offset in ledger.raise_floor().items():
                 pending = self.positions[origin].pending
                 kept = pending if pending and pending.end > offset else None
-                self.store(me, {origin: Position(offset, "id", pending=kept)})
+                receipts = ledger.receipts({origin: offset})[origin]
+                self.store(me, {origin: Position(offset, "id", pending=kept, receipts=receipts)})
 
         while not drains or read != limits or buffers or ledger.open_cuts:
             origin = self.rng.choice(list(limits))
@@ -151,6 +152,7 @@ class World:
                 for table in sorted(routes(rules, origin, offset)):
                     if table not in opened:
                         opened.add(table)
+                        assert not ledger.loss(destination(table), self.stored[table])
                         ledger.open(destination(table), self.stored[table])
                     if offset >= ledger.wanted_from(table, origin):
                         buffers[table].append((origin, offset, rules))

@@ -13,14 +13,16 @@ from pyiceberg.conversions import to_bytes
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot
+from pyiceberg.typedef import EMPTY_DICT
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.iceberg.catalogs.base import Catalog, attempting
-from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, check_writable, offsets_key
+from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, check_writable
 from tailrace.targets.iceberg.manifests import live_files, partition_type
 from tailrace.targets.iceberg.protocol import Destination, File, Metrics
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import Change, commit_change, head_of
+from tailrace.targets.iceberg.stamps import offsets_key
 from tailrace.targets.iceberg.takeover.control import SUMMARY_PREFIX, Event, Marks
 from tailrace.targets.iceberg.takeover.events import JavaFile
 
@@ -34,7 +36,7 @@ class LastCommit(NamedTuple):
     table: str
     #: The summary's key if the Java sink made it, and None if we did.
     java_key: str | None = None
-    marks: Marks = {}
+    marks: Marks = EMPTY_DICT
 
 
 def last_commit(
@@ -67,7 +69,7 @@ class Lack(NamedTuple):
     #: Why rows may be missing even then, and what to do.
     doubt: str | None = None
     #: What the table says that it has.
-    marks: Marks = {}
+    marks: Marks = EMPTY_DICT
 
 
 class Debt(NamedTuple):
