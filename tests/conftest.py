@@ -78,6 +78,23 @@ def hive(minio):
 
 
 @pytest.fixture(scope="session")
+def iceberg_rest(minio):
+    from tailrace.testing.sandbox import IcebergRest
+
+    minio.create_bucket("rest")
+    with IcebergRest(minio, "s3://rest/warehouse") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def glue():
+    from tailrace.testing.sandbox import FakeGlue
+
+    with FakeGlue() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def unique():
     """Makes a name that no other test uses, valid for a topic, group or bucket."""
     return lambda prefix: f"{prefix}-{secrets.token_hex(4)}"

@@ -104,7 +104,7 @@ def _ask_endpoint(endpoint: TokenEndpoint, timeout: float) -> tuple[str, float]:
         raise Transient(f"{failed}: {error}") from None
     except http.client.HTTPException as error:
         raise Transient(f"{failed}: {type(error).__name__}") from None
-    answer = _json_object(body)
+    answer = json_object(body)
     if status != 200:
         code = str(answer.get("error", ""))
         cause = f"HTTP {status} {code if re.fullmatch('[a-z_]{1,40}', code) else ''}".strip()
@@ -114,7 +114,7 @@ def _ask_endpoint(endpoint: TokenEndpoint, timeout: float) -> tuple[str, float]:
     token = answer.get("access_token")
     if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
         raise Refused(f"{failed}: its answer holds no access_token")
-    return token, _lifetime(token, answer)
+    return token, token_lifetime(token, answer)
 
 
 def _post(endpoint: TokenEndpoint, timeout: float) -> tuple[int, bytes]:
@@ -142,18 +142,18 @@ def _post(endpoint: TokenEndpoint, timeout: float) -> tuple[int, bytes]:
         return response.status, response.read(MAX_ANSWER_BYTES)
 
 
-def _lifetime(token: str, answer: dict[str, Any]) -> float:
+def token_lifetime(token: str, answer: dict[str, Any]) -> float:
     """Brokers go by a JWT's own expiry, and endpoints need not state one beside it."""
     stated = []
     with suppress(KeyError, TypeError, ValueError):
         stated.append(float(answer["expires_in"]))
     with suppress(LookupError, TypeError, ValueError):
-        claims = _json_object(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        claims = json_object(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         stated.append(claims["exp"] - time.time())
     return min(stated, default=UNSTATED_LIFETIME)
 
 
-def _json_object(text: bytes) -> dict[str, Any]:
+def json_object(text: bytes) -> dict[str, Any]:
     with suppress(orjson.JSONDecodeError):
         if isinstance(value := orjson.loads(text), dict):
             return value

@@ -86,6 +86,10 @@ class RoutingSettings(Settings):
     def routes_by_topic(self) -> bool:
         return bool(self.pairs) or TOPIC in (self.template or "")
 
+    def name_rule(self, table: str) -> str | None:
+        """The catalog's own rule that a table's name breaks, if there is one."""
+        return None
+
     def route_regex(self, table: str) -> str | None:
         return self.per_table.get(f"{table}.route-regex")
 
@@ -96,9 +100,10 @@ class RoutingSettings(Settings):
             raise ValueError(f"{field} is missing or null")
         if self.dynamic:
             name = (self.template or ROUTE).replace(TOPIC, re.sub(r"\W", "_", topic).lower())
-            if not TABLE_NAME.fullmatch(name := name.replace(ROUTE, (value or "").lower())):
+            name = name.replace(ROUTE, (value or "").lower())
+            if rule := self.name_rule(name) if TABLE_NAME.fullmatch(name) else TABLE_NAME_RULE:
                 subject = f"the name that {TEMPLATE_KEY} gives it" if self.template else field
-                raise ValueError(f"{subject} is not {TABLE_NAME_RULE}")
+                raise ValueError(f"{subject} is not {rule}")
             return (name,)
         if self.pairs:
             tables = [pair.partition(":")[2] for pair in self.pairs if pair.startswith(f"{topic}:")]
@@ -126,6 +131,11 @@ class RoutingSettings(Settings):
         if sum(map(bool, (self.listed, self.field_names_table, self.pairs, self.template))) != 1:
             others = f"{DYNAMIC_KEY}, {PAIRS_KEY} and {TEMPLATE_KEY}"
             return {LIST_KEY: f"set exactly one of this, {others}"}
+        for table in self.tables:
+            if rule := self.name_rule(table):
+                return {PAIRS_KEY if self.pairs else LIST_KEY: f"{table} is not {rule}"}
+        if self.template and (rule := self.name_rule(re.sub("[{}]", "", self.template))):
+            return {TEMPLATE_KEY: f"should give {rule}"}
         has_regex = any(self.route_regex(table) for table in self.tables)
         if self.pairs and (has_regex or self.route_field):
             return {PAIRS_KEY: "routes by topic alone: remove the route-field and route-regex keys"}

@@ -161,7 +161,7 @@ class StorageSettings(Settings):
     unsupported: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("iceberg.catalog.s3.sse.*", f"{S3A}*encryption*"), NO_SSE),
         "iceberg.hadoop.*": "this key of Hadoop's has no counterpart here",
-        "iceberg.hadoop-conf-dir": "Hadoop's files are not read: give their keys as iceberg.hadoop.*",
+        "iceberg.hadoop-conf-dir": "no file of Hadoop's is read: use iceberg.hadoop.*",
         "iceberg.catalog.s3.acl": "not supported: use a bucket policy",
         "iceberg.catalog.s3.write.*": "tags and storage classes are not supported",
         "iceberg.catalog.s3.access-*": "access points and access grants are not supported",

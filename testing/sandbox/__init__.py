@@ -3,7 +3,9 @@
 from tailrace.testing.sandbox.connect import ConnectWorker
 from tailrace.testing.sandbox.downloads import SandboxError
 from tailrace.testing.sandbox.gcs import FakeGcs
+from tailrace.testing.sandbox.glue import FakeGlue
 from tailrace.testing.sandbox.hive import HiveMetastore
+from tailrace.testing.sandbox.iceberg_rest import IcebergRest
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
 from tailrace.testing.sandbox.mirrormaker import MirrorMaker
@@ -14,7 +16,9 @@ from tailrace.testing.sandbox.worker import Worker
 __all__ = [
     "ConnectWorker",
     "FakeGcs",
+    "FakeGlue",
     "HiveMetastore",
+    "IcebergRest",
     "Kafka",
     "Minio",
     "MirrorMaker",

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, cast
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+FEW = 8
 
 _THREADS = ThreadPoolExecutor(6, thread_name_prefix="iceberg")
 
@@ -57,6 +59,18 @@ class Catalog(ABC):
 
     @abstractmethod
     def table_names(self) -> set[str]: ...
+
+    def names_under(self, namespaces: Collection[str]) -> set[str]:
+        """At least the tables of these namespaces."""
+        return self.table_names()
+
+    def candidates(self, names: Collection[str]) -> set[str]:
+        """Those of these names that are worth a `find`. A few cost less than any listing."""
+        if len(names) <= FEW:
+            return set(names)
+        namespaces = {name.rpartition(".")[0] for name in names}
+        listed = self.names_under(namespaces) if len(namespaces) <= FEW else self.table_names()
+        return listed.intersection(names)
 
     @abstractmethod
     def create(

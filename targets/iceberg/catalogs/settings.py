@@ -122,6 +122,15 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
     def glue_keys(self) -> Keys | None:
         return Keys.of(self.glue_access_key, self.glue_secret_key, self.glue_session_token)
 
+    def name_rule(self, table: str) -> str | None:
+        """The rule of this kind of catalog that a table's name breaks, if there is one."""
+        kind = self.catalog_kind
+        if kind in ("glue", "hive") and table.count(".") > 1:
+            return f"database.table, as a {kind} catalog has no nested namespaces"
+        if kind == "glue" and not (self.glue_any_name or re.fullmatch("[a-z0-9_.]+", table)):
+            return "a name for Glue, in lower-case letters, digits and _"
+        return None
+
     def database_url(self) -> URL:
         user = {"user": self.jdbc_user} if self.jdbc_user else {}
         return database_url(self.catalog_uri, self.jdbc_properties | user)

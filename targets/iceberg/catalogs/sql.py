@@ -58,7 +58,8 @@ class SqlCatalog(Metastore):
     def swap(self, name: str, old: str | None, new: str, metadata: TableMetadata) -> bool:
         if old:
             statement = f"""
-                UPDATE iceberg_tables SET metadata_location = :new, previous_metadata_location = :old
+                UPDATE iceberg_tables
+                SET metadata_location = :new, previous_metadata_location = :old
                 WHERE {ONE_TABLE} AND metadata_location = :old"""
         else:
             column, kind = (", iceberg_type", ", 'TABLE'") if self._has_views else ("", "")
