@@ -123,7 +123,8 @@ class _Sink:
                 if changes:
                     self._journal.add(await compute(self._journal.entries, changes, wanted, parts))
                 await self._buffers.add(parts)
-                self._ledger.advance(records.origin, records.end, filter(self._tables.is_open, wanted))
+                existing = filter(self._tables.is_open, wanted)
+                self._ledger.advance(records.origin, records.end, existing)
                 if len(records.timestamps):
                     self._read_through[records.origin] = int(records.timestamps[-1])
                 return

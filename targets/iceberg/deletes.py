@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PYARROW_PARQUET_FIELD_ID_KEY
-from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 
 from tailrace.core.columns import Rows
@@ -59,20 +58,6 @@ def write_positions(table: Table, data_path: str, positions: Rows) -> tuple[str,
         lower_bounds=bounds(int(positions[0])),
         upper_bounds=bounds(int(positions[-1])),
     )
-
-
-def only_target(deletes: DataFile) -> str | None:
-    """The data file that a position-delete file is for, if it can be for no other."""
-    lower, upper = (deletes.lower_bounds or {}), (deletes.upper_bounds or {})
-    path = lower.get(PATH_ID)
-    return path.decode() if path and path == upper.get(PATH_ID) else None
-
-
-def may_target(deletes: DataFile, data_path: str) -> bool:
-    """By its bounds alone. The partition and the sequence numbers must agree too."""
-    path = data_path.encode()
-    lower, upper = (deletes.lower_bounds or {}), (deletes.upper_bounds or {})
-    return lower.get(PATH_ID, path) <= path <= upper.get(PATH_ID, path)
 
 
 def deleted_positions(io: FileIO, data_path: str, delete_paths: Iterable[str]) -> Rows:

@@ -22,6 +22,7 @@ from tailrace.targets.iceberg.routing import Routes
 from tailrace.targets.iceberg.routing_settings import MAX_TABLES_KEY, TEMPLATE_KEY
 from tailrace.targets.iceberg.schemas import Change, changed, changes_for, new_schema
 from tailrace.targets.iceberg.settings import IcebergSettings
+from tailrace.targets.iceberg.upserts.ids import Ids, with_identifiers
 
 T = TypeVar("T")
 
@@ -90,6 +91,8 @@ class Fitter:
     def _new_schema(self, name: str, values: Mixed) -> Schema:
         _for_each_schema(values, partial(new_schema, settings=self._settings))
         schema = new_schema(values, self._settings, self._settings.partition_by(name))
+        if self._settings.upserts:
+            schema = with_identifiers(self._settings, name, schema, len(values))
         self._typed(values, schema_to_pyarrow(schema))
         if not schema.fields:
             raise Rejected(range(len(values)), "it needs a new table, and no member has a value")
@@ -107,7 +110,9 @@ class Fitter:
                     fit.left_out[name] = strangers
                 elif changes := changes_for(layout, some, self._settings):
                     schema = changed(layout.schema, layout.all_specs, changes)
-                    self._typed(some, arrow_schema(schema, layout.aliases))
+                    trial = self._typed(some, arrow_schema(schema, layout.aliases))
+                    if self._settings.upserts:
+                        Ids.of(self._settings, name, schema).whole_keys(trial.batch)
                     fit.to_change[name] = changes
                     return
                 elif batch is None:

@@ -12,6 +12,8 @@ from tailrace.targets.iceberg.protocol import Answer, Message, Outcome, Start
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+#: Of an answer with upserts, which a reader of version 1 alone would take for appends.
+UPSERTS_VERSION = 2
 #: Version, kind, message id, this frame's index, the number of frames.
 HEADER = struct.Struct(">BB16sHH")
 KINDS: tuple[type[Message], ...] = (Start, Answer, Outcome)
@@ -24,8 +26,10 @@ def to_frames(message: Message) -> list[bytes]:
     body = zstandard.compress(message.model_dump_json().encode())
     parts = [body[at : at + FRAME_BYTES] for at in range(0, len(body), FRAME_BYTES)]
     kind, name = KINDS.index(type(message)), uuid4().bytes
+    has_upserts = isinstance(message, Answer) and any(claim.changes for claim in message.claims)
+    version = UPSERTS_VERSION if has_upserts else FORMAT_VERSION
     return [
-        HEADER.pack(FORMAT_VERSION, kind, name, index, len(parts)) + part
+        HEADER.pack(version, kind, name, index, len(parts)) + part
         for index, part in enumerate(parts)
     ]
 
@@ -46,8 +50,8 @@ class Assembler:
 
     def _add(self, frame: bytes) -> Message | None:
         version, kind, name, index, count = HEADER.unpack_from(frame)
-        if version != FORMAT_VERSION:
-            raise ValueError(f"it has format version {version}, not {FORMAT_VERSION}")
+        if version not in (FORMAT_VERSION, UPSERTS_VERSION):
+            raise ValueError(f"it has format version {version}, which is unknown")
         if kind not in self._kinds:
             return None
         parts = self._incomplete.pop(name, {}) | {index: frame[HEADER.size :]}

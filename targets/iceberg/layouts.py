@@ -35,6 +35,7 @@ class Layout:
         except ValueError as error:
             raise Fatal(f"table {destination.table}: {error}") from None
         self.width = len(self.schema.field_ids)
+        self.format_version = table.format_version
         self.spec = table.spec()
         self.all_specs = table.metadata.partition_specs
         self.locations = table.location_provider()

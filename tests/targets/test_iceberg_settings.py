@@ -27,10 +27,6 @@ def plan(changes):
         ("iceberg.tables", "db.a,../b", "namespace.table"),
         ("iceberg.tables.route-field", "kind", "route-regex"),
         ("iceberg.tables.auto-create-enable", "true", "auto-create-enabled"),
-        ("iceberg.tables.default-id-columns", "id", "upserts"),
-        ("iceberg.tables.upsert-mode-enabled", "true", "upserts"),
-        ("iceberg.tables.cdc-field", "op", "upserts"),
-        ("iceberg.table.db.t.id-columns", "id", "upserts"),
         ("iceberg.table.db.t.partiton-by", "id", "iceberg.table.db.t.partition-by"),
         ("iceberg.table.db.t.route-regex", "(", "missing"),
         ("iceberg.tables.default-partition-by", "bucket(id, 0)", "is not a column"),
@@ -54,7 +50,6 @@ def test_a_wrong_key_is_refused_by_name_and_no_secret_is_quoted(key, value, erro
 
 def test_harmless_java_keys_are_reported():
     harmless = {
-        "iceberg.tables.upsert-mode-enabled": "False",
         "iceberg.table.db.t.id-columns": "",
         "iceberg.catalog.io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
         "iceberg.kafka.session.timeout.ms": "60000",
