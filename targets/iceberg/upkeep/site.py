@@ -13,6 +13,7 @@ from tailrace.targets.iceberg.catalogs.base import Catalog
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, load_destination
 from tailrace.targets.iceberg.protocol import Destination
 from tailrace.targets.iceberg.settings import IcebergSettings
+from tailrace.targets.iceberg.stamps import stored_stamp
 
 T = TypeVar("T")
 
@@ -31,7 +32,10 @@ class Site:
     clock: Callable[[], float]
 
     def load(self) -> Table:
-        return load_destination(self.catalog, self.destination)
+        """Raises `Fatal` after a rollback, whose traces and files an expiry would remove."""
+        table = load_destination(self.catalog, self.destination)
+        stored_stamp(self.catalog, self.settings, table, self.destination.branch)
+        return table
 
     def now_ms(self) -> int:
         return int(self.clock() * 1000)
