@@ -9,12 +9,15 @@ from tailrace.core.headers import closed, no_headers
 from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, column_of, copy_bytes, kernel
 from tailrace.core.records import Records
 from tailrace.wire.batches import RawBatch
-from tailrace.wire.rows import Rows, Unreadable, open_rows
+from tailrace.wire.rows import STEP, Rows, Unreadable, open_rows
 from tailrace.wire.varints import read_varint
 
 ALL_COLUMNS = ("key", "value", "header")
 #: An empty header takes two bytes, compresses to nothing, and takes twenty times that once opened.
 MAX_HEADERS = 4_000_000
+#: Smaller batches hardly compress. Opened at the usual step, they would give pieces so short that
+#: the fixed cost of converting and transforming each would show.
+TINY_BATCH_BYTES = 1 << 10
 
 
 def to_records(raw: RawBatch, columns: Collection[str]) -> Iterator[Records]:
@@ -23,7 +26,8 @@ def to_records(raw: RawBatch, columns: Collection[str]) -> Iterator[Records]:
     Of the "key", "value" and "header" columns, only those named are filled.
     """
     start = raw.start
-    for rows in open_rows(raw, raw.headers):
+    are_tiny = raw.headers["size"].max(initial=0) < TINY_BATCH_BYTES
+    for rows in open_rows(raw, raw.headers, 2 * STEP if are_tiny else STEP):
         end = raw.end if rows.end > raw.headers[-1]["last"] else rows.end
         try:
             filled = _columns(rows, columns)

@@ -46,10 +46,10 @@ class Unreadable(Fatal):
         self.data = raw.data[header["at"] : header["at"] + header["size"]]
 
 
-def open_rows(raw: RawBatch, headers: Headers) -> Iterator[Rows]:
+def open_rows(raw: RawBatch, headers: Headers, step: int = STEP) -> Iterator[Rows]:
     """The records that some of `raw`'s batches hold within its offset range, in order."""
     codecs = headers["attributes"] & CODEC_MASK
-    steps = np.cumsum(headers["size"] * np.where(codecs, USUAL_RATIO, 1)) // STEP
+    steps = np.cumsum(headers["size"] * np.where(codecs, USUAL_RATIO, 1)) // step
     changes = np.flatnonzero(np.diff(steps * (CODEC_MASK + 1) + codecs, prepend=-1, append=-1))
     for first, after in pairwise(changes.tolist()):
         yield from _open(raw, headers[first:after], int(codecs[first]))
