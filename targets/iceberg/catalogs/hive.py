@@ -8,11 +8,19 @@ from contextlib import contextmanager, suppress
 
 from hive_metastore import ttypes as hive
 from pyiceberg.table.metadata import TableMetadata
-from thrift.Thrift import TException
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.iceberg import metadata_files
-from tailrace.targets.iceberg.catalogs.hive_client import Client, Disconnected, explain, user
+from tailrace.targets.iceberg.catalogs.hive_client import (
+    Client,
+    Disconnected,
+    Exists,
+    Invalid,
+    LockLost,
+    Missing,
+    Refusal,
+    user,
+)
 from tailrace.targets.iceberg.catalogs.hive_entries import (
     POINTER,
     PREVIOUS,
@@ -20,7 +28,7 @@ from tailrace.targets.iceberg.catalogs.hive_entries import (
     pointed_at,
     switch,
 )
-from tailrace.targets.iceberg.catalogs.hive_lock import LOST, TableLock
+from tailrace.targets.iceberg.catalogs.hive_lock import TableLock
 from tailrace.targets.iceberg.catalogs.hive_settings import metastore_addresses
 from tailrace.targets.iceberg.catalogs.metastore import Metastore
 from tailrace.targets.iceberg.catalogs.settings import S3_LOCATION, CatalogSettings
@@ -58,7 +66,7 @@ class HiveCatalog(Metastore):
         names = set()
         with _asking("list the catalog's tables"):
             for database in self._client.ask("get_all_databases"):
-                with suppress(hive.UnknownDBException):
+                with suppress(Missing):
                     found = self._client.ask(
                         "get_table_names_by_filter", database, ICEBERG_ONLY, -1
                     )
@@ -71,7 +79,7 @@ class HiveCatalog(Metastore):
         with _asking(f"create the namespace {namespace}"):
             if (location := self._database_location(database)) is None:
                 # The loser of a race to create a database may delete the winner's folder.
-                with self._locked(database, CREATION), suppress(hive.AlreadyExistsException):
+                with self._locked(database, CREATION), suppress(Exists):
                     wanted = hive.Database(
                         database,
                         locationUri=default,
@@ -96,9 +104,12 @@ class HiveCatalog(Metastore):
                 if old is None:
                     return self._create(entry)
                 replaced, held = self._alter(entry, old, lock)
-            if replaced is None or held:
-                return replaced is not None
-            return self._settle(name, old, new, replaced)
+            if replaced is None:
+                return False
+            if _pointer(replaced) == old:
+                return held or self._confirm(name, new)
+            self._put_back(name, replaced, new)
+            return False
 
     def _alter(
         self, entry: hive.Table, old: str, lock: TableLock | None
@@ -126,63 +137,56 @@ class HiveCatalog(Metastore):
             )
         found, failure, *last = replies[len(before) :]
         if isinstance(failure, Disconnected):
-            if lock and lock.fenced and not isinstance(replies[0], LOST):
+            if lock and lock.fenced and not isinstance(replies[0], LockLost):
                 lock.in_doubt = True
             if _pointer(self._entry(f"{database}.{table}")) != entry.parameters[POINTER]:
                 raise failure
-        elif isinstance(found, hive.NoSuchObjectException) or (
-            failure and explain(failure).startswith(MODIFIED)
-        ):
+        elif isinstance(found, Missing) or (failure and str(failure).startswith(MODIFIED)):
             return None, True
         elif failure:
             raise failure
-        held = last in ([], [None])
         if lock:
             lock.in_doubt = False
         # With no word of what was replaced, it is taken to be what we read under the lock.
-        return hive.Table(parameters={POINTER: old}) if isinstance(
-            found, Exception
-        ) else found.table, held
+        unseen = isinstance(found, Exception)
+        return hive.Table(parameters={POINTER: old}) if unseen else found.table, not any(last)
 
-    def _settle(self, name: str, old: str, new: str, replaced: hive.Table) -> bool:
-        """Our change was stored, perhaps without the lock. A writer that had the lock meanwhile
-        may yet overwrite it, or may have been overwritten. Under a new lock, it has finished."""
-        erased = replaced.parameters.get(POINTER)
-        with suppress(*([Transient, TException] if erased != old else [])):  # noqa: SIM117
-            with self._locked(*_split(name)) as lock:
-                entry = self._entry(name)
-                pointers = [entry.parameters.get(key) for key in (POINTER, PREVIOUS) if entry]
-                if erased == old:
-                    if new in pointers:
-                        return True
-                    raise Transient("its lock was lost while it was changed")
-                if erased in pointers or (
-                    pointers[:1] == [new] and self._restore(replaced, new, lock)
-                ):
-                    return False
+    def _confirm(self, name: str, new: str) -> bool:
+        """Our change was stored, perhaps without the lock, so that a Java writer which had read
+        the table may yet overwrite it. Under a new lock, that writer has finished."""
+        with self._locked(*_split(name)):
+            if new not in _last_two(self._entry(name)):
+                raise Transient("its lock was lost while it was changed")
+        return True
+
+    def _put_back(self, name: str, erased: hive.Table, ours: str) -> None:
+        """Undo our change, which a metastore with neither guard let replace another writer's."""
+        location = erased.parameters[POINTER]
+        log.warning("Putting back %s, which a late commit to table %s replaced", location, name)
+        with suppress(Transient, Refusal), self._locked(*_split(name)) as lock:
+            pointers = _last_two(self._entry(name))
+            if location in pointers:
+                return
+            if pointers[0] == ours and all(self._alter(erased, ours, lock)):
+                return
         problem = (
             f"a commit to table {name} reached the metastore after its lock was lost, and replaced "
-            f"another writer's: compare the table with {erased}"
+            f"another writer's: compare the table with {location}"
         )
         log.error("%s", problem)
         raise Fatal(problem)
 
-    def _restore(self, entry: hive.Table, ours: str, lock: TableLock | None) -> bool:
-        log.warning("Putting back %s, which a late commit replaced", entry.parameters[POINTER])
-        replaced, held = self._alter(entry, ours, lock)
-        return replaced is not None and held
-
     def _create(self, entry: hive.Table) -> bool:
         try:
             self._client.call("create_table", entry)
-        except hive.AlreadyExistsException:
+        except Exists:
             return False
         return True
 
     def _entry(self, name: str) -> hive.Table | None:
         try:
             entry = self._client.ask("get_table_req", hive.GetTableRequest(*_split(name))).table
-        except hive.NoSuchObjectException:
+        except Missing:
             return None
         parameters = entry.parameters or {}
         if parameters.get("table_type", "").lower() != "iceberg" or POINTER not in parameters:
@@ -192,7 +196,7 @@ class HiveCatalog(Metastore):
     def _database_location(self, database: str) -> str | None:
         try:
             return self._client.ask("get_database", database).locationUri or ""
-        except hive.NoSuchObjectException:
+        except Missing:
             return None
 
     def _needs_lock(self, metadata: TableMetadata) -> bool:
@@ -218,7 +222,7 @@ class HiveCatalog(Metastore):
     def _release(self, lock: TableLock) -> None:
         try:
             lock.release()
-        except (Transient, TException) as error:
+        except (Transient, Refusal) as error:
             log.warning("Cannot release a Hive lock yet: %s", error)
             self._unreleased.append(lock)
 
@@ -235,15 +239,18 @@ def _pointer(entry: hive.Table | None) -> str | None:
     return entry.parameters[POINTER] if entry else None
 
 
+def _last_two(entry: hive.Table | None) -> list[str | None]:
+    return [entry and entry.parameters.get(key) for key in (POINTER, PREVIOUS)]
+
+
 @contextmanager
 def _asking(action: str) -> Iterator[None]:
     try:
         yield
     except Transient as error:
         raise Transient(f"cannot {action}: {error}") from None
-    except LOST:
+    except LockLost:
         raise Transient(f"cannot {action}: its Hive lock has expired") from None
-    except TException as error:
-        invalid = isinstance(error, hive.InvalidObjectException | hive.InvalidOperationException)
-        kind = Fatal if invalid else Transient
-        raise kind(f"cannot {action}: the Hive Metastore says: {explain(error)}") from None
+    except Refusal as error:
+        kind = Fatal if isinstance(error, Invalid) else Transient
+        raise kind(f"cannot {action}: the Hive Metastore says: {error}") from None

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from fb303 import FacebookService
 from hive_metastore import ThriftHiveMetastore
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.protocol.TProtocol import TProtocolException
@@ -36,6 +37,39 @@ class Disconnected(Transient):
     """No reply came: the metastore may or may not have acted."""
 
 
+class Refusal(Exception):
+    """The metastore's answer was an error."""
+
+
+class Missing(Refusal):
+    pass
+
+
+class Exists(Refusal):
+    pass
+
+
+class Invalid(Refusal):
+    pass
+
+
+class LockLost(Refusal):
+    pass
+
+
+#: Thrift's own exceptions are immutable, so they cannot pass through a context manager.
+_REFUSALS: dict[str, type[Refusal]] = {
+    "NoSuchObjectException": Missing,
+    "UnknownDBException": Missing,
+    "AlreadyExistsException": Exists,
+    "InvalidObjectException": Invalid,
+    "InvalidOperationException": Invalid,
+    "NoSuchLockException": LockLost,
+    "NoSuchTxnException": LockLost,
+    "TxnAbortedException": LockLost,
+}
+
+
 def label(text: str) -> str:
     """The metastore pastes the names of users and hosts into SQL, unescaped."""
     return re.sub(r"[^\w.@-]", "_", text, flags=re.ASCII)[:64]
@@ -47,9 +81,11 @@ def user() -> str:
     return "tailrace"
 
 
-def explain(error: TException) -> str:
-    """The first line of the metastore's complaint, which may go on with a stack trace."""
-    return (getattr(error, "message", None) or type(error).__name__).partition("\n")[0][:500]
+def _refusal(error: TException) -> Refusal:
+    kind = type(error).__name__
+    # The message may go on with a stack trace.
+    message = (getattr(error, "message", None) or kind).partition("\n")[0][:500]
+    return _REFUSALS.get(kind, Refusal)(message)
 
 
 class Connection:
@@ -92,7 +128,7 @@ class Connection:
         requests = TBinaryProtocol(buffer)
         for method, *arguments in calls:
             requests.writeMessageBegin(method, TMessageType.CALL, 0)
-            getattr(ThriftHiveMetastore, f"{method}_args")(*arguments).write(requests)
+            _message(f"{method}_args")(*arguments).write(requests)
         replies = []
         try:
             self._socket.sendall(buffer.getvalue())
@@ -113,12 +149,12 @@ class Connection:
 
     def _receive(self, method: str) -> Any:
         failed = self._replies.readMessageBegin()[1] == TMessageType.EXCEPTION
-        kind = TApplicationException if failed else getattr(ThriftHiveMetastore, f"{method}_result")
+        kind = TApplicationException if failed else _message(f"{method}_result")
         reply = kind()
         reply.read(self._replies)
-        if failed:
-            return reply
-        return next((value for value in vars(reply).values() if value is not None), None)
+        if not failed:
+            reply = next((value for value in vars(reply).values() if value is not None), None)
+        return _refusal(reply) if isinstance(reply, TException) else reply
 
     def is_fresh(self) -> bool:
         """An idle connection has nothing to read, unless the metastore has closed it."""
@@ -127,6 +163,10 @@ class Connection:
         with selectors.DefaultSelector() as selector:
             selector.register(self._socket, selectors.EVENT_READ)
             return not selector.select(0)
+
+
+def _message(name: str) -> Any:
+    return getattr(FacebookService, name, None) or getattr(ThriftHiveMetastore, name)
 
 
 def _close(*resources: Any) -> None:

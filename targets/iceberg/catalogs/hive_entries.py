@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import orjson
 from hive_metastore import ttypes as hive
-from pyiceberg import types
 from pyiceberg.table.metadata import TableMetadata
 
+from tailrace.targets.iceberg.catalogs.column_types import hive_type
 from tailrace.targets.iceberg.catalogs.hive_client import user
 from tailrace.targets.iceberg.catalogs.hive_settings import HiveSettings
 
@@ -35,7 +35,6 @@ CLASSES = {
     ],
 }
 HANDLER = "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler"
-SPELLINGS = {"long": "bigint", "time": "string", "uuid": "string", "unknown": "void"}
 
 
 def switch(properties: Mapping[str, str], name: str, default: bool) -> bool:
@@ -106,22 +105,6 @@ def pointed_at(
         serdeInfo=hive.SerDeInfo(serializationLib=serde, parameters={}),
     )
     return changed
-
-
-def hive_type(kind: types.IcebergType, zoned: str) -> str:
-    match kind:
-        case types.StructType():
-            fields = (f"{each.name}:{hive_type(each.field_type, zoned)}" for each in kind.fields)
-            return f"struct<{','.join(fields)}>"
-        case types.ListType():
-            return f"array<{hive_type(kind.element_type, zoned)}>"
-        case types.MapType():
-            return f"map<{hive_type(kind.key_type, zoned)},{hive_type(kind.value_type, zoned)}>"
-        case types.FixedType():
-            return "binary"
-        case types.TimestamptzType():
-            return zoned
-    return SPELLINGS.get(str(kind), str(kind).replace(" ", ""))
 
 
 def _excerpts(metadata: TableMetadata) -> dict[str, str]:

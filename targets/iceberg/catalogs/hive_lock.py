@@ -7,7 +7,6 @@ lock, that request makes the metastore hang up, and it never reads the change.
 """
 
 import logging
-
 import socket
 import time
 from collections.abc import Iterator
@@ -15,16 +14,22 @@ from contextlib import suppress
 from uuid import uuid4
 
 from hive_metastore import ttypes as hive
-from thrift.Thrift import TException
 
 from tailrace.core.errors import Transient
-from tailrace.targets.iceberg.catalogs.hive_client import Call, Client, Disconnected, label, user
+from tailrace.targets.iceberg.catalogs.hive_client import (
+    Call,
+    Client,
+    Disconnected,
+    LockLost,
+    Refusal,
+    label,
+    user,
+)
 from tailrace.targets.iceberg.catalogs.hive_settings import HiveSettings, parse_seconds
 
 log = logging.getLogger(__name__)
 
 OURS, JAVAS = "Tailrace-", "Iceberg-"
-LOST = (hive.NoSuchLockException, hive.NoSuchTxnException, hive.TxnAbortedException)
 #: Time for a change that the metastore had just begun when its lock was broken.
 GRACE_SECONDS = 2.0
 DEFAULT_EXPIRY_MS = 300_000
@@ -116,11 +121,11 @@ class TableLock:
         return "allocate_table_write_ids", request
 
     def _end(self, transaction: int) -> None:
-        with suppress(*LOST):
+        with suppress(LockLost):
             self._client.ask("commit_txn", hive.CommitTxnRequest(transaction))
 
     def _unlock(self, lock: int) -> None:
-        with suppress(*LOST):
+        with suppress(LockLost):
             self._client.ask("unlock", hive.UnlockRequest(lock))
 
     def _locks(self) -> list[hive.ShowLocksResponseElement]:
@@ -156,7 +161,7 @@ class TableLock:
                 continue
             log.warning("Breaking the lock on %s.%s of %s", self._database, self._table, holder)
             if lock.txnid:
-                with suppress(*LOST):
+                with suppress(LockLost):
                     self._client.ask("abort_txn", hive.AbortTxnRequest(lock.txnid))
             else:
                 self._unlock(lock.lockid)
@@ -181,7 +186,7 @@ class TableLock:
         return isinstance(version, Disconnected)
 
     def _expiry_ms(self) -> int:
-        with suppress(TException, ValueError):
+        with suppress(Refusal, ValueError):
             text = self._client.ask("get_config_value", "hive.txn.timeout", "")
             return int(parse_seconds(text) * 1000)
         return DEFAULT_EXPIRY_MS
