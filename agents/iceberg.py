@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 #: With this many rounds unsettled, a task stops uploading more and tries the catalog itself.
 MAX_OPEN_CUTS = 10
 MIN_OVERDUE_SECONDS = 60
+#: A task that has had a batch so lately has more coming.
+BUSY_SECONDS = 0.5
 
 
 async def iceberg(
@@ -80,7 +82,9 @@ class _Sink:
         self._inbox: deque[Start | Outcome] = deque()
         self._background: list[asyncio.Task[None]] = []
         self._coordinator: Coordinator | None = None
-        self._last_cut = task.clock()
+        self._last_cut = self._last_write = task.clock()
+        self._cut_seconds = 0.0
+        self._cut_through: int | None = None
         #: Since when claims have been waiting with none settled.
         self._waiting_since: float | None = None
         #: The time of each partition's last record.
@@ -123,6 +127,7 @@ class _Sink:
                 if changes:
                     self._journal.add(await compute(self._journal.entries, changes, wanted, parts))
                 await self._buffers.add(parts)
+                self._last_write = self._task.clock()
                 existing = filter(self._tables.is_open, wanted)
                 self._ledger.advance(records.origin, records.end, existing)
                 if len(records.timestamps):
@@ -165,9 +170,9 @@ class _Sink:
                 await self._settle(message.verdicts)
         patience = 2 * (self._settings.commit_interval_ms + self._settings.commit_timeout_ms) / 1000
         if start and self._ledger.open_cuts < MAX_OPEN_CUTS:
-            await self._cut()
-            through = earliest(list(self._read_through.values()))
-            await self._control.send(self._ledger.answer(start, through))
+            if not self._is_catching_up():
+                await self._cut()
+            await self._control.send(self._ledger.answer(start, self._cut_through))
             await self._settle({})
         elif start or (self._assigned.positions and self._task.clock() > self._last_cut + patience):
             log.warning("Connector %s: committing without the coordinator", self._settings.name)
@@ -185,10 +190,19 @@ class _Sink:
 
     async def _cut(self) -> None:
         """Upload and claim all that was read. Announcing fences a task that has been replaced."""
+        began = self._task.clock()
         files = await self._buffers.flush()
         if pending := self._ledger.cut(files, await self._journal.flush(files)):
             await self._task.positions.announce(pending)
         self._last_cut = self._task.clock()
+        self._cut_seconds = min(self._last_cut - began, self._settings.commit_timeout_ms / 1000)
+        self._cut_through = earliest(list(self._read_through.values()))
+
+    def _is_catching_up(self) -> bool:
+        """Uploads that outlast the interval would leave no time to read, and files ever smaller."""
+        now = self._task.clock()
+        is_busy = 0 <= now - self._last_write < BUSY_SECONDS
+        return is_busy and 0 <= now - self._last_cut < self._cut_seconds
 
     async def _settle(self, verdicts: Mapping[UUID, Verdict]) -> None:
         settled, now = self._ledger.settle(verdicts), self._task.clock()

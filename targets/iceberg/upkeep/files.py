@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import islice
 
 from pyarrow.fs import FileInfo, FileSelector, FileType
 from pyiceberg.avro.file import AvroFile
-from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.manifest import ManifestEntryStatus
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.typedef import Record
 from pyiceberg.types import IntegerType, NestedField, StringType, StructType
 
+from tailrace.targets.iceberg.storage import Warehouse
 from tailrace.targets.iceberg.upkeep.marks import is_marked, written_at
 from tailrace.targets.iceberg.upkeep.site import Steps
 
@@ -60,26 +59,21 @@ def is_removable(table: Table, path: str) -> bool:
 
 def remove(table: Table, paths: Iterable[str]) -> Steps:
     """Remove those that are removable. Some may be gone already."""
-
-    def remove_one(path: str) -> None:
-        with suppress(FileNotFoundError):
-            table.io.delete(path)
-
     removable = (path for path in paths if is_removable(table, path))
     while some := list(islice(removable, REMOVALS_PER_STEP)):
         with ThreadPoolExecutor(REMOVAL_THREADS, "iceberg-removal") as threads:
-            list(threads.map(remove_one, some))
+            list(threads.map(table.io.delete, some))
         yield 0
 
 
 def listing(table: Table) -> Iterator[list[tuple[str, FileInfo]]]:
     """The paths in the table's own folders, a subfolder at a time."""
-    assert isinstance(table.io, PyArrowFileIO)
+    assert isinstance(table.io, Warehouse)
     for name in FOLDERS:
-        scheme, bucket, root = table.io.parse_location(folder(table, name))
-        store = table.io.fs_by_scheme(scheme, bucket)
+        scheme, _, root = folder(table, name).partition("://")
         waiting = [FileSelector(root.rstrip("/"), allow_not_found=True)]
         while waiting:
+            store, _ = table.io.locate(folder(table, name))
             found = store.get_file_info(selector := waiting.pop())
             if not selector.recursive:
                 inner = (each.path for each in found if each.type == FileType.Directory)
