@@ -13,6 +13,7 @@ from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Bytes, Flags, Int32s, readonly, spans
 from tailrace.formats.json.numbers import EXACT, MALFORMED, ROUNDED, TOO_LARGE, scaled, scaled_int64
 from tailrace.formats.json.scan import LETTER_T
+from tailrace.formats.json.short_numbers import short_doubles, short_integers
 from tailrace.formats.json.strings import gather
 from tailrace.formats.json.times import DAY, EARLIEST, LATEST, parse_iso
 from tailrace.formats.json.values import ARRAY, BOOLEAN, NULL, NUMBER, OBJECT, STRING, Values
@@ -123,6 +124,8 @@ def _refuse_unread(column: Column, outcomes: Bytes) -> None:
 
 
 def _integers(column: Column) -> list[Any]:
+    if column.type == pa.int64() and (short := short_integers(column.values)) is not None:
+        return [short]
     column.expect(NUMBER, STRING)
     words, outcomes = scaled(column.unquoted(), 0, _UINT64_DIGITS)
     low, high = words.T
@@ -145,6 +148,8 @@ def _decimals(column: Column) -> list[Any]:
 
 
 def _floats(column: Column) -> list[Any]:
+    if column.type == pa.float64() and (short := short_doubles(column.values)) is not None:
+        return [short]
     column.expect(NUMBER, STRING)
     quoted = (column.values.kinds == STRING).any()
     text = column.matching(_FLOAT, "that is no number") if quoted else column.text()

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Flags
 from tailrace.formats.json.faults import CELL_BYTES, Budget, Faults
+from tailrace.formats.json.members import Members, kept_members
 from tailrace.formats.json.names import match, spellings
 from tailrace.formats.json.scalars import KIND_NAMES, Column, EpochUnit, scalar_buffers
 from tailrace.formats.json.values import ARRAY, NULL, OBJECT, Values
@@ -40,7 +41,7 @@ def to_arrow(
             reasons = [f"the value is not a JSON object, but {name}" for name in found]
             raise Rejected(bad.tolist(), reasons)
     with faults:
-        columns = reader.members(rows, list(schema), "")
+        columns = reader.members(rows, list(schema), "", kept_members(values))
     faults.check()
     table = pa.Array.from_buffers(pa.struct(schema), len(rows), [None], children=columns)
     batch = pa.RecordBatch.from_struct_array(table).replace_schema_metadata(schema.metadata)
@@ -54,10 +55,11 @@ class _Reader:
     unknown: set[str]
     budget: Budget
 
-    def members(self, objects: Values, fields: list[pa.Field], prefix: str) -> list[pa.Array]:
+    def members(
+        self, objects: Values, fields: list[pa.Field], prefix: str, split: Members | None = None
+    ) -> list[pa.Array]:
         self.budget.charge(len(objects) * len(fields) * CELL_BYTES)
-        members = objects.split(OBJECT)
-        names, codes = members.distinct_names()
+        members, names, codes = split or Members.of(objects)
         targets = match(names, [*map(spellings, fields)], case_insensitive=self.case_insensitive)
         if -1 in targets:
             used = np.zeros(len(names), np.bool_)

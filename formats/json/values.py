@@ -172,19 +172,6 @@ def unreplaced(offsets: Int32s, codes: Int32s) -> Flags:
     return kept
 
 
-def extract(values: pa.Array, path: Sequence[str]) -> pa.Array:
-    """The member at a path in each row of a `JSON` column, as strings; null where there is none.
-
-    Strings are unescaped, and other values are their JSON text. Raises `Rejected`.
-    """
-    found = Values.of(values)
-    for step in path:
-        members = found.split(OBJECT)
-        names, codes = members.distinct_names()
-        [found] = members.columns(codes, [0 if name == step else -1 for name in names], 1)
-    return found.text(".".join(path))
-
-
 def scratch(size: int, dtype: type[np.generic]) -> NDArray:
     """Uninitialised, from Arrow's pool, which reuses pages where malloc would map new ones."""
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)

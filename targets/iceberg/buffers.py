@@ -7,17 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
+from urllib.parse import quote_plus
 from uuid import uuid4
 
 from pyiceberg.conversions import to_bytes
-from pyiceberg.typedef import Record
 
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
 from tailrace.targets.iceberg.catalogs.base import attempting, blocking
 from tailrace.targets.iceberg.layouts import Layout, Part
 from tailrace.targets.iceberg.parquet import ParquetFile
-from tailrace.targets.iceberg.partitions import value_types
 from tailrace.targets.iceberg.protocol import File
 from tailrace.targets.iceberg.sorting import (
     BATCH_CHARGE,
@@ -233,10 +232,9 @@ def _upload(route: _Route, file: ParquetFile, pieces: list[Piece], name: str) ->
     path = _location(layout, route.partition, marked(name, layout.destination.uuid))
     with attempting(f"upload a data file of table {layout.destination.table}"):
         layout.io.upload(path, content)
-    kinds = value_types(layout.spec, layout.schema)
     partition = tuple(
         None if value is None else to_bytes(kind, value)
-        for kind, value in zip(kinds, route.partition, strict=True)
+        for kind, value in zip(layout.partition_types, route.partition, strict=True)
     )
     return File(path=path, spec_id=layout.spec.spec_id, partition=partition, metrics=metrics)
 
@@ -248,7 +246,12 @@ def _names(stem: str) -> Iterator[str]:
 def _location(layout: Layout, partition: tuple[Any, ...], name: str) -> str:
     """A partition's folder is only a courtesy: values that make no good name get none."""
     with suppress(OverflowError, ValueError):
-        folder = layout.spec.partition_to_path(Record(*partition), layout.schema)
+        folder = "/".join(
+            f"{quote_plus(each.name)}={quote_plus(each.transform.to_human_string(kind, value))}"
+            for each, kind, value in zip(
+                layout.spec.fields, layout.partition_types, partition, strict=True
+            )
+        )
         if 0 < len(folder) <= MAX_PARTITION_PATH:
             name = f"{folder}/{name}"
     return layout.locations.new_data_location(name)

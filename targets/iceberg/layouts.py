@@ -14,6 +14,7 @@ from tailrace.core.columns import Rows
 from tailrace.core.errors import Fatal
 from tailrace.formats.json.names import with_aliases
 from tailrace.targets.iceberg.parquet import WriteOptions
+from tailrace.targets.iceberg.partitions import value_types
 from tailrace.targets.iceberg.protocol import Destination
 
 MAPPING_KEY = TableProperties.DEFAULT_NAME_MAPPING
@@ -37,6 +38,7 @@ class Layout:
         self.width = len(self.schema.field_ids)
         self.format_version = table.format_version
         self.spec = table.spec()
+        self.partition_types = value_types(self.spec, self.schema)
         self.all_specs = table.metadata.partition_specs
         self.locations = table.location_provider()
         self.io: Any = table.io

@@ -72,12 +72,17 @@ def file_metrics(footer: pq.FileMetaData, size: int, leaves: Sequence[Leaf]) -> 
 def _bounds(
     statistics: Sequence[pq.Statistics], kind: PrimitiveType, length: int | None
 ) -> tuple[Any, Any]:
-    filled = [each for each in statistics if each.num_values]
-    # Parquet leaves the bounds out of a row group whose least or greatest value is long.
-    if not filled or not all(each.has_min_max for each in filled):
+    lower = upper = None
+    for each in statistics:
+        if each.has_min_max:
+            least, most = _value(each.min_raw, kind), _value(each.max_raw, kind)
+            lower = least if lower is None or least < lower else lower
+            upper = most if upper is None or most > upper else upper
+        elif each.num_values:
+            # Parquet leaves the bounds out of a row group whose least or greatest value is long.
+            return None, None
+    if lower is None or upper is None:
         return None, None
-    lower = min(_value(each.min_raw, kind) for each in filled)
-    upper = max(_value(each.max_raw, kind) for each in filled)
     if type(kind) is BinaryType:
         return lower[:length], truncate_upper_bound_binary_string(upper, length)
     if type(kind) is StringType:

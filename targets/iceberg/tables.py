@@ -1,8 +1,9 @@
 """Finding, creating and widening the tables that a task writes."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from pyiceberg.exceptions import CommitFailedException, ValidationError
@@ -29,6 +30,7 @@ from tailrace.targets.iceberg.settings import IcebergSettings
 
 log = logging.getLogger(__name__)
 
+CONCURRENT_LOADS = 4
 MAX_LOGGED_MEMBERS = 1000
 #: Listing a large catalog takes many requests.
 RECOUNT_SECONDS = 60
@@ -65,16 +67,15 @@ class Tables:
             if not self.is_open(name) and not self._settings.auto_create:
                 raise Fatal(f"table {name} {MISSING}")
 
-    async def open(self, names: Iterable[str]) -> None:
+    async def open(self, names: Collection[str]) -> None:
         """Make ready those of these tables that exist."""
-        unknown = []
-        for name in names:
-            if name in self._stale:
-                destination = self._layouts[name].destination
-                await self._adopt(name, await blocking(load_destination, self._catalog, destination))
-            elif not self.is_open(name):
-                unknown.append(name)
-        if unknown:
+        stale = [self._layouts[name].destination for name in names if name in self._stale]
+        for start in range(0, len(stale), CONCURRENT_LOADS):
+            some = stale[start : start + CONCURRENT_LOADS]
+            loads = (blocking(load_destination, self._catalog, each) for each in some)
+            for destination, table in zip(some, await asyncio.gather(*loads), strict=True):
+                await self._adopt(destination.table, table)
+        if unknown := [name for name in names if not self.is_open(name)]:
             await self._look_for(unknown)
 
     async def _look_for(self, names: Sequence[str]) -> None:
