@@ -70,10 +70,10 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def hive(minio):
+def hive(minio, postgres):
     from tailrace.testing.sandbox import HiveMetastore
 
-    with HiveMetastore(minio) as server:
+    with HiveMetastore(minio, postgres=postgres) as server:
         yield server
 
 

@@ -1,8 +1,9 @@
-"""The Hive Metastore, on an embedded Derby database."""
+"""The Hive Metastore, on PostgreSQL or an embedded Derby database."""
 
 import os
 import socket
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
@@ -10,6 +11,7 @@ from xml.sax.saxutils import escape
 from tailrace.testing.sandbox import conda
 from tailrace.testing.sandbox.downloads import cached, import_extra
 from tailrace.testing.sandbox.minio import Minio
+from tailrace.testing.sandbox.postgres import Postgres
 from tailrace.testing.sandbox.server import HOST, Server
 
 _PACKAGE = "org.apache.hadoop.hive.metastore"
@@ -75,13 +77,13 @@ def _release(version: str) -> Path:
         archive = _download(folder, coordinate, classifier="bin", packaging="tar.gz")
         with tarfile.open(archive) as files:
             for member in files:
-                if member.name.endswith((".jar", ".derby.sql")) and "/derby-" not in member.name:
+                if member.name.endswith((".jar", ".sql")) and "/derby-" not in member.name:
                     content = files.extractfile(member)
                     assert content
                     (folder / Path(member.name).name).write_bytes(content.read())
         archive.unlink()
 
-    return cached(f"hive-{version}", f"the Hive Metastore {version}", unpack)
+    return cached(f"hive-metastore-{version}", f"the Hive Metastore {version}", unpack)
 
 
 def _libraries() -> list[str]:
@@ -94,17 +96,22 @@ def _libraries() -> list[str]:
 
 
 class HiveMetastore(Server):
-    """Reaches `s3a://` locations in `store`. No housekeeper runs, so no lock ever expires."""
+    """Reaches `s3a://` locations in `store`. No housekeeper runs, so no lock ever expires.
 
-    def __init__(self, store: Minio, version: str = "4.0.1") -> None:
+    4.0.1 needs `postgres` for its compare-and-swap, which fails on Derby.
+    """
+
+    def __init__(
+        self, store: Minio, version: str = "4.0.1", postgres: Postgres | None = None
+    ) -> None:
         super().__init__()
         self.version = version
         self.uri = f"thrift://{HOST}:{self.port}"
         self._store = store
+        self._postgres = postgres
 
     def _prepare(self) -> list[str | Path]:
         release = _release(self.version)
-        database = f"jdbc:derby:{self.folder / 'database'}"
         java: list[str | Path] = [
             # Hadoop does not run on Java 24 or later.
             conda.installed("openjdk", "17") / "bin" / "java",
@@ -113,21 +120,18 @@ class HiveMetastore(Server):
             "-Dderby.system.durability=test",
             *("-cp", os.pathsep.join([str(self.folder), *_libraries(), str(release / "*")])),
         ]
-        if not (self.folder / "database").exists():
-            schema = release / f"hive-schema-{_RELEASES[self.version][1]}.derby.sql"
-            self._run(
-                [
-                    *java,
-                    f"-Dij.database={database};create=true",
-                    "org.apache.derby.tools.ij",
-                    schema,
-                ]
-            )
+        schema = release / f"hive-schema-{_RELEASES[self.version][1]}"
+        if self._postgres:
+            database = self._in_postgres(self._postgres, Path(f"{schema}.postgres.sql"))
+        else:
+            database = self._in_derby(java, Path(f"{schema}.derby.sql"))
         self._write_site(
             "metastore-site.xml",
             {
-                "javax.jdo.option.ConnectionURL": database,
+                **{f"javax.jdo.option.Connection{key}": text for key, text in database.items()},
+                "metastore.hmshandler.retry.interval": "100ms",
                 "metastore.warehouse.dir": (self.folder / "warehouse").as_uri(),
+                "datanucleus.connectionPool.maxPoolSize": "4",
                 "metastore.thrift.bind.host": HOST,
                 "metastore.expression.proxy": f"{_PACKAGE}.DefaultPartitionExpressionProxy",
                 "metastore.task.threads.always": f"{_PACKAGE}.events.EventCleanerTask",
@@ -151,6 +155,32 @@ class HiveMetastore(Server):
         launcher = self.folder / "Launcher.java"
         launcher.write_text(_LAUNCHER)
         return [*java, launcher, str(self.port)]
+
+    def _in_derby(self, java: list[str | Path], schema: Path) -> dict[str, str]:
+        url = f"jdbc:derby:{self.folder / 'database'}"
+        if not (self.folder / "database").exists():
+            self._run(
+                [*java, f"-Dij.database={url};create=true", "org.apache.derby.tools.ij", schema]
+            )
+        return {"URL": url}
+
+    def _in_postgres(self, server: Postgres, schema: Path) -> dict[str, str]:
+        import psycopg
+
+        name = f"hive_{self.port}"
+        address = f"{server.host}:{server.port}"
+        url = f"postgresql://{server.user}:{server.password}@{address}"
+        with suppress(psycopg.errors.DuplicateDatabase):
+            with psycopg.connect(f"{url}/{server.database}", autocommit=True) as connection:
+                connection.execute(f"CREATE DATABASE {name}")
+            with psycopg.connect(f"{url}/{name}") as connection:
+                connection.execute(schema.read_bytes())
+        return {
+            "URL": f"jdbc:postgresql://{address}/{name}",
+            "DriverName": "org.postgresql.Driver",
+            "UserName": server.user,
+            "Password": server.password,
+        }
 
     def _write_site(self, name: str, values: dict[str, str]) -> None:
         properties = "".join(

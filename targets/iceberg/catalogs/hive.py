@@ -38,12 +38,18 @@ log = logging.getLogger(__name__)
 
 #: How the metastore's complaint begins when it has compared the metadata location.
 MODIFIED = "The table has been modified"
+#: The comparison fails on Derby, and with direct SQL switched off.
+CANNOT_COMPARE = re.compile(r'UPDATE "TABLE_PARAMS"|direct SQL is enabled', re.IGNORECASE)
 #: The name that is locked in a database while the database is created.
 CREATION = "tailrace_creation"
 #: LIKE, since some databases cannot compare long text with =.
 ICEBERG_ONLY = " or ".join(
     f'hive_filter_field_params__table_type like "{kind}"' for kind in ("ICEBERG", "iceberg")
 )
+
+
+class _Downgraded(Transient):
+    """Nothing was stored, and the next try goes without the comparison."""
 
 
 class HiveCatalog(Metastore):
@@ -92,24 +98,29 @@ class HiveCatalog(Metastore):
         return location if S3_LOCATION.fullmatch(location or "") else default
 
     def swap(self, name: str, old: str | None, new: str, metadata: TableMetadata) -> bool:
+        with _asking(f"{'commit to' if old else 'create'} table {name}"):
+            with suppress(_Downgraded):
+                return self._swap(name, old, new, metadata)
+            return self._swap(name, old, new, metadata)
+
+    def _swap(self, name: str, old: str | None, new: str, metadata: TableMetadata) -> bool:
         database, table = _split(name)
         snapshots = len(metadata_files.read(self.warehouse, new).snapshots)
-        with _asking(f"{'commit to' if old else 'create'} table {name}"):
-            with self._locked(database, table, self._needs_lock(metadata)) as lock:
-                entry = self._entry(name)
-                if _pointer(entry) != old:
-                    return False
-                entry = entry or new_entry(database, table, metadata)
-                entry = pointed_at(entry, new, metadata, snapshots, self._settings)
-                if old is None:
-                    return self._create(entry)
-                replaced, held = self._alter(entry, old, lock)
-            if replaced is None:
+        with self._locked(database, table, self._needs_lock(metadata)) as lock:
+            entry = self._entry(name)
+            if _pointer(entry) != old:
                 return False
-            if _pointer(replaced) == old:
-                return held or self._confirm(name, new)
-            self._put_back(name, replaced, new)
+            entry = entry or new_entry(database, table, metadata)
+            entry = pointed_at(entry, new, metadata, snapshots, self._settings)
+            if old is None:
+                return self._create(entry)
+            replaced, held = self._alter(entry, old, lock)
+        if replaced is None:
             return False
+        if _pointer(replaced) == old:
+            return held or self._confirm(name, new)
+        self._put_back(name, replaced, new)
+        return False
 
     def _alter(
         self, entry: hive.Table, old: str, lock: TableLock | None
@@ -117,11 +128,9 @@ class HiveCatalog(Metastore):
         """Store `entry`. Returns the one that it replaced, or None if it was refused, and whether
         the lock was held throughout."""
         database, table = entry.dbName, entry.tableName
-        context = {
-            "DO_NOT_UPDATE_STATS": "true",
-            "expected_parameter_key": POINTER,
-            "expected_parameter_value": old,
-        }
+        context = {"DO_NOT_UPDATE_STATS": "true"}
+        if self._client.may_compare:
+            context |= {"expected_parameter_key": POINTER, "expected_parameter_value": old}
         before, after = (lock.guards(), [lock.heartbeat()]) if lock else ([], [])
         with self._client.connection() as connection:
             if not (connection.compares or (lock and lock.fenced)):
@@ -143,6 +152,10 @@ class HiveCatalog(Metastore):
                 raise failure
         elif isinstance(found, Missing) or (failure and str(failure).startswith(MODIFIED)):
             return None, True
+        elif failure and self._client.may_compare and CANNOT_COMPARE.search(str(failure)):
+            log.warning("The Hive Metastore cannot compare and swap, so locks alone guard commits")
+            self._client.may_compare = False
+            raise _Downgraded
         elif failure:
             raise failure
         if lock:

@@ -181,10 +181,13 @@ class Client:
         self._addresses = deque(addresses)
         self._timeout = timeout
         self._idle: deque[Connection] = deque()
+        #: False once the metastore has shown that its database cannot do its compare-and-swap.
+        self.may_compare = True
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         connection = self._reuse() or self._connect()
+        connection.compares &= self.may_compare
         try:
             yield connection
         finally:

@@ -7,6 +7,7 @@ lock, that request makes the metastore hang up, and it never reads the change.
 """
 
 import logging
+import random
 import socket
 import time
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ DEFAULT_EXPIRY_MS = 300_000
 
 
 class TableLock:
-    """Taken once. Call `release` even if `acquire` fails."""
+    """Call `release` even if `acquire` fails."""
 
     def __init__(self, client: Client, settings: HiveSettings, database: str, table: str) -> None:
         self._client = client
@@ -57,6 +58,21 @@ class TableLock:
         return self._transaction is not None
 
     def acquire(self) -> None:
+        """Asks anew rather than queue: `check_lock` can deadlock a Hive 4.0 that runs on Derby."""
+        deadline = time.monotonic() + self._settings.hive_lock_timeout_ms / 1000
+        pause = self._settings.hive_lock_min_wait_ms / 1000
+        while not self._try():
+            holders = list(self._clear_the_way())
+            self.release()
+            if time.monotonic() > deadline:
+                holder = (
+                    holders[0] if holders else "a writer that has left, or a lock on its database"
+                )
+                raise Transient(f"table {self._database}.{self._table} is locked by {holder}")
+            time.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 1.5, self._settings.hive_lock_max_wait_ms / 1000)
+
+    def _try(self) -> bool:
         with self._client.connection() as connection:
             if not connection.compares:
                 self._asked_for_transaction = True
@@ -65,17 +81,7 @@ class TableLock:
             self._renewed = time.monotonic()
             reply = connection.call("lock", self._request())
         self._id = reply.lockid
-        deadline = time.monotonic() + self._settings.hive_lock_timeout_ms / 1000
-        pause = self._settings.hive_lock_min_wait_ms / 1000
-        while reply.state != hive.LockState.ACQUIRED:
-            time.sleep(pause)
-            pause = min(pause * 1.5, self._settings.hive_lock_max_wait_ms / 1000)
-            holders = list(self._clear_the_way())
-            self._renewed = time.monotonic()
-            reply = self._client.ask("check_lock", hive.CheckLockRequest(self._id))
-            if reply.state != hive.LockState.ACQUIRED and time.monotonic() > deadline:
-                holder = holders[0] if holders else "a lock on its database"
-                raise Transient(f"table {self._database}.{self._table} is locked by {holder}")
+        return reply.state == hive.LockState.ACQUIRED
 
     def heartbeat(self) -> Call:
         return "heartbeat", hive.HeartbeatRequest(self._id, self._transaction)
@@ -102,6 +108,8 @@ class TableLock:
             for lock in self._locks():
                 if lock.agentInfo == self._agent:
                     self._unlock(lock.lockid)
+        self._id = self._transaction = None
+        self._asked_for_transaction = self._asked_for_lock = False
 
     def _opening(self) -> hive.OpenTxnRequest:
         return hive.OpenTxnRequest(1, user(), f"{self._host}/{self._agent}", self._agent)
@@ -136,7 +144,7 @@ class TableLock:
         """Break the stale locks that are ahead of ours, and describe the others.
 
         A waiter that died blocks the queue just as a holder does. All times are the metastore's:
-        our own last heartbeat stands for now.
+        that of our own request stands for now.
         """
         locks = self._locks()
         beats = {}

@@ -36,7 +36,7 @@ def parse_seconds(value: Any) -> Any:
 class HiveSettings(Settings):
     hive_timeout: Annotated[float, BeforeValidator(parse_seconds)] = key(
         "iceberg.hadoop.hive.metastore.client.socket.timeout",
-        20,
+        40,
         "How long the Hive Metastore may take to answer, in seconds or with a unit.",
         gt=0,
     )
