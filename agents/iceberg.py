@@ -10,6 +10,7 @@ from uuid import UUID
 
 from tailrace.agents.coordinator import Control, Coordinator
 from tailrace.agents.iceberg_takeover import IcebergLink
+from tailrace.agents.iceberg_upkeep import Upkeep
 from tailrace.agents.job import Connector, Task
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.core.compute import compute
@@ -83,6 +84,7 @@ class _Sink:
         self._background: list[asyncio.Task[None]] = []
         self._coordinator: Coordinator | None = None
         self._last_cut = self._last_write = task.clock()
+        self._upkeep = Upkeep(task, catalog, self._report)
         self._cut_seconds = 0.0
         self._cut_through: int | None = None
         #: Since when claims have been waiting with none settled.
@@ -98,6 +100,7 @@ class _Sink:
             coordinator = Coordinator(self._task, self._catalog, self._control, partitions)
             self._coordinator = coordinator
             self._background.append(asyncio.create_task(coordinator.run()))
+            self._background.append(asyncio.create_task(self._upkeep.run()))
         self._background.append(asyncio.create_task(self._listen(coordinator)))
 
     async def aclose(self) -> None:
@@ -108,6 +111,7 @@ class _Sink:
     async def _listen(self, coordinator: Coordinator | None) -> None:
         kinds = (Start, Outcome, Answer) if coordinator else (Start, Outcome)
         async for message in self._control.follow(kinds):
+            self._upkeep.hear(message)
             if not isinstance(message, Answer):
                 self._inbox.append(message)
             elif coordinator:
@@ -216,9 +220,8 @@ class _Sink:
 
     def _report(self) -> None:
         timeouts = self._coordinator.problem if self._coordinator else None
-        self._task.report(
-            self._ledger.delay or timeouts or self._overdue() or self._tables.left_out
-        )
+        lesser = "\n".join(filter(None, (self._upkeep.problem, self._tables.left_out)))
+        self._task.report(self._ledger.delay or timeouts or self._overdue() or lesser or None)
         if times := self._ledger.commit_times:
             self._ledger.commit_times = {}
             self._task.report_commits(times)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from uuid import UUID, uuid4
 
 from pyiceberg.table import Table
@@ -22,6 +23,7 @@ from tailrace.targets.iceberg.protocol import Claim, Destination, Ledger, Verdic
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import commit_change
 from tailrace.targets.iceberg.stamps import next_stamp, stored_stamp
+from tailrace.targets.iceberg.upkeep.marks import may_be_gone
 from tailrace.targets.iceberg.upserts.resolution import Resolution, tidy
 
 log = logging.getLogger(__name__)
@@ -121,6 +123,12 @@ def _summary(valid_through_ms: int | None) -> dict[str, str]:
     return summary
 
 
+def _has_files(table: Table, claim: Claim) -> bool:
+    """After days, they may have been removed as orphans. Its task then writes the rows again."""
+    paths = (file.path for file in (*claim.files, claim.changes) if file)
+    return not may_be_gone(paths, table.metadata.table_uuid, table.properties)
+
+
 def _commit(
     catalog: Catalog, settings: IcebergSettings, claims: Sequence[Claim], summary: Mapping[str, str]
 ) -> dict[UUID, Verdict]:
@@ -130,7 +138,7 @@ def _commit(
     resolution = Resolution()
     for attempt in range(MAX_ATTEMPTS):
         stored = stored_stamp(catalog, settings, table, branch)
-        taken, offsets, verdicts = judge(stored.offsets, claims)
+        taken, offsets, verdicts = judge(stored.offsets, claims, partial(_has_files, table))
         if not taken:
             tidy(table, claims, verdicts)
             return verdicts

@@ -109,7 +109,7 @@ def files_of(table: Table, manifest: Manifest) -> Sequence[LiveFile]:
         manifest.path,
         lambda: [
             LiveFile.read(entry, kinds, manifest)
-            for entry in _entries(table, manifest.path, partition)
+            for entry in read_entries(table, manifest.path, partition)
             if entry.status != ManifestEntryStatus.DELETED
         ],
     )
@@ -222,7 +222,7 @@ def _widened(file: LiveFile, kinds: Sequence[Any]) -> LiveFile:
     return file if values == file.partition else file._replace(partition=values)
 
 
-def _entries(table: Table, location: str, partition: StructType) -> Iterator[ManifestEntry]:
+def read_entries(table: Table, location: str, partition: StructType) -> Iterator[ManifestEntry]:
     schema = avro.entry_schema(2, partition, reading=True)
     types: dict[int, Any] = {-1: ManifestEntry, 2: DataFile}
     with AvroFile[ManifestEntry](table.io.new_input(location), schema, types) as entries:
@@ -234,7 +234,7 @@ def _listed(table: Table, row: ManifestFile) -> Manifest:
     rows: list[Any] = [row.added_rows_count, row.existing_rows_count, row.deleted_rows_count]
     if None in (*files, *rows):  # Version 1 need not count them.
         files, rows = [0, 0, 0], [0, 0, 0]
-        for entry in _entries(table, row.manifest_path, StructType()):
+        for entry in read_entries(table, row.manifest_path, StructType()):
             files[STATUSES.index(entry.status)] += 1
             rows[STATUSES.index(entry.status)] += entry.data_file.record_count
     return Manifest(

@@ -9,7 +9,7 @@ The group's position is only a floor: every table has every row below it.
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 from uuid import UUID, uuid4
@@ -120,11 +120,14 @@ class Judgement(NamedTuple):
     verdicts: dict[UUID, Verdict]
 
 
-def judge(stored: Offsets, claims: Iterable[Claim]) -> Judgement:
+def judge(
+    stored: Offsets, claims: Iterable[Claim], has_files: Callable[[Claim], bool] = lambda _: True
+) -> Judgement:
     """Decide, in order, which claims a table that stores these offsets takes."""
     result = Judgement([], dict(stored), {})
     for claim in claims:
-        if all(result.offsets.get(log, 0) == at for log, at in claim.expected.items()):
+        follows = all(result.offsets.get(log, 0) == at for log, at in claim.expected.items())
+        if follows and has_files(claim):
             result.taken.append(claim)
             result.offsets.update(claim.offsets)
         # Whose files brought the rows makes no difference.

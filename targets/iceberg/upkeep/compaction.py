@@ -9,7 +9,7 @@ from pyiceberg.table.snapshots import Operation
 
 from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg.parquet import WriteOptions
-from tailrace.targets.iceberg.snapshots import Change, commit_change
+from tailrace.targets.iceberg.snapshots import Change
 from tailrace.targets.iceberg.upkeep.marks import may_be_gone
 from tailrace.targets.iceberg.upkeep.rewrites import JoinedDeletes, Rewrite, join_deletes, rewrite
 from tailrace.targets.iceberg.upkeep.site import Site, insisting
@@ -93,6 +93,5 @@ def _commit(site: Site, done: Sequence[Rewrite | JoinedDeletes], target_bytes: i
         file.path: swap.sequence_number for swap in swaps for file in swap.added if not file.content
     }
     if removed:
-        change = Change(Operation.REPLACE, added, removed, sequence_numbers=numbers)
-        commit_change(site.catalog, table, branch, change)
+        site.replace(table, Change(Operation.REPLACE, added, removed, sequence_numbers=numbers))
         log.info("Compacted %d files of table %s into %d", len(removed), name, len(added))

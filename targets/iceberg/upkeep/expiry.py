@@ -5,7 +5,7 @@ So their files go only if that commit succeeded, and a later pass finishes what 
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 from uuid import uuid4
@@ -23,6 +23,7 @@ from pyiceberg.table.update import (
 
 from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg.metadata_files import put
+from tailrace.targets.iceberg.stamps import offsets_key
 from tailrace.targets.iceberg.upkeep import files
 from tailrace.targets.iceberg.upkeep.marks import file_name, is_marked, marked, written_at
 from tailrace.targets.iceberg.upkeep.retention import Retention, allows_removal, expirable
@@ -75,6 +76,15 @@ def expired_by(table: Table, expiry: Expiry) -> list[Snapshot]:
         raise Fatal(f"{expiry.path} is damaged, or from a later version") from None
 
 
+def readable(site: Site, table: Table, but: Container[str] = ()) -> list[Snapshot]:
+    """The table's snapshots, and those that have expired but for the expiries under these keys."""
+    snapshots = list(site.catalog.history(table))
+    # A REST catalog leaves out the snapshots that have expired since `table` was loaded.
+    for key, expiry in (expiries(table) | expiries(site.load())).items():
+        snapshots += () if key in but else expired_by(table, expiry)
+    return snapshots
+
+
 def expire(site: Site) -> None:
     """Raises `CommitFailedException` if the table changes meanwhile."""
     table, settings = site.load(), site.settings
@@ -87,9 +97,9 @@ def expire(site: Site) -> None:
     due = expirable(
         snapshots, refs, branch, retention.extended_by(table.properties), site.now_ms(), _is_ours
     )
-    analyzed = _last_analyzed(table, snapshots)
-    due = [each for each in due if each.snapshot_id not in analyzed][:MAX_EXPIRED_AT_ONCE]
-    if not due:
+    spared = _last_analyzed(table, snapshots)
+    due = [each for each in due if each.snapshot_id not in spared][:MAX_EXPIRED_AT_ONCE]
+    if not due or _shows_rollback(site, table, snapshots.values()):
         return
     name = marked(f"expired-{uuid4()}.json", table.metadata.table_uuid)
     path = files.folder(table, "metadata") + name
@@ -118,6 +128,19 @@ def _is_ours(snapshot: Snapshot) -> bool:
     )
 
 
+def _shows_rollback(site: Site, table: Table, snapshots: Iterable[Snapshot]) -> bool:
+    """Even after it is accepted, only the history tells what the branch has until we commit."""
+    branch = site.destination.branch
+    key = offsets_key(site.settings.group, branch)
+
+    def stamps(snapshots: Iterable[Snapshot]) -> Iterator[str]:
+        return filter(None, (each.summary[key] for each in snapshots if each.summary))
+
+    last = table.properties.get(key)
+    kept = next(stamps(site.catalog.ancestry(table, table.snapshot_by_name(branch))), None)
+    return kept != last if kept else last in stamps(snapshots)
+
+
 def _last_analyzed(table: Table, snapshots: Iterable[int]) -> set[int]:
     """The newest statistics of each kind would expire with their snapshot."""
     last = set()
@@ -130,14 +153,11 @@ def _last_analyzed(table: Table, snapshots: Iterable[int]) -> set[int]:
 def remove_expired(site: Site) -> Steps:
     """What to spare is decided now, from the table as it is, and not when the snapshots expired."""
     table = site.load()
-    pending = expiries(table)
     before = site.now_ms() - site.settings.grace_ms
-    due = {key: expiry for key, expiry in pending.items() if expiry.at_ms <= before}
+    due = {key: expiry for key, expiry in expiries(table).items() if expiry.at_ms <= before}
     if not due or not allows_removal(table.properties):
         return
-    kept = list(site.catalog.history(table))
-    for key in pending.keys() - due:
-        kept += expired_by(table, pending[key])
+    kept = readable(site, table, but=due)
     ids = {snapshot.snapshot_id for snapshot in kept}
     gone = [old for each in due.values() for old in expired_by(table, each)]
     yield from _remove(table, [old for old in gone if old.snapshot_id not in ids], kept)

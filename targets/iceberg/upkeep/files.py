@@ -5,13 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from pyarrow.fs import FileInfo, FileSelector, FileType
-from pyiceberg.avro.file import AvroFile
-from pyiceberg.manifest import ManifestEntryStatus
-from pyiceberg.schema import Schema
+from pyiceberg.manifest import ManifestEntryStatus, read_manifest_list
 from pyiceberg.table import Table
-from pyiceberg.typedef import Record
-from pyiceberg.types import IntegerType, NestedField, StringType, StructType
+from pyiceberg.types import StructType
 
+from tailrace.targets.iceberg.manifests import read_entries
 from tailrace.targets.iceberg.storage import Warehouse
 from tailrace.targets.iceberg.upkeep.marks import is_marked, written_at
 from tailrace.targets.iceberg.upkeep.site import Steps
@@ -20,27 +18,18 @@ FOLDERS = ("data", "metadata")
 REMOVAL_THREADS = 8
 REMOVALS_PER_STEP = 64
 
-_LISTED = Schema(NestedField(500, "manifest_path", StringType(), required=True))
-_ENTRY = Schema(
-    NestedField(0, "status", IntegerType(), required=True),
-    NestedField(
-        2,
-        "data_file",
-        StructType(NestedField(100, "file_path", StringType(), required=True)),
-        required=True,
-    ),
-)
-
 
 def manifests_in(table: Table, manifest_list: str) -> list[str]:
-    with AvroFile[Record](table.io.new_input(manifest_list), _LISTED) as listed:
-        return [manifest[0] for manifest in listed]
+    return [each.manifest_path for each in read_manifest_list(table.io.new_input(manifest_list))]
 
 
 def files_in(table: Table, manifest: str) -> list[str]:
-    """The live data or delete files."""
-    with AvroFile[Record](table.io.new_input(manifest), _ENTRY) as entries:
-        return [entry[1][0] for entry in entries if entry[0] != ManifestEntryStatus.DELETED]
+    """The live data or delete files. Old manifests are kept out of the cache that commits use."""
+    return [
+        entry.data_file.file_path
+        for entry in read_entries(table, manifest, StructType())
+        if entry.status != ManifestEntryStatus.DELETED
+    ]
 
 
 def folder(table: Table, name: str) -> str:

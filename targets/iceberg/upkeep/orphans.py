@@ -13,9 +13,9 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation
 
 from tailrace.targets.iceberg.metadata_files import GZIP_MAGIC
-from tailrace.targets.iceberg.snapshots import Change, commit_change
+from tailrace.targets.iceberg.snapshots import Change
 from tailrace.targets.iceberg.upkeep import files
-from tailrace.targets.iceberg.upkeep.expiry import expired_by, expiries
+from tailrace.targets.iceberg.upkeep.expiry import expiries, readable
 from tailrace.targets.iceberg.upkeep.marks import HORIZON_KEY, file_name, horizon, written_at
 from tailrace.targets.iceberg.upkeep.retention import allows_removal
 from tailrace.targets.iceberg.upkeep.site import Site, Steps, insisting
@@ -63,16 +63,14 @@ def _with_horizon(site: Site, needed: int) -> Table:
     table = site.load()
     if horizon(table.properties) >= needed:
         return table
-    change = Change(Operation.REPLACE, stamp={HORIZON_KEY: str(needed)})
-    return commit_change(site.catalog, table, site.destination.branch, change)
+    return site.replace(table, Change(Operation.REPLACE, stamp={HORIZON_KEY: str(needed)}))
 
 
 def _spare_used(site: Site, table: Table, orphans: dict[str, str], read: set[str]) -> Steps:
     """Take out of `orphans` what any snapshot needs, or an expired one within its grace time."""
-    snapshots = list(site.catalog.history(table))
+    snapshots = readable(site, table)
     for expiry in expiries(table).values():
         orphans.pop(file_name(expiry.path), None)
-        snapshots += expired_by(table, expiry)
 
     def unread(paths: Iterable[str]) -> Iterable[str]:
         for path in paths:

@@ -10,9 +10,10 @@ from pyiceberg.table import Table
 
 from tailrace.core.errors import Transient
 from tailrace.targets.iceberg.catalogs.base import Catalog
-from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, load_destination
+from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, VALID_THROUGH, load_destination
 from tailrace.targets.iceberg.protocol import Destination
 from tailrace.targets.iceberg.settings import IcebergSettings
+from tailrace.targets.iceberg.snapshots import Change, commit_change, head_of
 from tailrace.targets.iceberg.stamps import stored_stamp
 
 T = TypeVar("T")
@@ -36,6 +37,14 @@ class Site:
         table = load_destination(self.catalog, self.destination)
         stored_stamp(self.catalog, self.settings, table, self.destination.branch)
         return table
+
+    def replace(self, table: Table, change: Change) -> Table:
+        """Commit a change that alters no row. The head still says how complete the table is."""
+        branch = self.destination.branch
+        head = head_of(table, branch)
+        if head and head.summary and (through := head.summary[VALID_THROUGH]):
+            change = change._replace(summary={VALID_THROUGH: through})
+        return commit_change(self.catalog, table, branch, change)
 
     def now_ms(self) -> int:
         return int(self.clock() * 1000)
