@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from hive_metastore import ttypes as hive
@@ -69,15 +69,22 @@ class HiveCatalog(Metastore):
         return _pointer(entry)
 
     def table_names(self) -> set[str]:
+        with _asking("list the catalog's databases"):
+            databases = self._client.ask("get_all_databases")
+        return self.names_under(databases)
+
+    def names_under(self, namespaces: Collection[str]) -> set[str]:
         names = set()
-        with _asking("list the catalog's tables"):
-            for database in self._client.ask("get_all_databases"):
-                with suppress(Missing):
-                    found = self._client.ask(
-                        "get_table_names_by_filter", database, ICEBERG_ONLY, -1
-                    )
-                    names |= {f"{database}.{table}" for table in found}
+        for database in namespaces:
+            with _asking(f"list the tables of {database}"), suppress(Missing):
+                found = self._client.ask("get_table_names_by_filter", database, ICEBERG_ONLY, -1)
+                names |= {f"{database}.{table}" for table in found}
         return names
+
+    def candidates(self, names: Collection[str]) -> set[str]:
+        """Hive keeps names in lower case, and finds them in any."""
+        listed = super().candidates({name.lower() for name in names})
+        return {name for name in names if name.lower() in listed}
 
     def ensure_namespace(self, namespace: str) -> str | None:
         database, _ = _split(f"{namespace}.*")

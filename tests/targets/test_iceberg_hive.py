@@ -1,0 +1,68 @@
+"""The Hive catalog on a real Metastore 4.0. `tests/interop` has the same for 3.1."""
+
+import pytest
+from pyiceberg.exceptions import CommitFailedException
+
+from tailrace.core.errors import InvalidConfig
+from tailrace.targets.iceberg.catalogs.hive_settings import metastore_addresses
+from tailrace.targets.iceberg.settings import IcebergSettings
+from tests.support.hive import ALTER
+from tests.support.hive_exam import HiveExam
+
+CONFIG = {
+    "name": "lake",
+    "connector.class": "iceberg",
+    "topics": "events",
+    "iceberg.tables": "db.events",
+    "iceberg.catalog.uri": "thrift://127.0.0.1:1",
+}
+NO_LOCK = {"iceberg.hadoop.iceberg.engine.hive.lock-enabled": "false"}
+
+
+class TestHive4(HiveExam):
+    @pytest.fixture
+    def server(self, hive):
+        return hive
+
+    def test_without_locks_the_metastore_compares(self, site):
+        late = site.frozen_at(ALTER, "late", NO_LOCK)
+        assert not site.locks()
+        site.commit(site.open(NO_LOCK), "first")
+        site.relay.resume.set()
+        assert isinstance(late.exception(60), CommitFailedException)
+        assert site.marks() == {"first"}
+
+
+def test_addresses_as_people_type_them():
+    uris = "THRIFT://a.example:1/ , thrift://[::1]:2,thrift://b_c,"
+    assert metastore_addresses(uris) == [("a.example", 1), ("::1", 2), ("b_c", 9083)]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("iceberg.catalog.uri", "", "thrift://host:port"),
+        ("iceberg.catalog.uri", "localhost:9083", "thrift://host:port"),
+        ("iceberg.catalog.uri", "thrift://localhost:99999", "thrift://host:port"),
+        ("iceberg.hadoop.hive.metastore.sasl.enabled", "true", "Kerberos"),
+        ("iceberg.hadoop.hive.metastore.kerberos.principal", "hive/_HOST@X", "Kerberos"),
+        ("iceberg.hadoop.hadoop.security.authentication", "kerberos", "Kerberos"),
+        ("iceberg.hadoop.hive.metastore.use.SSL", "true", "TLS"),
+        ("iceberg.hadoop.hive.metastore.client.socket.timeout", "soon", "such as 20s"),
+    ],
+)
+def test_refused_keys(name, value, cause):
+    with pytest.raises(InvalidConfig) as refusal:
+        IcebergSettings.parse(CONFIG | {name: value})
+    assert cause in refusal.value.problems[name]
+
+
+def test_hive_is_the_default_and_javas_tuning_is_reported():
+    idle = {
+        "iceberg.hadoop.iceberg.hive.lock-heartbeat-interval-ms": "1000",
+        "iceberg.hadoop.hive.metastore.sasl.enabled": "FALSE",
+    }
+    timeout = {"iceberg.hadoop.hive.metastore.client.socket.timeout": "1500 ms"}
+    settings, notes = IcebergSettings.parse(CONFIG | idle | timeout)
+    assert (settings.catalog_kind, settings.hive_timeout) == ("hive", 1.5)
+    assert notes.keys() == idle.keys()
