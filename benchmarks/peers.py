@@ -146,7 +146,7 @@ ICEBERG_AVRO = replace(
 )
 # Each task keeps a Parquet writer open for every partition of the table.
 ICEBERG_MANY_FILES = replace(
-    ICEBERG, heap_gb=8, worker_keys={**ICEBERG.worker_keys, **_LARGE_POLLS}
+    ICEBERG, heap_gb=12, worker_keys={**ICEBERG.worker_keys, **_LARGE_POLLS}
 )
 
 
