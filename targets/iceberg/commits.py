@@ -24,7 +24,7 @@ from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import commit_change
 from tailrace.targets.iceberg.stamps import next_stamp, stored_stamp
 from tailrace.targets.iceberg.upkeep.marks import may_be_gone
-from tailrace.targets.iceberg.upserts.resolution import Resolution, tidy
+from tailrace.targets.iceberg.upserts.resolution import Resolution, tidy, turn
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ async def commit(
 
     async def commit_one(claims: Sequence[Claim]) -> None:
         try:
-            async with threads:
+            async with turn(claims), threads:
                 verdicts.update(await run(_THREADS, _commit, catalog, settings, claims, summary))
         except (Transient, Fatal) as error:
             log.warning("Connector %s: %s", settings.name, error)

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 
 import pyarrow as pa
 import pytest
@@ -89,6 +89,7 @@ async def test_readers_see_the_last_version_of_every_key(
     minio, bucket, tmp_path, monkeypatch, seed, pass_bytes
 ):
     monkeypatch.setattr(search, "PASS_BYTES", pass_bytes)
+    monkeypatch.setattr(commits, "turn", lambda _: nullcontext())  # As on separate workers.
     lake = UpsertLake(minio, bucket, tmp_path)
     lake.config |= {CDC: "op", "iceberg.tables.evolve-schema-enabled": "true"}
     lake.config["iceberg.tables.write-props.write.target-file-size-bytes"] = "3000"

@@ -55,14 +55,17 @@ class KeyIndex:
         """`keys` come from `encode`, and none is null."""
         self._spans = _spans(keys)
         self._slots = np.zeros(1 << (len(keys) * 3 // 2 + 1).bit_length(), np.int64)
+        #: A Bloom filter, small enough for the processor's cache. Most rows get no further.
+        self._marks = np.zeros(len(self._slots), np.uint8)
         #: Whether no later entry has an entry's key.
         self.is_last = np.ones(len(keys), np.bool_)
-        _insert(self._slots, *self._spans, hashes(keys), self.is_last)
+        _insert(self._slots, self._marks, *self._spans, hashes(keys), self.is_last)
 
     def find(self, keys: pa.Array) -> Int32s:
         """The entry of each key, or -1."""
-        entries = np.empty(len(keys), np.int32)
-        _find(self._slots, *self._spans, *_spans(keys), hashes(keys), entries)
+        entries, hashed = np.full(len(keys), -1, np.int32), hashes(keys)
+        rows = _marked_rows(self._marks, hashed)
+        _find(self._slots, *self._spans, *_spans(keys), hashed, rows, entries)
         if keys.null_count:
             entries[keys.is_null().to_numpy(zero_copy_only=False)] = -1
         return entries
@@ -97,13 +100,30 @@ def _slot(
     return at
 
 
+@inlined
+def _mark(hashed: int) -> int:
+    return 1 << (hashed >> 32 & 7) | 1 << (hashed >> 35 & 7)
+
+
 @kernel
-def _insert(slots: Int64s, data: Bytes, offsets: Int64s, hashed: Int64s, is_last: Flags) -> None:
+def _marked_rows(marks: Bytes, hashed: Int64s) -> Int32s:
+    rows, count = np.empty(len(hashed), np.int32), 0
+    for row in range(len(hashed)):
+        rows[count], mark = row, _mark(hashed[row])
+        count += marks[hashed[row] & (len(marks) - 1)] & mark == mark
+    return rows[:count]
+
+
+@kernel
+def _insert(
+    slots: Int64s, marks: Bytes, data: Bytes, offsets: Int64s, hashed: Int64s, is_last: Flags
+) -> None:
     for row in range(len(hashed)):
         at = _slot(slots, data, offsets, data, offsets[row], offsets[row + 1], hashed[row])
         if slots[at]:
             is_last[(slots[at] & _ENTRY) - 1] = False
         slots[at] = hashed[row] & ~_ENTRY | (row + 1)
+        marks[hashed[row] & (len(marks) - 1)] |= _mark(hashed[row])
 
 
 @kernel
@@ -114,13 +134,9 @@ def _find(
     probe: Bytes,
     bounds: Int64s,
     hashed: Int64s,
+    rows: Int32s,
     entries: Int32s,
 ) -> None:
-    # With no branch in it, this loop waits for many cache misses at once.
-    for row in range(len(hashed)):
-        entries[row] = slots[hashed[row] & (len(slots) - 1)] & _ENTRY
-    for row in range(len(hashed)):
-        if entries[row]:
-            at = _slot(slots, data, offsets, probe, bounds[row], bounds[row + 1], hashed[row])
-            entries[row] = slots[at] & _ENTRY
-        entries[row] -= 1
+    for row in rows:
+        at = _slot(slots, data, offsets, probe, bounds[row], bounds[row + 1], hashed[row])
+        entries[row] = (slots[at] & _ENTRY) - 1

@@ -1,11 +1,13 @@
-"""The committer's side: from the claims that a table takes to one snapshot. It blocks."""
+"""The committer's side: from the claims that a table takes to one snapshot."""
 
+import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from uuid import UUID
+from weakref import WeakValueDictionary
 
 from pyiceberg.manifest import DataFileContent
 from pyiceberg.table import Table
@@ -18,6 +20,15 @@ from tailrace.targets.iceberg.snapshots import Change, head_of
 from tailrace.targets.iceberg.upserts.search import Target, in_parallel, search
 
 log = logging.getLogger(__name__)
+
+_TURNS: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+
+def turn(claims: Sequence[Claim]) -> AbstractAsyncContextManager[None]:
+    """A worker's upserts into a table queue up, as the loser of a race would search again."""
+    if not any(claim.changes for claim in claims):
+        return nullcontext()
+    return _TURNS.setdefault((asyncio.get_running_loop(), claims[0].destination), asyncio.Lock())
 
 
 class Resolution:
@@ -34,7 +45,7 @@ class Resolution:
         self.leftovers: set[str] = set()
 
     def change(self, table: Table, branch: str, claims: Sequence[Claim]) -> Change:
-        """It holds only for the head that the branch has in `table`."""
+        """It blocks. The result holds only for the head that the branch has in `table`."""
         self.leftovers = set()
         if not any(claim.changes for claim in claims):
             return Change(Operation.APPEND, [file for claim in claims for file in claim.files])

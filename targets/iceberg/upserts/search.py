@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
+from threading import Lock
 from typing import TypeVar
 
 import numpy as np
@@ -32,7 +34,11 @@ T = TypeVar("T")
 PASS_BYTES = 128 << 20
 #: What a key takes during a pass, besides two copies of itself.
 KEY_OVERHEAD_BYTES = 48
+SMALL_PASS_BYTES = 8 << 20
 MAX_THREADS = 8
+
+#: A worker makes one large pass at a time, which bounds its memory.
+_LARGE_PASS = Lock()
 
 
 @dataclass(eq=False)
@@ -72,7 +78,8 @@ def search(table: Table, changes: dict[int, Changes], targets: Sequence[Target])
     size = sum(2 * each.key_bytes + KEY_OVERHEAD_BYTES * each.count for each in changes.values())
     passes = -(-size // PASS_BYTES)
     for share in range(passes):
-        _Pass(table, ids, changes, share, passes).run(targets)
+        with _LARGE_PASS if size > SMALL_PASS_BYTES else nullcontext():
+            _Pass(table, ids, changes, share, passes).run(targets)
 
 
 class _Pass:
