@@ -3,6 +3,7 @@
 import os
 import socket
 import tarfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,8 @@ class Launcher {{
     var handler = new HiveMetaStore.HMSHandler("sandbox", settings, false);
     var calls = new TUGIBasedProcessor<>(RetryingHMSHandler.getProxy(settings, handler, false));
     var address = new java.net.InetSocketAddress("{HOST}", Integer.parseInt(port[0]));
-    var options = new TThreadPoolServer.Args(new org.apache.thrift.transport.TServerSocket(address));
+    var listener = new org.apache.thrift.transport.TServerSocket(address);
+    var options = new TThreadPoolServer.Args(listener);
     options.processor(calls).transportFactory(new TUGIContainingTransport.Factory());
     new TThreadPoolServer(options).serve();
   }}
@@ -86,13 +88,14 @@ def _release(version: str) -> Path:
     return cached(f"hive-metastore-{version}", f"the Hive Metastore {version}", unpack)
 
 
-def _libraries() -> list[str]:
+def lone_jars(name: str, what: str, coordinates: Sequence[str]) -> list[str]:
+    """The paths of these jars, without their dependencies. A changed list needs a new `name`."""
+
     def download(folder: Path) -> None:
-        for coordinate in _JARS:
+        for coordinate in coordinates:
             _download(folder, coordinate)
 
-    jars = cached("hive-libraries-2", "Hadoop, Derby and an S3 client", download).rglob("*.jar")
-    return sorted(map(str, jars))
+    return sorted(map(str, cached(name, what, download).rglob("*.jar")))
 
 
 class HiveMetastore(Server):
@@ -112,13 +115,14 @@ class HiveMetastore(Server):
 
     def _prepare(self) -> list[str | Path]:
         release = _release(self.version)
+        libraries = lone_jars("hive-libraries-2", "Hadoop, Derby and an S3 client", _JARS)
         java: list[str | Path] = [
             # Hadoop does not run on Java 24 or later.
             conda.installed("openjdk", "17") / "bin" / "java",
             *("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
             f"-Djava.io.tmpdir={self.folder}",
             "-Dderby.system.durability=test",
-            *("-cp", os.pathsep.join([str(self.folder), *_libraries(), str(release / "*")])),
+            *("-cp", os.pathsep.join([str(self.folder), *libraries, str(release / "*")])),
         ]
         schema = release / f"hive-schema-{_RELEASES[self.version][1]}"
         if self._postgres:
