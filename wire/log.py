@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from tailrace.core.budget import Budget
 from tailrace.core.compute import compute, compute_unless_brief
+from tailrace.core.concurrency import beside, unless
 from tailrace.core.errors import Transient
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire.admin import Edge, list_offsets
@@ -27,6 +28,7 @@ SHORT_LIVED = {"retention.ms": str(3600_000), "max.message.bytes": str(9 << 20)}
 #: Batches stay below a broker's default limit of a megabyte.
 BATCH_BYTES = 512 << 10
 STALL_TIMEOUT = 45.0
+WATCH_SECONDS = 2.0
 
 
 async def append(send: Send, topic: str, pairs: Pairs) -> None:
@@ -99,20 +101,37 @@ class Tail:
 
 class MessageTopic:
     def __init__(
-        self, cluster: Cluster, topic: str, batches: AsyncGenerator[RawBatch, None]
+        self, cluster: Cluster, topic: str, topic_id: str, batches: AsyncGenerator[RawBatch, None]
     ) -> None:
         self._cluster = cluster
         self._topic = topic
+        self._id = topic_id
         self._batches = batches
 
     async def send(self, key: bytes, value: bytes) -> None:
         await write(self._cluster, self._topic, [(key, value)])
 
     async def receive(self) -> Pairs:
-        try:
-            return await compute(_pairs, await anext(self._batches))
-        except Truncated:
-            raise Transient(f"topic {self._topic} was recreated or truncated") from None
+        is_gone = asyncio.Event()
+        received: list[RawBatch] = []
+
+        async def read() -> None:
+            with suppress(Truncated):
+                received.append(await anext(self._batches))
+
+        await unless(beside(read(), self._watch(is_gone)), is_gone)
+        if not received:
+            raise Transient(f"topic {self._topic} was deleted or truncated, and is opened again")
+        return await compute(_pairs, received[0])
+
+    async def _watch(self, is_gone: asyncio.Event) -> None:
+        """To its reader, a deleted topic is only silent."""
+        while not is_gone.is_set():
+            await asyncio.sleep(WATCH_SECONDS)
+            with suppress(Transient):
+                topic = (await self._cluster.refresh([self._topic])).get(self._topic)
+                if topic is None or topic.id != self._id:
+                    is_gone.set()
 
 
 async def write(cluster: Cluster, topic: str, pairs: Pairs) -> None:
@@ -127,8 +146,10 @@ async def message_topic(cluster: Cluster, topic: str) -> AsyncIterator[MessageTo
     await ensure_own_topic(cluster, topic, SHORT_LIVED)
     tp = TopicPartition(topic, 0)
     end = (await list_offsets(cluster, [tp], Edge.STABLE))[tp]
+    if (known := cluster.topics.get(topic)) is None:
+        raise Transient(f"topic {topic} was deleted while it was being opened")
     async with aclosing(_follow(cluster, tp, end)) as batches:
-        yield MessageTopic(cluster, topic, batches)
+        yield MessageTopic(cluster, topic, known.id, batches)
 
 
 def _follow(

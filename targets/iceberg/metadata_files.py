@@ -1,10 +1,9 @@
 """Reading and writing a table's metadata files."""
 
 import re
-import zlib
 from uuid import uuid4
 
-from isal import igzip
+from isal import igzip, isal_zlib
 from pyiceberg.exceptions import ValidationError
 from pyiceberg.io import FileIO
 from pyiceberg.table.metadata import TableMetadata
@@ -13,6 +12,7 @@ from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg.caches import Cache
 from tailrace.targets.iceberg.metadata import Document
 
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 GZIP_MAGIC = b"\x1f\x8b"
 
 DOCUMENTS: Cache[Document] = Cache(48 << 20, Document.weight)
@@ -28,7 +28,7 @@ def _load(io: FileIO, location: str) -> Document:
         text = stream.read()
     try:
         document = Document.parse(igzip.decompress(text) if text[:2] == GZIP_MAGIC else text)
-    except (ValueError, LookupError, TypeError, EOFError, zlib.error, ValidationError) as error:
+    except (*MALFORMED, ValidationError, EOFError, OSError, isal_zlib.error) as error:
         raise Fatal(f"cannot read the metadata file {location}: {error!s:.300}") from None
     forget(*document.earlier_files())
     return document
