@@ -14,6 +14,7 @@ JARS = (
     "org.apache.spark:spark-sql_2.13:4.1.4",
     "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
 )
+POSTGRES_JAR = "org.postgresql:postgresql:42.7.4"
 STORE_JARS = ("org.apache.iceberg:iceberg-aws-bundle:1.12.0", "org.xerial:sqlite-jdbc:3.46.1.0")
 OPENED = (
     "java.lang",
@@ -51,9 +52,8 @@ class Spark(Server):
         assert outcome == b"OK", outcome.decode()
         return [json.loads(row) for row in rows]
 
-    def attach(self, properties):
-        """The name in Spark of a catalog with these properties of Java's."""
-        name = f"lake_{secrets.token_hex(4)}"
+    def attach(self, properties, name):
+        """Add a catalog with these properties of Java's. A name serves once."""
         self.sql(f"SET spark.sql.catalog.{name}=org.apache.iceberg.spark.SparkCatalog")
         store = {
             "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
@@ -70,10 +70,10 @@ class Spark(Server):
         self._scratch = self._scratch or self.attach(
             {
                 "type": "jdbc",
-                "catalog-name": "scratch",
                 "uri": f"jdbc:sqlite:{self.folder / 'scratch.db'}",
                 "warehouse": "s3://unused",
-            }
+            },
+            "scratch",
         )
         name = f"db.t_{secrets.token_hex(4)}"
         self.sql(f"CREATE NAMESPACE IF NOT EXISTS {self._scratch}.db")
@@ -91,7 +91,12 @@ class Spark(Server):
             *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in OPENED),
             f"-Djava.io.tmpdir={self.folder}",
             *(f"-D{key}={value}" for key, value in SETTINGS.items()),
-            *("-cp", os.pathsep.join([classpath(*JARS), classpath(*STORE_JARS)])),
+            *(
+                "-cp",
+                os.pathsep.join(
+                    [classpath(*JARS), classpath(*STORE_JARS), classpath(POSTGRES_JAR)]
+                ),
+            ),
             Path(__file__).with_name("SparkSql.java"),
             str(self.port),
         ]

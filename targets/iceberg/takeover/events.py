@@ -65,10 +65,14 @@ def _written(payload: Mapping[str, Any]) -> Written:
 
 @lru_cache(64)
 def _parsed(schema: bytes) -> Any:
-    return fastavro.parse_schema(_without_logical_types(orjson.loads(schema)))
+    return fastavro.parse_schema(_plain(orjson.loads(schema)))
 
 
-def _without_logical_types(node: Any) -> Any:
+def _plain(node: Any) -> Any:
+    """Without logical types, and without namespaces: from inside one, Java refers to types that
+    have none in a way that only Java resolves."""
     if isinstance(node, dict):
-        return {k: _without_logical_types(v) for k, v in node.items() if k != "logicalType"}
-    return list(map(_without_logical_types, node)) if isinstance(node, list) else node
+        return {k: _plain(v) for k, v in node.items() if k not in ("logicalType", "namespace")}
+    if isinstance(node, str):
+        return node.rpartition(".")[2]
+    return list(map(_plain, node)) if isinstance(node, list) else node
