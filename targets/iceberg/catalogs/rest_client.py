@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -91,6 +92,9 @@ class RestClient:
     ) -> Answer:
         """A GET, or with a body a POST. Any failure but an `expected` status is raised."""
         url = f"{self._base}/v1/{path}" + (f"?{urlencode(query, quote_via=quote)}" if query else "")
+        if body and not body.isascii():
+            # A Java servlet may read it as Latin-1, and store a wrong path.
+            body = json.dumps(json.loads(body)).encode()
         answer = self._send(action, url, self._signed_in(url, body), body)
         if answer.status in UNAUTHORIZED and self._token:
             # The catalog has not acted on it, so even a commit may be sent again.

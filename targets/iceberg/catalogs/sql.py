@@ -86,7 +86,7 @@ class SqlCatalog(Metastore):
             (catalog_name, namespace, property_key, property_value)
             VALUES (:catalog, :namespace, 'exists', 'true') ON CONFLICT DO NOTHING"""
         with self._connected(f"create the namespace {namespace}") as database:
-            properties = dict(database.execute(text(query), values).tuples().all())
+            properties = {row[0]: row[1] for row in database.execute(text(query), values)}
             if not properties:
                 database.execute(text(statement), values)
         return properties.get("location")
