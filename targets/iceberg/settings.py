@@ -116,7 +116,7 @@ class IcebergSettings(
 
     inert: ClassVar[Mapping[str, str]] = {
         "iceberg.control.group-id-prefix": "the control topic is read with no group",
-        "iceberg.control.commit.max-consecutive-failures": "commits are retried, and status says why",
+        "iceberg.control.commit.max-consecutive-failures": "a failing commit is always tried again",
         "iceberg.coordinator.transactional.prefix": "commits need no Kafka transactions",
         "iceberg.coordinator-executor-keep-alive-timeout-ms": "there is no such executor",
     }

@@ -4,8 +4,10 @@ import orjson
 from click.testing import CliRunner
 
 from tailrace.app.cli import main
+from tailrace.targets.iceberg.frames import Assembler
+from tailrace.targets.iceberg.protocol import Answer
 from tests.support.iceberg_sink import Lake
-from tests.support.kafka import create_topic, delete_topic, end_offsets, produce
+from tests.support.kafka import create_topic, delete_topic, produce, read_to_end
 from tests.support.waiting import eventually
 
 
@@ -21,7 +23,7 @@ def test_status_shows_commits_and_a_deleted_control_topic_heals(
         "tasks.max": "2",
         "iceberg.control.topic": name,
         "iceberg.control.commit.interval-ms": "200",
-        "iceberg.control.commit.timeout-ms": "600000",  # No task commits alone meanwhile.
+        "iceberg.control.commit.timeout-ms": "1000",
     }
 
     def land(*ids):
@@ -29,12 +31,17 @@ def test_status_shows_commits_and_a_deleted_control_topic_heals(
             produce(kafka.bootstrap, name, [{"value": orjson.dumps({"id": number})}], number % 2)
         eventually(lambda: lake.ids() == list(range(ids[-1] + 1)))
 
+    def answering():
+        frames = (message.value() for message in read_to_end(kafka.bootstrap, control))
+        answers = filter(None, map(Assembler([Answer]).add, frames))
+        return {each.partition for answer in answers for each in answer.partitions}
+
     def status():
         return worker.request("GET", f"/connectors/{name}/status")[1]
 
     assert worker.request("PUT", f"/connectors/{name}/config", config)[0] == 201
     land(0, 1)
-    [table] = eventually(lambda: status().get("tables"))
+    [table] = eventually(lambda: status().get("tables", False))
     assert table["name"] == "db.t" and 0 <= table["age_seconds"] < 240
     shown = CliRunner().invoke(main, ["status", name], env={"TAILRACE_URL": worker.url}).stdout
     assert shown.splitlines()[-1].split()[:2] == [name, "db.t"]
@@ -43,7 +50,7 @@ def test_status_shows_commits_and_a_deleted_control_topic_heals(
 
     delete_topic(kafka.bootstrap, control)
     land(2, 3)
-    assert end_offsets(kafka.bootstrap, control)
+    eventually(lambda: answering() == {0, 1})
     eventually(
         lambda: [(t["state"], t.get("trace")) for t in status()["tasks"]] == [("RUNNING", None)] * 2
     )
