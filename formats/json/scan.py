@@ -25,6 +25,7 @@ wide = cast(Callable[[Any], int], np.int64)
 
 _INDEX = ir.IntType(64)
 _LANES = 16
+_ROWS_AHEAD = 12
 _VECTOR = ir.VectorType(ir.IntType(8), _LANES)
 
 
@@ -107,6 +108,27 @@ def _same_bytes(_typing: Any, left: Any, at: Any, right: Any, start: Any, size: 
 
 #: `same_bytes(left, at, right, start, size)`: whether two runs are in bounds and equal.
 same_bytes = cast(Callable[[Any, int, Any, int, int], bool], _same_bytes)
+
+
+@intrinsic
+def _prefetch(_typing: Any, data: Any, starts: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        text, places = (
+            context.make_array(signature.args[n])(context, builder, args[n]) for n in (0, 1)
+        )
+        later, word = builder.add(args[2], _INDEX(_ROWS_AHEAD)), cgutils.int32_t
+        with builder.if_then(builder.icmp_unsigned("<", later, places.nitems), likely=True):
+            place = cgutils.get_item_pointer(context, builder, starts, places, [later])
+            address = builder.gep(text.data, [builder.load(place)])
+            kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+            hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(hint, [address, word(0), word(3), word(1)])  # Read data, and keep it.
+
+    return numba.void(data, starts, numba.int64), emit
+
+
+#: `prefetch(data, starts, row)`: ask for a later row's text, as a column's values lie far apart.
+prefetch = cast(Callable[[Any, Any, int], None], _prefetch)
 
 
 def _finder(wanted: bytes, below: int = 0) -> Callable[[Any, int, int], int]:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.core.kernels import Bytes, Int32s, Int64s, kernel
-from tailrace.formats.json.scan import MINUS, POINT, ZERO, byte_at, wide
+from tailrace.formats.json.scan import MINUS, POINT, ZERO, byte_at, prefetch, wide
 from tailrace.formats.json.values import NUMBER, Values
 
 #: Any integer of so many digits fits. For a double, one exact division then rounds correctly.
@@ -38,6 +38,7 @@ def _read(
     """Fills whichever of the two is not empty."""
     most = _DOUBLE_DIGITS if len(doubles) else _INT64_DIGITS
     for row in range(len(kinds)):
+        prefetch(data, starts, row)
         number = places = 0
         negative = False
         if kinds[row]:

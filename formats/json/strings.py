@@ -16,6 +16,7 @@ from tailrace.formats.json.scan import (
     byte_at,
     find_quote_or_escape,
     find_special,
+    prefetch,
     wide,
     word_at,
 )
@@ -160,6 +161,7 @@ def _gather(
 ) -> int:
     written = halves = 0
     for row in range(len(kinds)):
+        prefetch(data, starts, row)
         quoted = kinds[row] == QUOTE
         at, end = wide(starts[row]) + quoted, wide(ends[row]) - quoted
         high, after_high = 0, -1

@@ -16,6 +16,7 @@ from pyiceberg.schema import Schema
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
+from tailrace.targets.iceberg.buffers import Buffers
 from tests.support import iceberg, s3
 from tests.support.iceberg_sink import DYNAMIC, INTERVAL, P0, Lake, tick_until
 
@@ -330,7 +331,8 @@ async def test_files_roll_at_the_target_size_in_offset_order(lake):
 async def test_a_backlog_over_many_partitions_stays_within_the_budget(lake):
     lake.config["iceberg.tables.default-partition-by"] = "day"
     lake.kafka.budget = Budget(100_000)
-    lake.send([{"id": n, "day": n // 100, "pad": "x" * 100} for n in range(4000)])
+    noise = random.Random(1).randbytes
+    lake.send([{"id": n, "day": n // 100, "pad": noise(50).hex()} for n in range(4000)])
     async with lake.task() as task:
         for _ in range(20):
             await task.consume(limit=200)
@@ -339,6 +341,57 @@ async def test_a_backlog_over_many_partitions_stays_within_the_budget(lake):
         await task.put(Drain())
     assert lake.ids() == list(range(4000))
     assert lake.ids_where("day = 7") == list(range(700, 800))
+
+
+async def test_small_shares_wait_compressed_and_keep_their_order(lake):
+    lake.config |= DYNAMIC | {"iceberg.tables.default-partition-by": "part"}
+    lake.kafka.budget = Budget(400_000)
+    rows = [{"id": n, "to": f"db.t{n % 2}", "part": n % 3, "pad": "x" * 500} for n in range(3000)]
+    lake.send(rows)
+    async with lake.task() as task:
+        for _ in range(15):
+            await task.consume(limit=200)
+        await task.put(Drain())
+        assert lake.kafka.budget.used == 0
+    for number in range(2):
+        files = [task.file for task in lake.table(f"db.t{number}").scan().plan_files()]
+        found = {file.partition[0]: parquet(lake, file).read().to_pylist() for file in files}
+        own = rows[number::2]
+        assert len(files) == 3
+        assert found == {n: [row for row in own if row["part"] == n] for n in range(3)}
+
+
+async def test_a_busy_task_reads_for_as_long_as_its_last_uploads_took(lake, monkeypatch):
+    lake.config["iceberg.control.commit.interval-ms"] = "1000"
+    flush = Buffers.flush
+
+    async def slowly(buffers):
+        lake.kafka.now += 20
+        return await flush(buffers)
+
+    lake.send_ids(range(3))
+    async with lake.task([P0]) as task:
+        await task.consume(limit=1)
+        with monkeypatch.context() as patch:
+            patch.setattr(Buffers, "flush", slowly)
+            await task.put(Drain())
+        await task.consume(limit=1)
+        await tick_until(lambda: len(lake.kafka.messages["__tailrace-control-iceberg"]) > 1, task)
+        assert lake.kafka.budget.used > 0, "it has answered, and its rows are still in memory"
+        await task.tick(2)
+        await tick_until(lambda: lake.floor() == 2, task)
+
+
+async def test_nan_is_one_partition_and_the_two_zeros_are_two(lake):
+    lake.config["iceberg.tables.write-props.write.parquet.row-group-size-bytes"] = "1"
+    lake.send([{"id": n, "x": [0.0, "NaN", -0.0][n % 3]} for n in range(12)])
+    lake.create(pa.schema([*IDS, ("x", pa.float64())])).update_spec().add_identity("x").commit()
+    async with lake.task() as task:
+        for _ in range(2):
+            await task.consume(limit=6)
+        await task.put(Drain())
+    assert sorted(repr(file.partition[0]) for file in lake.files()) == ["-0.0", "0.0", "nan"]
+    assert lake.ids_where("isnan(x)") == [1, 4, 7, 10]
 
 
 async def test_large_rows_do_not_gather_in_one_page(lake):
