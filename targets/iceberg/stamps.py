@@ -115,7 +115,7 @@ class _Line:
             return stamp, stamp
         ours = [each for each in ours if self._text(each)]
         undone = list(takewhile(lambda each: self._text(each) != base, ours))
-        picked = {_summary(each).get(SOURCE) for each in since}
+        picked = {summary_of(each).get(SOURCE) for each in since}
         for snapshot in reversed(undone):
             if str(snapshot.snapshot_id) not in picked:
                 break
@@ -123,7 +123,7 @@ class _Line:
         return stamp, kept
 
     def _text(self, snapshot: Snapshot) -> str | None:
-        summary = _summary(snapshot)
+        summary = summary_of(snapshot)
         return None if SOURCE in summary else summary.get(self._key)
 
     def _decode(self, text: str | None) -> Stamp:
@@ -149,12 +149,12 @@ def _may_follow(oldest: Snapshot, stamp: Stamp, ours: list[Snapshot]) -> bool:
     if oldest.parent_snapshot_id is not None:
         return all(oldest.parent_snapshot_id != each.parent_snapshot_id for each in ours)
     # pyiceberg's expiry erases parents too, but only a true first snapshot inherits no files.
-    summary = _summary(oldest)
+    summary = summary_of(oldest)
     is_first = "deleted-data-files" not in summary and (
         summary.get("total-data-files") == summary.get("added-data-files", "0")
     )
     return not (ours and is_first)
 
 
-def _summary(snapshot: Snapshot) -> Mapping[str, str]:
+def summary_of(snapshot: Snapshot) -> Mapping[str, str]:
     return snapshot.summary.additional_properties if snapshot.summary else {}

@@ -52,8 +52,9 @@ class Spark(Server):
         assert outcome == b"OK", outcome.decode()
         return [json.loads(row) for row in rows]
 
-    def attach(self, properties, name):
-        """Add a catalog with these properties of Java's. A name serves once."""
+    def attach(self, properties, name=None):
+        """Add a catalog with these properties of Java's, and return its name in Spark."""
+        name = name or f"lake_{secrets.token_hex(4)}"
         self.sql(f"SET spark.sql.catalog.{name}=org.apache.iceberg.spark.SparkCatalog")
         store = {
             "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",

@@ -22,7 +22,8 @@ from tailrace.targets.iceberg.manifests import live_files, partition_type
 from tailrace.targets.iceberg.protocol import Destination, File, Metrics
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import Change, commit_change, head_of
-from tailrace.targets.iceberg.stamps import offsets_key
+from tailrace.targets.iceberg.stamps import offsets_key, summary_of
+from tailrace.targets.iceberg.stamps import offsets_key, summary_of
 from tailrace.targets.iceberg.takeover.control import SUMMARY_PREFIX, Event, Marks
 from tailrace.targets.iceberg.takeover.events import JavaFile
 
@@ -53,7 +54,7 @@ def last_commit(
         with attempting(f"read the snapshots of table {name}"):
             snapshots = catalog.history(table)
         for snapshot in snapshots:
-            for key in _summary(snapshot):
+            for key in summary_of(snapshot):
                 if key == ours:
                     commits.append(LastCommit(snapshot.timestamp_ms, name))
                 elif key.startswith(SUMMARY_PREFIX) and key.endswith(endings):
@@ -105,7 +106,7 @@ class Debt(NamedTuple):
         if table is None:
             return self._doubt("the table is not in the catalog. Restore it")
         ancestry = list(catalog.ancestry(table, head_of(table, self.branch)))
-        marked = next((each for each in ancestry if self.key in _summary(each)), None)
+        marked = next((each for each in ancestry if self.key in summary_of(each)), None)
         marks = _marks(self.table, marked, self.key) if marked else {}
         events = [event for event in self.events if event.offset >= marks.get(event.partition, 0)]
         # A commit of these events would still show, unless all that is left of history is newer.
@@ -150,13 +151,11 @@ def highest(*marks: Marks) -> Marks:
     return dict(sorted(pair for each in marks for pair in each.items()))
 
 
-def _summary(snapshot: Snapshot) -> Mapping[str, str]:
-    return snapshot.summary.additional_properties if snapshot.summary else {}
-
-
 def _marks(table: str, snapshot: Snapshot, key: str) -> Marks:
     try:
-        return {int(index): int(at) for index, at in orjson.loads(_summary(snapshot)[key]).items()}
+        return {
+            int(index): int(at) for index, at in orjson.loads(summary_of(snapshot)[key]).items()
+        }
     except (ValueError, TypeError, AttributeError):
         raise Fatal(f"{key} is damaged in snapshot {snapshot.snapshot_id} of {table}") from None
 
