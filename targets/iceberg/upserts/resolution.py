@@ -50,7 +50,7 @@ class Resolution:
         if not any(claim.changes for claim in claims):
             return Change(Operation.APPEND, [file for claim in claims for file in claim.files])
         taken = tuple(claim.id for claim in claims)
-        current = {
+        current: dict[tuple[Hashable, ...], Target] = {
             (taken, target.file.path, *sorted(each.path for each in target.earlier)): target
             for target in (*_claimed(claims), *_stored(table, branch))
         }

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from threading import Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -121,9 +121,9 @@ class _Pass:
                 f"table {name_of(table)} has the {file.file_format} file {file.path}, and "
                 "upserts read only Parquet: rewrite the table's data files as Parquet"
             )
-        kinds = partition_type(table, file.spec_id).fields
+        kinds: list[Any] = [each.field_type for each in partition_type(table, file.spec_id).fields]
         partition = [
-            None if value is None else from_bytes(kind.field_type, value)
+            None if value is None else from_bytes(kind, value)
             for kind, value in zip(kinds, file.partition, strict=True)
         ]
         constants = identity_values(table.specs()[file.spec_id], partition)

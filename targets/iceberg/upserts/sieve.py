@@ -50,7 +50,7 @@ def sift(table: Table, ids: Ids, keys: pa.Table, files: Collection[LiveFile]) ->
 def _partitions(table: Table, ids: Ids, keys: pa.Table, spec_id: int) -> dict[int, set[bytes]]:
     """The keys' values of the partition fields that come from id columns, by position."""
     found = {}
-    kinds = partition_type(table, spec_id).fields
+    kinds: list[Any] = [each.field_type for each in partition_type(table, spec_id).fields]
     for at, field in enumerate(table.specs()[spec_id].fields):
         if field.source_id not in ids.field_ids or isinstance(
             field.transform, VoidTransform | UnknownTransform
@@ -63,7 +63,7 @@ def _partitions(table: Table, ids: Ids, keys: pa.Table, spec_id: int) -> dict[in
                 break
         else:
             with suppress(struct.error, ValueError):  # A key is too large for its column.
-                found[at] = {to_bytes(kinds[at].field_type, value) for value in values}
+                found[at] = {to_bytes(kinds[at], value) for value in values}
     return found
 
 
