@@ -20,6 +20,7 @@ CLIENT = (
     "org.apache.thrift:libfb303:0.9.3",
     "commons-lang:commons-lang:2.6",
     "javax.jdo:jdo-api:3.0.1",
+    "com.google.guava:guava:14.0.1",
 )
 
 
@@ -27,7 +28,7 @@ class SparkWithHive(Spark):
     def _prepare(self):
         command = super()._prepare()
         at = command.index("-cp") + 1
-        jars = lone_jars("hive-client-1", "Hive's Java client", CLIENT)
+        jars = lone_jars("hive-client-2", "Hive's Java client", CLIENT)
         command[at] = os.pathsep.join([command[at], *jars])
         return command
 

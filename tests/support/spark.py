@@ -7,12 +7,22 @@ import socket
 from pathlib import Path
 
 from tailrace.testing.sandbox import conda
+from tailrace.testing.sandbox.hive import lone_jars
 from tailrace.testing.sandbox.java import classpath
 from tailrace.testing.sandbox.server import HOST, Server
 
 JARS = (
     "org.apache.spark:spark-sql_2.13:4.1.4",
     "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
+)
+HIVE_CLIENT = (
+    *(f"org.apache.hive:hive-{part}:2.3.10" for part in ("common", "metastore", "serde")),
+    *(f"org.apache.hive.shims:hive-shims-{part}:2.3.10" for part in ("common", "0.23")),
+    "org.apache.thrift:libthrift:0.16.0",
+    "org.apache.thrift:libfb303:0.9.3",
+    "commons-lang:commons-lang:2.6",
+    "javax.jdo:jdo-api:3.0.1",
+    "com.google.guava:guava:14.0.1",
 )
 POSTGRES_JAR = "org.postgresql:postgresql:42.7.4"
 STORE_JARS = ("org.apache.iceberg:iceberg-aws-bundle:1.12.0", "org.xerial:sqlite-jdbc:3.46.1.0")

@@ -23,7 +23,6 @@ from tailrace.targets.iceberg.protocol import Destination, File, Metrics
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import Change, commit_change, head_of
 from tailrace.targets.iceberg.stamps import offsets_key, summary_of
-from tailrace.targets.iceberg.stamps import offsets_key, summary_of
 from tailrace.targets.iceberg.takeover.control import SUMMARY_PREFIX, Event, Marks
 from tailrace.targets.iceberg.takeover.events import JavaFile
 
