@@ -39,10 +39,10 @@ def java(minio):
         yield server
 
 
-@pytest.fixture(params=["3.1.3", "4.0.1"])
-def site(request, minio, postgres, bucket):
-    database = postgres if request.param == "4.0.1" else None
-    with HiveMetastore(minio, request.param, database) as server:
+@pytest.fixture
+def site(minio, bucket):
+    # Spark's Hive client makes a call that 4.0.1 no longer has.
+    with HiveMetastore(minio, "3.1.3") as server:
         yield Site(server, minio, bucket, None)
 
 

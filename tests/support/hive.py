@@ -88,7 +88,7 @@ def _answer(server, client, deaf):
 
 
 class Site:
-    """A table in a database of its own. Each commit sets one property, which shows if it is kept."""
+    """A table in its own database. Each commit sets one property, which shows if it is kept."""
 
     def __init__(self, server, minio, bucket, relay):
         self.server, self.relay = server, relay

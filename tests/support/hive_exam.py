@@ -92,12 +92,14 @@ class HiveExam:
         assert site.open().find(f"{site.database}_2.t")
         assert not site.locks()
 
-    def test_a_writer_frozen_past_its_lock_cannot_erase_its_heir(self, site):
+    def test_a_writer_frozen_past_its_lock_cannot_erase_its_heir(self, site, caplog):
         late = site.frozen_at(ALTER, "late")
         site.commit(site.heir(), "heir")
         site.relay.resume.set()
         assert isinstance(late.exception(60), NOT_STORED)
         assert site.marks() == {"heir"}
+        assert "Breaking the lock" in caplog.text
+        assert "Putting back" not in caplog.text
         assert not site.locks()
 
     @pytest.mark.parametrize("step", ["get_table_req", ALTER])

@@ -3,11 +3,12 @@
 import pytest
 from pyiceberg.exceptions import CommitFailedException
 
-from tailrace.core.errors import InvalidConfig
+from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.targets.iceberg.catalogs.hive_settings import metastore_addresses
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tests.support.hive import ALTER
 from tests.support.hive_exam import HiveExam
+from tests.support.iceberg_sink import Lake
 
 CONFIG = {
     "name": "lake",
@@ -31,6 +32,18 @@ class TestHive4(HiveExam):
         site.relay.resume.set()
         assert isinstance(late.exception(60), CommitFailedException)
         assert site.marks() == {"first"}
+
+    async def test_the_sink_notices_an_erased_commit(self, site, minio, bucket, tmp_path):
+        lake = Lake(minio, bucket, tmp_path)
+        lake.config = {key: text for key, text in lake.config.items() if ".catalog" not in key}
+        lake.config |= site.config | {"iceberg.tables": site.name}
+        erase = site.prepare_as_java("java")
+        lake.send_ids([0, 1])
+        await lake.drain()
+        erase()
+        lake.send_ids([2])
+        with pytest.raises(Fatal, match="lacks"):
+            await lake.drain()
 
 
 def test_addresses_as_people_type_them():
