@@ -44,11 +44,25 @@ def finish(steps):
         pass
 
 
+def before_commit(plot, *rivals):
+    """Each rival runs just before one of upkeep's commits reaches the catalog."""
+    real, waiting = plot.catalog.commit, list(rivals)
+
+    def commit(*arguments):
+        if waiting:
+            plot.catalog.commit = real
+            waiting.pop(0)()
+            plot.catalog.commit = commit
+        return real(*arguments)
+
+    plot.catalog.commit = commit
+
+
 class Plot:
     def __init__(self, lake, name="db.t", branch="main", schema=SCHEMA, **options):
         self.lake, self.name, self.branch = lake, name, branch
         self.other = lake.catalog
-        self.other.create_namespace_if_not_exists("db")
+        self.other.create_namespace_if_not_exists(name.partition(".")[0])
         self.uuid = self.other.create_table(name, schema, **options).metadata.table_uuid
         self.catalog = open_catalog(IcebergSettings.parse(lake.config)[0])
         self.ids = set()

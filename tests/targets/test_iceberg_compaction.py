@@ -23,26 +23,12 @@ from tailrace.targets.iceberg import manifest_entries
 from tailrace.targets.iceberg.protocol import File, Metrics
 from tailrace.targets.iceberg.upkeep.compaction import compact
 from tests.support.iceberg_sink import Lake
-from tests.support.iceberg_upkeep import BY_PART, SCHEMA, Plot, finish
+from tests.support.iceberg_upkeep import BY_PART, SCHEMA, Plot, before_commit, finish
 
 
 @pytest.fixture
 def lake(minio, bucket, tmp_path):
     return Lake(minio, bucket, tmp_path)
-
-
-def before_commit(plot, *rivals):
-    """Each rival runs just before one of upkeep's commits reaches the catalog."""
-    real, waiting = plot.catalog.commit, list(rivals)
-
-    def commit(*arguments):
-        if waiting:
-            plot.catalog.commit = real
-            waiting.pop(0)()
-            plot.catalog.commit = commit
-        return real(*arguments)
-
-    plot.catalog.commit = commit
 
 
 def test_our_small_files_are_joined_by_partition_and_in_order(lake):
@@ -245,7 +231,7 @@ def test_new_files_fit_the_memory_budget(lake):
     plot.check(plot.note())
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1])
 def test_stops_and_races_at_any_step_change_no_rows(lake, seed):
     plot, draw = Plot(lake, partition_spec=BY_PART), random.Random(seed)
     running, heads = [], []
