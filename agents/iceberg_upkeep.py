@@ -64,7 +64,7 @@ class Upkeep:
             self._claimed.update(claim.destination.table for claim in message.claims)
         elif isinstance(message, Outcome):
             while self._claimed:
-                self._agenda(self._claimed.pop()).compaction = -math.inf
+                self._agenda(self._claimed.pop()).note_commit()
 
     def _agenda(self, name: str) -> Agenda:
         return self._agendas.setdefault(name, Agenda(orphans=self._task.clock() + HOUR))
@@ -120,7 +120,7 @@ class Upkeep:
             )
             yield from tend(site, agenda)
         else:
-            agenda.postpone(task.clock() + HOUR)
+            agenda.paused_until, agenda.is_behind = task.clock() + HOUR, False
 
     async def _attempt(self, what: str, steps: Steps) -> bool:
         problem = None

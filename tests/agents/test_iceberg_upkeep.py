@@ -1,5 +1,6 @@
 """Upkeep beside a running Iceberg sink."""
 
+import asyncio
 import random
 import time
 from dataclasses import replace
@@ -57,13 +58,14 @@ async def test_upserts_race_with_compaction_and_expiry(lake):
     }
     draw, model = random.Random(1), {}
     async with lake.task([P0]) as task:
+        await asyncio.sleep(0.1)  # Upkeep may look before there is a table.
         for version in range(9):
             rows = [{"id": key, "version": version} for key in draw.sample(range(30), 10)]
             model |= {row["id"]: row for row in rows}
             await commit_round(lake, task, rows)
 
         def is_tidy():
-            lake.kafka.now += 10
+            lake.kafka.now += 1
             return len(operations(lake)) == 1 and sum(f.record_count for f in lake.files()) < 45
 
         await tick_until(is_tidy, task)

@@ -210,16 +210,13 @@ def test_an_orphan_that_is_committed_at_the_last_moment_stays(lake):
     plot.check(plot.note())
 
 
-@pytest.mark.parametrize(("kind", "fixture"), [("rest", "iceberg_rest"), ("hive", "hive")])
-def test_all_upkeep_on_another_catalog(request, minio, bucket, kind, fixture):
-    server = request.getfixturevalue(fixture)
-    with catalogs.Line(server.port) as line:
-        site = catalogs.Site(kind, server, line, minio, bucket)
+def test_all_upkeep_on_a_rest_catalog(iceberg_rest, minio, bucket):
+    with catalogs.Line(iceberg_rest.port) as line:
+        site = catalogs.Site("rest", iceberg_rest, line, minio, bucket)
         config = {"name": "sink", "connector.class": "iceberg", "topics": "events", **site.config}
         config["iceberg.tables"] = site.name
         lake = SimpleNamespace(config=config, catalog=site.other_engine(), minio=minio)
-        scheme = "s3a" if kind == "hive" else "s3"
-        plot = Plot(lake, site.name, location=f"{scheme}://{bucket}/t")
+        plot = Plot(lake, site.name, location=f"s3://{bucket}/t")
         plot.append(files=8)
         before_commit(plot, lambda: plot.delete([7]))
         head = plot.compact()

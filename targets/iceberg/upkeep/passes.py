@@ -20,12 +20,14 @@ class Agenda:
     expiry: float = -math.inf
     #: The last round of compaction left work undone.
     is_behind: bool = False
+    #: While the table has no commit of ours, nothing is due before this.
+    paused_until: float = -math.inf
 
     def is_due(self, now: float) -> bool:
-        return min(self.compaction, self.expiry, self.orphans) <= now
+        return max(self.paused_until, min(self.compaction, self.expiry, self.orphans)) <= now
 
-    def postpone(self, until: float) -> None:
-        self.compaction, self.expiry, self.orphans, self.is_behind = math.inf, until, until, False
+    def note_commit(self) -> None:
+        self.compaction = self.paused_until = -math.inf
 
 
 def tend(site: Site, agenda: Agenda) -> Steps:
