@@ -7,6 +7,7 @@ changes schemas and specs and compacts too.
 
 import contextlib
 import random
+import re
 import shutil
 import time
 
@@ -92,16 +93,15 @@ class World:
             self._config["tailrace.iceberg.hive.lock.stale.ms"] = "3000"
         self.catalog = open_catalog(CatalogSettings.parse(self._config)[0])
 
-    def create_connectors(self):
-        for table, keys in TABLES.items():
-            own = {
-                "topics": self.model.topics[table],
-                "iceberg.tables": f"{self.name}.{table}",
-                "iceberg.control.topic": self.name,
-            }
-            config = SINK | self._config | keys | own
-            status, answer = self.asked.request("PUT", f"{self._path(table)}/config", config)
-            assert status == 201, answer
+    def configure(self, table, changes=()):
+        own = {
+            "topics": self.model.topics[table],
+            "iceberg.tables": f"{self.name}.{table}",
+            "iceberg.control.topic": self.name,
+        }
+        config = SINK | self._config | TABLES[table] | own | dict(changes)
+        status, answer = self.asked.request("PUT", f"{self._path(table)}/config", config)
+        assert status in (200, 201), answer
 
     def _path(self, table):
         return f"/connectors/{self.name}-{table}"
@@ -125,14 +125,14 @@ class World:
         def committed():
             tasks = self.tasks()
             for table in TABLES:
-                self._note_snapshots(table)
+                self.note_snapshots(table)
                 floors = group_offsets(self.bootstrap, f"connect-{self.name}-{table}")
                 for index, end in ends[table].items():
                     assert floors.get((topics[table], index), 0) >= end, (table, index, tasks)
 
         eventually(committed, RECOVERY_SECONDS, 0.5)
 
-    def _note_snapshots(self, table):
+    def note_snapshots(self, table):
         for snapshot in self.catalog.history(found) if (found := self.table(table)) else ():
             summary = snapshot.summary
             engine = summary["engine-name"] or "tailrace"
@@ -174,20 +174,25 @@ class World:
 class SparkEngine:
     def __init__(self, world, spark, properties):
         self._spark = spark
-        self._namespace = world.name
+        self._world, self._namespace = world, world.name
         # A JDBC catalog's name is part of its tables' keys.
         is_sql = properties["type"] == "jdbc"
         version = {"jdbc.schema-version": "V1"} if is_sql else {}
         self._catalog = spark.attach(properties | version, "iceberg" if is_sql else world.name)
 
+    def _wins(self, statement):
+        """False if it has lost a race with the sink."""
+        try:
+            self._spark.sql(statement)
+        except AssertionError as error:
+            if not re.search("CommitFailed|Validation|Cannot commit", str(error)):
+                pytest.fail(str(error))
+            print(f"Spark has lost a race: {statement}")
+            return False
+        return True
+
     def _run(self, statement):
-        """It may lose a race with the sink."""
-        for _ in range(5):
-            try:
-                return self._spark.sql(statement)
-            except AssertionError as error:
-                print(f"Spark tries again: {error}")
-        return self._spark.sql(statement)
+        eventually(lambda: self._wins(statement), RECOVERY_SECONDS)
 
     def alter(self, table):
         alter = f"ALTER TABLE {self._catalog}.{self._namespace}.{table}"
@@ -196,12 +201,16 @@ class SparkEngine:
 
     def compact(self, table):
         arguments = f"table => '{self._namespace}.{table}', options => map('rewrite-all', 'true')"
-        [result] = self._run(f"CALL {self._catalog}.system.rewrite_data_files({arguments})")
-        assert result["rewritten_data_files_count"]
+        call = f"CALL {self._catalog}.system.rewrite_data_files({arguments})"
+        if not self._wins(call):
+            self._world.configure(table, {"tailrace.iceberg.compaction.enabled": "false"})
+            self._run(call)
+            self._world.configure(table)
+        self._world.note_snapshots(table)
 
 
 class PyIcebergEngine:
-    """Spark has no Hive client here."""
+    """Spark's Hive client does not work with Hive 4."""
 
     def __init__(self, world):
         self._world = world
@@ -250,7 +259,8 @@ def test_duckdb_and_spark_read_what_the_model_predicts(request, catalog, workers
 
     with model.flowing():
         world.asked = second
-        world.create_connectors()
+        for table in TABLES:
+            world.configure(table)
         world.await_both_workers()
         model.era = 1
         time.sleep(rng.uniform(0, 1))

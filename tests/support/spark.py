@@ -7,22 +7,12 @@ import socket
 from pathlib import Path
 
 from tailrace.testing.sandbox import conda
-from tailrace.testing.sandbox.hive import lone_jars
 from tailrace.testing.sandbox.java import classpath
 from tailrace.testing.sandbox.server import HOST, Server
 
 JARS = (
     "org.apache.spark:spark-sql_2.13:4.1.4",
     "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
-)
-HIVE_CLIENT = (
-    *(f"org.apache.hive:hive-{part}:2.3.10" for part in ("common", "metastore", "serde")),
-    *(f"org.apache.hive.shims:hive-shims-{part}:2.3.10" for part in ("common", "0.23")),
-    "org.apache.thrift:libthrift:0.16.0",
-    "org.apache.thrift:libfb303:0.9.3",
-    "commons-lang:commons-lang:2.6",
-    "javax.jdo:jdo-api:3.0.1",
-    "com.google.guava:guava:14.0.1",
 )
 POSTGRES_JAR = "org.postgresql:postgresql:42.7.4"
 STORE_JARS = ("org.apache.iceberg:iceberg-aws-bundle:1.12.0", "org.xerial:sqlite-jdbc:3.46.1.0")
@@ -95,6 +85,7 @@ class Spark(Server):
         return self.sql(f"SELECT * FROM {self.table_at(metadata_location)}")
 
     def _prepare(self):
+        jars = [classpath(*JARS), classpath(*STORE_JARS), classpath(POSTGRES_JAR)]
         return [
             # Spark does not run on the sandbox's Java, which also lacks a compiler.
             conda.installed("openjdk", "17") / "lib" / "jvm" / "bin" / "java",
@@ -102,12 +93,7 @@ class Spark(Server):
             *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in OPENED),
             f"-Djava.io.tmpdir={self.folder}",
             *(f"-D{key}={value}" for key, value in SETTINGS.items()),
-            *(
-                "-cp",
-                os.pathsep.join(
-                    [classpath(*JARS), classpath(*STORE_JARS), classpath(POSTGRES_JAR)]
-                ),
-            ),
+            *("-cp", os.pathsep.join(jars)),
             Path(__file__).with_name("SparkSql.java"),
             str(self.port),
         ]
