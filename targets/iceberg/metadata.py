@@ -128,7 +128,7 @@ class Document:
                 known = dict(zip(map(id, before or ()), stored or (), strict=False))
                 changes[member] = [known.get(id(each)) or _dump(each) for each in after]
             elif name == "refs":
-                known = {id(before[ref]): each for ref, each in (stored or {}).items()}
+                known = {id(self.metadata.refs[ref]): each for ref, each in (stored or {}).items()}
                 changes[member] = {
                     ref: known.get(id(each)) or _dump(each) for ref, each in after.items()
                 }

@@ -12,7 +12,9 @@ from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg.caches import Cache
 from tailrace.targets.iceberg.metadata import Document
 
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ValidationError)
+BAD_GZIP = (EOFError, OSError, isal_zlib.error)
+UNREADABLE: tuple[type[Exception], ...] = (*MALFORMED, *BAD_GZIP)
 GZIP_MAGIC = b"\x1f\x8b"
 
 DOCUMENTS: Cache[Document] = Cache(48 << 20, Document.weight)
@@ -28,7 +30,7 @@ def _load(io: FileIO, location: str) -> Document:
         text = stream.read()
     try:
         document = Document.parse(igzip.decompress(text) if text[:2] == GZIP_MAGIC else text)
-    except (*MALFORMED, ValidationError, EOFError, OSError, isal_zlib.error) as error:
+    except UNREADABLE as error:
         raise Fatal(f"cannot read the metadata file {location}: {error!s:.300}") from None
     forget(*document.earlier_files())
     return document
