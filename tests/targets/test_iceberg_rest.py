@@ -16,6 +16,7 @@ from tailrace.targets.iceberg.catalogs import rest_client
 from tailrace.targets.iceberg.storage_settings import Keys
 from tests.support.catalogs import new_table, opened, stamp, store_keys
 from tests.support.certificates import issue
+from tests.support.iceberg_sink import DYNAMIC, P0, Lake
 from tests.support.rest_gateway import Gateway, error
 
 WRONG_KEYS = {"s3.access-key-id": "WRONG", "s3.secret-access-key": "wrong"}
@@ -262,3 +263,34 @@ def test_a_restart_of_the_catalog(iceberg_rest, connect):
     iceberg_rest.kill()
     iceberg_rest.start()
     assert stamp(catalog, table, "a").properties["mark"] == "a"
+
+
+def test_our_sql_catalog_and_javas_share_a_database(iceberg_rest, connect, minio):
+    keys = {"type": "jdbc", "iceberg.catalog": "sandbox", "warehouse": iceberg_rest.warehouse}
+    keys["uri"] = f"jdbc:sqlite:{iceberg_rest.folder / 'catalog.db'}"
+    ours, javas = opened(keys | store_keys(minio)), connect()
+    name = new_table(ours)
+    for catalog, mark in ((javas, "a"), (ours, "b"), (javas, "c")):
+        stamp(catalog, catalog.find(name), mark)
+    assert [each.summary["mark"] for each in ours.history(ours.find(name))] == ["a", "b", "c"]
+
+
+async def test_new_tables_cost_one_listing_and_stop_at_the_limit(
+    gateway, connect, minio, bucket, tmp_path
+):
+    catalog, namespace = connect(), f"n{secrets.token_hex(4)}"
+    lake = Lake(minio, bucket, tmp_path)
+    lake.config |= DYNAMIC | {
+        "iceberg.catalog.type": "rest",
+        "iceberg.catalog.uri": gateway.uri,
+        "errors.tolerance": "all",
+        "tailrace.iceberg.max.tables": str(len(catalog.table_names()) + 2),
+    }
+    gateway.requests.clear()
+    async with lake.task([P0]) as task:
+        for number in range(4):
+            lake.send_ids([number], to=f"{namespace}.t{number}")
+            await task.consume()
+    listings = [each for each in gateway.requests if each[:2] == ("GET", "/v1/namespaces")]
+    assert len(listings) == 1
+    assert catalog.names_under([namespace]) == {f"{namespace}.t0", f"{namespace}.t1"}
