@@ -193,7 +193,7 @@ class StorageSettings(Settings):
         return problems
 
     def storage_notes(self, given: list[str]) -> dict[str, str]:
-        notes = {}
+        notes: dict[str, str] = {}
         if not self.role_arn:
             notes |= {name: "no role is assumed" for name in given if name.startswith(ROLE)}
         elif self.store_keys:

@@ -36,7 +36,8 @@ class GlueCatalog(Metastore):
         self._id = {"CatalogId": settings.glue_id} if settings.glue_id else {}
 
     def pointer(self, name: str) -> str | None:
-        return (entry := self._entry(name)) and entry["Parameters"][POINTER]
+        entry = self._entry(name)
+        return entry["Parameters"][POINTER] if entry else None
 
     def swap(self, name: str, old: str | None, new: str, metadata: TableMetadata) -> bool:
         database, _, table = name.partition(".")

@@ -160,7 +160,8 @@ class RestCatalog(Catalog):
         if (loaded := self._load(name, snapshots)) is None:
             raise Transient(f"table {name} is no longer in the catalog")
         with _understanding(f"load table {name}"):
-            loaded["metadata"]["table-uuid"]
+            if "table-uuid" not in loaded["metadata"]:
+                raise LookupError
         return loaded
 
     def _snapshots(self, table: Table) -> list[Json]:

@@ -43,12 +43,12 @@ class Vending:
         return Warehouse(access)
 
     def _grants(self, loaded: Mapping[str, Any]) -> tuple[Grants, float]:
-        common = {**self._shared, **(loaded.get("config") or {})}
+        common = _texts(self._shared) | _texts(loaded.get("config") or {})
         grants: Grants = []
         for credential in loaded.get("storage-credentials") or ():
             scheme, _, prefix = credential["prefix"].partition("://")
             if scheme in S3_SCHEMES:
-                grants.append((prefix, common | credential["config"]))
+                grants.append((prefix, common | _texts(credential["config"])))
         grants.sort(key=lambda grant: -len(grant[0]))
         grants.append(("", common))
         return grants, min(_seconds_left(config) for _, config in grants)
@@ -76,8 +76,12 @@ class Vending:
         return self._own.access(location)._replace(region=region)
 
 
+def _texts(config: Mapping[str, Any]) -> dict[str, str]:
+    return {name: str(value) for name, value in config.items() if value is not None}
+
+
 def _seconds_left(config: Config) -> float:
-    expiry = str(config.get("s3.session-token-expires-at-ms", ""))
+    expiry = config.get("s3.session-token-expires-at-ms", "")
     if expiry.isdecimal():
         return max(int(expiry) / 1000 - time.time(), SHORTEST_SECONDS)
     return UNSTATED_SECONDS if config.get("s3.session-token") else math.inf

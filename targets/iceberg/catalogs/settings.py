@@ -67,7 +67,7 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
         "iceberg.catalog.glue.skip-archive", True, "false keeps a table version for each commit."
     )
     glue_any_name: bool = key(
-        "iceberg.catalog.glue.skip-name-validation", False, "Allow - in names, which Athena fails."
+        "iceberg.catalog.glue.skip-name-validation", False, "Allow - and capitals in names."
     )
     glue_access_key: str | None = key(
         f"{GLUE_KEYS}access-key-id", None, "Default: AWS's credential chain.", secret=True
