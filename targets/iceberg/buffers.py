@@ -12,6 +12,7 @@ from uuid import uuid4
 
 from pyiceberg.conversions import to_bytes
 
+from tailrace.core import heap
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
 from tailrace.targets.iceberg.catalogs.base import attempting, blocking
@@ -107,10 +108,11 @@ class Buffers:
         while self._memory.must_flush and (self._writes or self._unsorted or self._routes):
             if self._writes:
                 await self._wait()
-            elif self._unsorted_bytes * BATCH_CHARGE > self._memory.held // 8:
-                await self._sort_out()
-            else:
-                await self._sort_out()
+                continue
+            compressing_may_do = self._unsorted_bytes * BATCH_CHARGE > self._memory.held // 8
+            await self._sort_out()
+            await compute(heap.trim)
+            if not compressing_may_do:
                 goal = self._memory.held // 4
                 for key in sorted(self._routes, key=lambda key: -self._routes[key].size):
                     goal -= self._routes[key].size

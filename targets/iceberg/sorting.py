@@ -22,25 +22,25 @@ COLUMN_OVERHEAD_BYTES = 300
 BATCH_CHARGE = 2
 #: A smaller share waits compressed, so that memory holds more rows for each small file.
 LARGE_BYTES = 1 << 20
-PACKED_OVERHEAD_BYTES = 200
+PACKED_CHARGE, PACKED_OVERHEAD_BYTES = 1.25, 400
 PACKING_CODEC, PACKING_LEVEL = "zstd", -1
 
 
 class Piece(NamedTuple):
     """Rows that wait for their file: a batch, or its compressed form."""
 
-    content: pa.RecordBatch | bytes
+    content: pa.RecordBatch | pa.Buffer
     #: In Arrow's form.
     size: int
 
     @property
     def charge(self) -> int:
-        if isinstance(self.content, bytes):
-            return len(self.content) + PACKED_OVERHEAD_BYTES
+        if isinstance(self.content, pa.Buffer):
+            return int(len(self.content) * PACKED_CHARGE) + PACKED_OVERHEAD_BYTES
         return self.size * BATCH_CHARGE
 
     def batch(self, schema: pa.Schema) -> pa.RecordBatch:
-        if not isinstance(self.content, bytes):
+        if not isinstance(self.content, pa.Buffer):
             return self.content
         return pa.ipc.read_record_batch(
             pa.decompress(self.content, self.size, PACKING_CODEC), schema
@@ -73,7 +73,10 @@ def sort_out(parts: list[Part], *, to_keep: bool) -> list[Share]:
             piece = Piece(rows, size)
             if to_keep and size < LARGE_BYTES:
                 message = rows.serialize()
-                piece = Piece(codec.compress(message, asbytes=True), message.size)
+                # Arrow's allocator gives memory back, where malloc would keep what `bytes` took.
+                packed = codec.compress(message, asbytes=True)
+                piece = Piece(pa.allocate_buffer(len(packed)), message.size)
+                memoryview(piece.content).cast("B")[:] = packed
             elif to_keep and size < rows.get_total_buffer_size():
                 piece = Piece(pa.concat_batches([rows]), size)
             shares.append(Share(layout, partition, piece))
