@@ -290,5 +290,5 @@ def test_a_large_answer_travels_in_frames_that_may_be_shuffled_or_lost():
 
 def test_a_message_of_a_later_format_is_ignored_and_logged(caplog):
     [frame] = to_frames(Start())
-    assert Assembler([Start]).add(b"\x02" + frame[1:]) is None
-    assert "format version 2" in caplog.text
+    assert Assembler([Start]).add(b"\x03" + frame[1:]) is None
+    assert "format version 3" in caplog.text
