@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import lru_cache
 
 from pyiceberg.exceptions import CommitFailedException
@@ -18,7 +19,8 @@ from tailrace.targets.iceberg.protocol import Answer, Destination, Message, Outc
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.stamps import offsets_key
 from tailrace.targets.iceberg.upkeep.passes import DAY, HOUR, Agenda, tend
-from tailrace.targets.iceberg.upkeep.site import Site, Steps
+from tailrace.targets.iceberg.upkeep.site import BeforeCommit, Site, Steps
+from tailrace.targets.iceberg.upserts.resolution import turn_at
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class Upkeep:
         self._problems: dict[str, str] = {}
         self._next_search = -math.inf
         self._rest = 0.0
+        self._tended: Destination | None = None
 
     @property
     def problem(self) -> str | None:
@@ -118,6 +121,7 @@ class Upkeep:
             site = Site(
                 self._catalog, self._settings, destination, task.worker.memory_bytes, task.clock
             )
+            self._tended = destination
             yield from tend(site, agenda)
         else:
             agenda.paused_until, agenda.is_behind = task.clock() + HOUR, False
@@ -150,7 +154,10 @@ class Upkeep:
                 held: int | None = 0
                 while held is not None:
                     memory.hold(held)
-                    held, rest = await loop.run_in_executor(_THREAD, step)
+                    # Upserts that follow each other without a pause would win every race.
+                    table = self._tended if isinstance(held, BeforeCommit) else None
+                    async with turn_at(table) if table else nullcontext():
+                        held, rest = await loop.run_in_executor(_THREAD, step)
                     self._rest += rest
                     if self._rest >= MIN_REST_SECONDS:
                         await asyncio.sleep(self._rest)

@@ -11,7 +11,9 @@ from pyiceberg.table.snapshots import Operation
 from tailrace.core.errors import Fatal, Fenced
 from tailrace.core.events import Drain
 from tailrace.core.positions import Pending
+from tailrace.targets.iceberg.protocol import Destination
 from tailrace.targets.iceberg.upkeep.marks import HORIZON_KEY
+from tailrace.targets.iceberg.upserts.resolution import turn_at
 from tests.support.iceberg_sink import DYNAMIC, INTERVAL, P0, Lake, tick_until
 
 RETENTION = {"tailrace.iceberg.retention.ms": "0", "tailrace.iceberg.retention.grace.ms": "0"}
@@ -48,6 +50,17 @@ async def test_a_dynamic_table_is_compacted_by_default_and_loses_no_snapshot(lak
     assert len(lake.files()) == 1
     assert [row["id"] for row in lake.rows()] == list(range(8))
     assert lake.kafka.budget.used == 0
+
+
+async def test_compaction_queues_with_upserts_for_its_commit(lake):
+    async with lake.task([P0]) as task:
+        await commit_round(lake, task, [{"id": 0}])
+        async with turn_at(Destination("db.t", "main", lake.table().metadata.table_uuid)):
+            for number in range(1, 8):
+                await commit_round(lake, task, [{"id": number}])
+            await asyncio.sleep(0.5)
+            assert operations(lake) == [Operation.APPEND] * 8
+        await tick_until(lambda: Operation.REPLACE in operations(lake), task)
 
 
 async def test_upserts_race_with_compaction_and_expiry(lake):

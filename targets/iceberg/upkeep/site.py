@@ -50,10 +50,14 @@ class Site:
         return int(self.clock() * 1000)
 
 
+class BeforeCommit(int):
+    """The bytes that are held, from a step after which comes one that commits."""
+
+
 def insisting(attempt: Callable[[], T], held: int = 0) -> Generator[int, None, T]:
     """Load and commit within one step, as a rest between the two would invite a conflict."""
     for _ in range(MAX_ATTEMPTS):
-        yield held
+        yield BeforeCommit(held)
         with suppress(CommitFailedException):
             return attempt()
     raise Transient(f"other writers won {MAX_ATTEMPTS} times")

@@ -15,7 +15,7 @@ from pyiceberg.table.snapshots import Operation
 
 from tailrace.core.errors import TailraceError
 from tailrace.targets.iceberg.manifests import LiveFile, live_files
-from tailrace.targets.iceberg.protocol import Changes, Claim, File, Verdict
+from tailrace.targets.iceberg.protocol import Changes, Claim, Destination, File, Verdict
 from tailrace.targets.iceberg.snapshots import Change, head_of
 from tailrace.targets.iceberg.upserts.search import Target, in_parallel, search
 
@@ -28,7 +28,11 @@ def turn(claims: Sequence[Claim]) -> AbstractAsyncContextManager[None]:
     """A worker's upserts into a table queue up, as the loser of a race would search again."""
     if not any(claim.changes for claim in claims):
         return nullcontext()
-    return _TURNS.setdefault((asyncio.get_running_loop(), claims[0].destination), asyncio.Lock())
+    return turn_at(claims[0].destination)
+
+
+def turn_at(destination: Destination) -> asyncio.Lock:
+    return _TURNS.setdefault((asyncio.get_running_loop(), destination), asyncio.Lock())
 
 
 class Resolution:
