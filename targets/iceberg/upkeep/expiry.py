@@ -138,7 +138,7 @@ def _shows_rollback(site: Site, table: Table, snapshots: Iterable[Snapshot]) -> 
 
     last = table.properties.get(key)
     kept = next(stamps(site.catalog.ancestry(table, table.snapshot_by_name(branch))), None)
-    return kept != last if kept else last in stamps(snapshots)
+    return kept != last if kept else any(each == last for each in stamps(snapshots))
 
 
 def _last_analyzed(table: Table, snapshots: Iterable[int]) -> set[int]:

@@ -15,10 +15,10 @@ COUNT_KEY = "history.expire.min-snapshots-to-keep"
 
 class Retention(NamedTuple):
     age_ms: int
-    count: int
+    least: int
 
     def at_least(self, age_ms: int | None, count: int | None) -> "Retention":
-        return Retention(max(self.age_ms, age_ms or 0), max(self.count, count or 0))
+        return Retention(max(self.age_ms, age_ms or 0), max(self.least, count or 0))
 
     def extended_by(self, properties: Mapping[str, str]) -> "Retention":
         """A table's own settings can only make us keep more."""
@@ -79,4 +79,4 @@ def _retained(line: list[Snapshot], retention: Retention, now_ms: int) -> int:
         for count, (child, _) in enumerate(pairwise(line), 2)
         if child.timestamp_ms > now_ms - retention.age_ms
     )
-    return max(retention.count, max(young, default=0))
+    return max(retention.least, max(young, default=0))
