@@ -95,8 +95,7 @@ def test_deleted_rows_go_and_so_do_their_delete_files(lake):
     for count in (10, 10, 40):
         plot.append(count)
     plot.delete([*range(10), 10, 13, 19])
-    for number in (21, 25, 30, 59):
-        plot.delete([number])
+    plot.delete([21, 25, 30, 59])
 
     head = plot.compact()
 

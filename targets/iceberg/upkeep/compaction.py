@@ -11,7 +11,7 @@ from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg.parquet import WriteOptions
 from tailrace.targets.iceberg.snapshots import Change
 from tailrace.targets.iceberg.upkeep.marks import may_be_gone
-from tailrace.targets.iceberg.upkeep.rewrites import JoinedDeletes, Rewrite, join_deletes, rewrite
+from tailrace.targets.iceberg.upkeep.rewrites import Rewrite, rewrite
 from tailrace.targets.iceberg.upkeep.site import Site, insisting
 from tailrace.targets.iceberg.upkeep.survey import Survey
 
@@ -31,9 +31,7 @@ def compact(site: Site) -> Generator[int, None, bool]:
     options = _options(site, table)
     survey = Survey(table, site.destination.branch, options.file_bytes)
     groups = sorted(survey.groups(), key=len, reverse=True)
-    rewritten = {file.path for group in groups for file in group}
-    scattered = [each for each in survey.scattered_deletes() if each[0].path not in rewritten]
-    done: list[Rewrite | JoinedDeletes] = []
+    done: list[Rewrite] = []
     faults: list[Exception] = []
     size = files = held = 0
 
@@ -41,15 +39,11 @@ def compact(site: Site) -> Generator[int, None, bool]:
         fits = size < ROUND_BYTES and held < site.memory_bytes * POSITIONS_SHARE
         return fits and files < ROUND_FILES and len(faults) < MAX_FAULTS
 
-    while (groups or scattered) and has_room():
+    while groups and has_room():
+        inputs = groups.pop(0)
         try:
-            if groups:
-                inputs = groups.pop(0)
-                done.append(result := (yield from rewrite(survey, inputs, options)))
-                held += result.held
-            else:
-                data, inputs = scattered.pop()
-                done.append(join_deletes(table, data, inputs))
+            done.append((yield from rewrite(survey, inputs, options)))
+            held += done[-1].held
             size += sum(file.file_size_in_bytes for file in inputs)
             files += len(inputs)
         except (Fatal, OSError) as fault:
@@ -59,7 +53,7 @@ def compact(site: Site) -> Generator[int, None, bool]:
         yield from insisting(lambda: _commit(site, done, options.file_bytes), held)
     if faults:
         raise faults[0]
-    return bool(groups or scattered)
+    return bool(groups)
 
 
 def _options(site: Site, table: Table) -> WriteOptions:
@@ -74,7 +68,7 @@ def _options(site: Site, table: Table) -> WriteOptions:
     )
 
 
-def _commit(site: Site, done: Sequence[Rewrite | JoinedDeletes], target_bytes: int) -> None:
+def _commit(site: Site, done: Sequence[Rewrite], target_bytes: int) -> None:
     """Check the work against the head that the commit asserts, and drop what is stale.
 
     Nothing is deleted here: an attempt that seemed to fail may have been committed.

@@ -30,7 +30,7 @@ class Swap(NamedTuple):
     added: Sequence[File]
     removed: Sequence[LiveFile]
     #: The data sequence number of an added data file.
-    sequence_number: int = 0
+    sequence_number: int
 
 
 @dataclass
@@ -145,7 +145,7 @@ def _upload(table: Table, written: ParquetFile, last: LiveFile) -> File:
     return File(path=path, spec_id=last.spec_id, partition=last.partition, metrics=metrics)
 
 
-def _delete_file(table: Table, data: File | LiveFile, positions: Rows) -> File:
+def _delete_file(table: Table, data: File, positions: Rows) -> File:
     path, metrics = write_positions(table, data.path, positions)
     return File(
         path=path,
@@ -155,23 +155,3 @@ def _delete_file(table: Table, data: File | LiveFile, positions: Rows) -> File:
         content=DataFileContent.POSITION_DELETES.value,
         referenced_data_file=data.path,
     )
-
-
-@dataclass
-class JoinedDeletes:
-    """One delete file in place of several of one data file."""
-
-    data: LiveFile
-    inputs: Sequence[LiveFile]
-    output: File
-
-    def swap(self, survey: Survey) -> Swap | None:
-        live = {each.path for each in survey.own_deletes(self.data)}
-        if self.data.path in survey.data and all(each.path in live for each in self.inputs):
-            return Swap([self.output], self.inputs)
-        return None
-
-
-def join_deletes(table: Table, data: LiveFile, deletes: Sequence[LiveFile]) -> JoinedDeletes:
-    positions = deleted_positions(table.io, data.path, [each.path for each in deletes])
-    return JoinedDeletes(data, deletes, _delete_file(table, data, positions))

@@ -17,12 +17,10 @@ from tailrace.targets.iceberg.manifests import (
     manifests_of,
 )
 from tailrace.targets.iceberg.upkeep import tiers
-from tailrace.targets.iceberg.upkeep.marks import file_name, is_marked, is_our_data
+from tailrace.targets.iceberg.upkeep.marks import file_name, is_our_data
 
 #: A partition is quiet once the table has had this many commits that gave it no small file.
 QUIET_COMMITS = 100
-#: A data file's delete files are joined once we have written this many.
-MAX_DELETE_FILES = 4
 
 Partition = tuple[int, tuple[bytes | None, ...]]
 
@@ -93,17 +91,6 @@ class Survey:
             if isinstance(target, str) and target not in self.data
             for file in files
         ]
-
-    def scattered_deletes(self) -> Iterator[tuple[LiveFile, list[LiveFile]]]:
-        """Data files, each with delete files of ours that had better be one."""
-        for file in self.data.values():
-            ours = [
-                each
-                for each in self.deletes(file)
-                if each.referenced_data_file and is_marked(each.path)
-            ]
-            if len(ours) >= MAX_DELETE_FILES:
-                yield file, ours
 
     def groups(self) -> Iterator[list[LiveFile]]:
         """The files that are to make each new one, in the order of their rows."""
