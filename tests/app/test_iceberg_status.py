@@ -39,7 +39,10 @@ def test_status_shows_commits_and_a_deleted_control_topic_heals(
     def status():
         return worker.request("GET", f"/connectors/{name}/status")[1]
 
-    assert worker.request("PUT", f"/connectors/{name}/config", config)[0] == 201
+    file = tmp_path / "sink.json"
+    file.write_bytes(orjson.dumps(config))
+    applied = CliRunner().invoke(main, ["apply", str(file)], env={"TAILRACE_URL": worker.url})
+    assert (applied.exit_code, applied.stderr) == (0, f"Note: {file}: every record -> db.t\n")
     land(0, 1)
     [table] = eventually(lambda: status().get("tables", False))
     assert table["name"] == "db.t" and 0 <= table["age_seconds"] < 240
