@@ -22,7 +22,16 @@ from tailrace.targets.iceberg.takeover.events import decode
 from tailrace.targets.iceberg.takeover.settings import FORK_CLASS
 from tailrace.wire.cluster import attempts
 from tests.support import kafka as client
-from tests.support.java_sink import JavaSink, data_written, group_offsets, set_group_offsets
+from tests.support.iceberg_local import forget_everything
+from tests.support.iceberg_sink import DYNAMIC
+from tests.support.java_sink import (
+    BY_TENS,
+    SCHEMA,
+    JavaSink,
+    data_written,
+    group_offsets,
+    set_group_offsets,
+)
 from tests.support.tasks import RunningTask
 from tests.support.waiting import eventually
 
@@ -165,6 +174,17 @@ def test_a_stopped_takeover_keeps_stopping_and_an_old_one_is_not_asked_again(jav
 
     set_group_offsets(java.bootstrap, java.group, {(java.name, 0): 35})
     assert asyncio.run(check_takeover(plan(java)))["state"] == "drained"
+
+
+async def test_dynamic_routing_looks_at_the_tables_that_can_be_read(java):
+    java.whole_round()
+    delete_control_topic(java)
+    java.catalog.create("db.broken", SCHEMA, BY_TENS, {})
+    bucket, key = java.catalog.find("db.broken").metadata_location.split("/", 3)[2:]
+    java.minio.client().delete_object(Bucket=bucket, Key=key)
+    forget_everything()
+    with pytest.raises(Fatal, match=r"control topic .* does not exist"):
+        await finish(java, DYNAMIC)
 
 
 def test_offsets_set_by_hand_need_no_java_sink(java):

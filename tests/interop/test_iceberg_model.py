@@ -178,7 +178,7 @@ class SparkEngine:
         # A JDBC catalog's name is part of its tables' keys.
         is_sql = properties["type"] == "jdbc"
         version = {"jdbc.schema-version": "V1"} if is_sql else {}
-        self._catalog = spark.attach(properties | version, "iceberg" if is_sql else world.name)
+        self._catalog = spark.attach(properties | version, "iceberg" if is_sql else None)
 
     def _wins(self, statement):
         """False if it has lost a race with the sink."""

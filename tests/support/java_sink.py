@@ -69,7 +69,9 @@ _FILE = _record(
     key_metadata=["null", "bytes"],
 )
 _UUID = {"type": "fixed", "name": "uuid_fixed", "size": 16, "logicalType": "uuid"}
-_TABLE = _record("Table", namespace=_list("string"), name="string", table_uuid=["null", "uuid_fixed"])
+_TABLE = _record(
+    "Table", namespace=_list("string"), name="string", table_uuid=["null", "uuid_fixed"]
+)
 _PAYLOAD = _record(
     "DataWritten", table_reference=_TABLE, data_files=_list(_FILE), delete_files=_list("File")
 )

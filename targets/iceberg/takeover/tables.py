@@ -4,7 +4,8 @@ Like the coordinator, we skip the events below the marks in the branch's last su
 new marks in the snapshot that adds the files. So whichever of us comes second adds nothing.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot
 from pyiceberg.typedef import EMPTY_DICT
 
-from tailrace.core.errors import Fatal, Transient
+from tailrace.core.errors import Fatal, TailraceError, Transient
 from tailrace.targets.iceberg.catalogs.base import Catalog, attempting
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, check_writable
 from tailrace.targets.iceberg.manifests import live_files, partition_type
@@ -25,6 +26,8 @@ from tailrace.targets.iceberg.snapshots import Change, commit_change, head_of
 from tailrace.targets.iceberg.stamps import offsets_key, summary_of
 from tailrace.targets.iceberg.takeover.control import SUMMARY_PREFIX, Event, Marks
 from tailrace.targets.iceberg.takeover.events import JavaFile
+
+log = logging.getLogger(__name__)
 
 LET_JAVA_FINISH = "Start the Java sink with its input stopped, and stop it after its next commit"
 
@@ -42,25 +45,36 @@ class LastCommit(NamedTuple):
 def last_commit(
     catalog: Catalog, settings: IcebergSettings, groups: Collection[str]
 ) -> LastCommit | None:
-    endings = tuple(f".{group}" for group in groups)
-    commits = []
-    for name in settings.tables or catalog.table_names():
-        if (table := catalog.find(name)) is None:
-            continue
-        ours = offsets_key(settings.group, settings.branch(name))
-        if ours in table.properties:
-            commits.append(LastCommit(0, name))
-        with attempting(f"read the snapshots of table {name}"):
-            snapshots = catalog.history(table)
-        for snapshot in snapshots:
-            for key in summary_of(snapshot):
-                if key == ours:
-                    commits.append(LastCommit(snapshot.timestamp_ms, name))
-                elif key.startswith(SUMMARY_PREFIX) and key.endswith(endings):
-                    marks = _marks(name, snapshot, key)
-                    commits.append(LastCommit(snapshot.timestamp_ms, name, key, marks))
+    commits: list[LastCommit] = []
+    for name in settings.tables or filter(settings.may_route_to, catalog.table_names()):
+        try:
+            commits += _commits(catalog, settings, name, groups)
+        except TailraceError as error:
+            if settings.tables:
+                raise
+            # A shared catalog has tables that are none of our business.
+            log.warning("Connector %s passes over table %s: %s", settings.name, name, error)
         commits = sorted(commits, key=lambda commit: commit.timestamp_ms)[-1:]
     return commits[0] if commits else None
+
+
+def _commits(
+    catalog: Catalog, settings: IcebergSettings, name: str, groups: Collection[str]
+) -> Iterator[LastCommit]:
+    with attempting(f"read table {name}"):
+        if (table := catalog.find(name)) is None:
+            return
+        snapshots = catalog.history(table)
+    ours = offsets_key(settings.group, settings.branch(name))
+    endings = tuple(f".{group}" for group in groups)
+    if ours in table.properties:
+        yield LastCommit(0, name)
+    for snapshot in snapshots:
+        for key in summary_of(snapshot):
+            if key == ours:
+                yield LastCommit(snapshot.timestamp_ms, name)
+            elif key.startswith(SUMMARY_PREFIX) and key.endswith(endings):
+                yield LastCommit(snapshot.timestamp_ms, name, key, _marks(name, snapshot, key))
 
 
 class Lack(NamedTuple):
