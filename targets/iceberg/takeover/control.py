@@ -71,7 +71,7 @@ class ControlTopic:
             done = {tp: at.offset for tp, at in (await offsets.read(partitions)).items()}
         ends = await self._settled_ends(partitions)
         starts = await list_offsets(cluster, partitions, Edge.EARLIEST)
-        backlog = Backlog(*map(_by_index, (done, starts, ends)))
+        backlog = Backlog(_by_index(done), _by_index(starts), _by_index(ends))
         ranges = {tp: range(max(starts[tp], done.get(tp, 0)), ends[tp]) for tp in partitions}
         await read_ranges(cluster, ranges, lambda raw: self._take(raw, backlog))
         return backlog
