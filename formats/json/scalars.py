@@ -2,7 +2,7 @@
 
 import binascii
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -45,6 +45,8 @@ class Column:
     type: pa.DataType
     path: str
     epoch_unit: EpochUnit = "ms"
+    #: Gains the path if a decimal or a time has finer digits than the type holds.
+    rounded: set[str] = field(default_factory=set)
 
     def refuse(self, bad: Flags, detail: str = "") -> None:
         if bad.any():
@@ -144,6 +146,8 @@ def _decimals(column: Column) -> list[Any]:
     column.expect(NUMBER, STRING)
     words, outcomes = scaled(column.unquoted(), column.type.scale, column.type.precision)
     _refuse_unread(column, outcomes)
+    if (outcomes == ROUNDED).any():
+        column.rounded.add(column.path)
     return [words]
 
 
@@ -167,7 +171,7 @@ def _times(column: Column) -> list[Any]:
     values = column.unquoted()
     date, time = column.type != pa.time64("us"), column.type != pa.date32()
     to_utc = date and time and column.type.tz is not None
-    counts, sound = parse_iso(values, date=date, time=time, to_utc=to_utc)
+    counts, sound, has_cut = parse_iso(values, date=date, time=time, to_utc=to_utc)
     column.refuse((values.kinds == STRING) & ~sound, "that is not in its ISO 8601 form")
     unit = 1 if time else DAY
     counts //= unit
@@ -176,12 +180,15 @@ def _times(column: Column) -> list[Any]:
         counted = column.epoch_unit if date and time else "ms"
         numbers, outcomes = scaled_int64(values, _MICROSECOND_DIGITS[counted] if time else 0)
         if counted == "ns":
-            numbers //= 1000
+            numbers, nanos = np.divmod(numbers, 1000)
+            has_cut |= bool(nanos[numeric].any())
         column.refuse(numeric & (outcomes == ROUNDED), "with too fine a fraction")
         column.refuse(numeric & (outcomes != EXACT), "that is out of range")
         counts = np.where(numeric, numbers, counts)
     least, most = (EARLIEST // unit, LATEST // unit) if date else (0, DAY - 1)
     column.refuse((counts < least) | (counts > most), "that is out of range")
+    if has_cut:
+        column.rounded.add(column.path)
     return [counts if time else counts.astype(np.int32)]
 
 

@@ -33,14 +33,15 @@ _PAIRS = np.full(1 << 16, 255, np.uint8)
 _PAIRS[[int.from_bytes(b"%02d" % pair, "little") for pair in range(100)]] = range(100)
 
 
-def parse_iso(texts: Values, *, date: bool, time: bool, to_utc: bool) -> tuple[Int64s, Flags]:
-    """Microseconds for each unquoted string with just the given parts, and which were sound.
+def parse_iso(texts: Values, *, date: bool, time: bool, to_utc: bool) -> tuple[Int64s, Flags, bool]:
+    """Microseconds for each unquoted string with just the given parts, which were sound, and
+    whether any had nanoseconds too.
 
     An offset may follow a date with a time. It is applied if `to_utc`, and else ignored.
     """
     micros, sound = np.zeros(len(texts), np.int64), texts.kinds == STRING
-    _parse(texts.data, texts.starts, texts.ends, date, time, to_utc, _MONTH_STARTS, micros, sound)
-    return micros, sound
+    spans = texts.data, texts.starts, texts.ends
+    return micros, sound, _parse(*spans, date, time, to_utc, _MONTH_STARTS, micros, sound)
 
 
 @kernel
@@ -54,7 +55,8 @@ def _parse(
     month_starts: Int32s,
     micros: Int64s,
     sound: Flags,
-) -> None:
+) -> bool:
+    has_cut = False
     for row in range(len(sound)):
         if not sound[row]:
             continue
@@ -88,6 +90,8 @@ def _parse(
                     while ZERO <= byte_at(data, at, end) <= NINE:
                         if at < first + 6:
                             fraction = fraction * 10 + byte_at(data, at, end) - ZERO
+                        elif byte_at(data, at, end) != ZERO:
+                            has_cut = True
                         at += 1
                     for _ in range(first + 6 - at):
                         fraction *= 10
@@ -109,3 +113,4 @@ def _parse(
             total -= to_utc * (1 if sign == PLUS else -1) * (hour * 60 + minute) * 60 * SECOND
         micros[row] = total
         sound[row] = good and at == end
+    return has_cut

@@ -20,6 +20,8 @@ class Typed:
     #: Dotted paths of the members that the schema lacks, unless null or empty. Lists and maps
     #: add no step to a path.
     unknown: set[str]
+    #: Those of the columns in which a decimal was rounded or a time lost its nanoseconds.
+    rounded: set[str]
 
 
 def to_arrow(
@@ -34,7 +36,8 @@ def to_arrow(
     Raises `Rejected` for rows that do not fit, and that includes null rows.
     """
     rows = Values.of(values)
-    reader, faults = _Reader(case_insensitive, epoch_unit, set(), Budget(values.nbytes)), Faults()
+    reader = _Reader(case_insensitive, epoch_unit, set(), set(), Budget(values.nbytes))
+    faults = Faults()
     with faults:
         if len(bad := np.flatnonzero(rows.kinds != OBJECT)):
             found = (KIND_NAMES[kind] for kind in rows.kinds[bad].tolist())
@@ -45,7 +48,7 @@ def to_arrow(
     faults.check()
     table = pa.Array.from_buffers(pa.struct(schema), len(rows), [None], children=columns)
     batch = pa.RecordBatch.from_struct_array(table).replace_schema_metadata(schema.metadata)
-    return Typed(batch, reader.unknown)
+    return Typed(batch, reader.unknown, reader.rounded)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,7 @@ class _Reader:
     case_insensitive: bool
     epoch_unit: EpochUnit
     unknown: set[str]
+    rounded: set[str]
     budget: Budget
 
     def members(
@@ -77,7 +81,7 @@ class _Reader:
         self, values: Values, field: pa.Field, path: str, has_parent: Flags | bool = True
     ) -> pa.Array:
         kind = field.type
-        column = Column(values, kind, path, self.epoch_unit)
+        column = Column(values, kind, path, self.epoch_unit, self.rounded)
         valid = values.kinds != NULL
         bitmap = None
         if not valid.all():

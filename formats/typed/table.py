@@ -20,7 +20,7 @@ from tailrace.formats.json.names import match, spellings
 from tailrace.formats.json.scalars import EpochUnit
 from tailrace.formats.json.values import Values
 from tailrace.formats.typed.nesting import nested, valid_rows
-from tailrace.formats.typed.table_scalars import STRINGS, convert_directly
+from tailrace.formats.typed.table_scalars import STRINGS, convert_directly, loses_nanoseconds
 from tailrace.formats.typed.table_values import (
     as_member,
     descend,
@@ -41,7 +41,7 @@ def to_table(
     epoch_unit: EpochUnit = "ms",
 ) -> Typed:
     """A batch with exactly this schema. Raises `Rejected` for rows that do not fit, and nulls."""
-    filler, kind = _Filler(case_insensitive, set(), epoch_unit), pa.struct(schema)
+    filler, kind = _Filler(case_insensitive, set(), set(), epoch_unit), pa.struct(schema)
     arrays, faults = [], Faults()
     for rows, data in values.groups:
         with faults, among(rows):
@@ -49,7 +49,7 @@ def to_table(
     faults.check()
     table = interleave(kind, [rows for rows, _ in values.groups], arrays)
     batch = pa.RecordBatch.from_struct_array(table).replace_schema_metadata(schema.metadata)
-    return Typed(batch, filler.unknown)
+    return Typed(batch, filler.unknown, filler.rounded)
 
 
 def field_text(values: Mixed, path: Sequence[str]) -> pa.Array:
@@ -58,7 +58,7 @@ def field_text(values: Mixed, path: Sequence[str]) -> pa.Array:
     def text(data: Data) -> pa.Array:
         data, rest = descend(data, path)
         if not rest:
-            return _Filler(False, set()).convert(data, pa.string(), ".".join(path))
+            return _Filler(False, set(), set()).convert(data, pa.string(), ".".join(path))
         if data.schema.type in ("json", "map"):
             return extract(readable_json(data), rest)
         return pa.nulls(len(data), pa.string())
@@ -70,6 +70,7 @@ def field_text(values: Mixed, path: Sequence[str]) -> pa.Array:
 class _Filler:
     case_insensitive: bool
     unknown: set[str]
+    rounded: set[str]
     epoch_unit: EpochUnit = "ms"
 
     def rows(self, data: Data, kind: pa.DataType) -> pa.Array:
@@ -93,6 +94,8 @@ class _Filler:
             return self._collections(data, kind, path or "")
         with _in_column(path, kind):
             if schema.type != "json" and (array := convert_directly(data, kind)) is not None:
+                if loses_nanoseconds(data, kind):
+                    self.rounded.add(path or "")
                 return array
             if schema.type == "json" and kind not in STRINGS and holds_decimal(schema):
                 refuse(has_value(data), "got an object in which a transform has made a decimal")
@@ -186,6 +189,7 @@ class _Filler:
             epoch_unit=self.epoch_unit,
         )
         self.unknown.update(typed.unknown)
+        self.rounded.update(typed.rounded)
         return typed.batch.to_struct_array() if path is None else typed.batch.column(0)
 
 

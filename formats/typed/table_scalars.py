@@ -9,7 +9,7 @@ from tailrace.formats.json.faults import refuse
 from tailrace.formats.json.times import DAY, EARLIEST, LATEST
 from tailrace.formats.typed.decimals import scale_of, to_arrow_decimal
 from tailrace.formats.typed.logical import logical_type, to_logical
-from tailrace.formats.typed.nesting import valid_rows
+from tailrace.formats.typed.nesting import is_instant, valid_rows
 
 STRINGS = (pa.string(), pa.large_string())
 _BINARIES = (pa.binary(), pa.large_binary())
@@ -27,6 +27,17 @@ def convert_directly(data: Data, kind: pa.DataType) -> pa.Array | None:
     if source == pa.binary() and kind not in STRINGS:
         return _bytes(data.array, kind)
     return data.array.cast(kind) if _widens(source, kind) else None
+
+
+def loses_nanoseconds(data: Data, kind: pa.DataType) -> bool:
+    """Whether `convert_directly` cuts any of these values."""
+    if is_instant(data.schema):
+        counts = data.array.flatten()[1]
+    elif pa.types.is_timestamp(kind) and getattr(logical_type(data.schema), "unit", "") == "ns":
+        counts = data.array
+    else:
+        return False
+    return bool((counts.fill_null(0).to_numpy() % 1000).any())
 
 
 def _widens(source: pa.DataType, kind: pa.DataType) -> bool:

@@ -126,6 +126,6 @@ def _json_times(field: Values) -> tuple[Int64s, Flags]:
         if len(rows := np.flatnonzero((field.kinds == STRING) & ~is_time)):
             quoted = field.take(rows)
             texts = replace(quoted, starts=quoted.starts + 1, ends=quoted.ends - 1)
-            micros, is_time[rows] = parse_iso(texts, date=True, time=has_clock, to_utc=True)
+            micros, is_time[rows], _ = parse_iso(texts, date=True, time=has_clock, to_utc=True)
             millis[rows] = micros // 1000
     return millis, is_time

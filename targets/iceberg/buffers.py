@@ -161,8 +161,12 @@ class Buffers:
         self._memory.add(sum(share.piece.charge for share in shares))
         for layout, partition, piece in shares:
             # As text, NaN equals NaN, and 0.0 differs from -0.0.
-            key = (layout.key, repr(partition))
-            if not (route := self._routes.get(key)):
+            key = (layout.destination, layout.spec.spec_id, repr(partition))
+            route = self._routes.get(key)
+            if not route or route.layout.key != layout.key:
+                if route:
+                    # Its schema may come back, and those rows must not go before these.
+                    await self._start_write(route, last=True)
                 names = _names(f"{self._prefix}-{next(self._numbers):09d}")
                 route = self._routes[key] = _Route(layout, partition, names)
             route.pieces.append(piece)

@@ -39,6 +39,8 @@ class Fit:
     to_change: dict[str, list[Change]] = field(default_factory=dict)
     #: Members that fit no column, and have not been reported.
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    #: The columns, of any table, that hold fewer digits than some value had.
+    rounded: set[str] = field(default_factory=set)
 
 
 class Fitter:
@@ -103,7 +105,7 @@ class Fitter:
         layout, routed = self._layouts[next(iter(routes))], _union(len(values), routes)
         some = values.take(routed)
         with among(routed):
-            batch, strangers = self._as_it_stands(layout, some)
+            batch, strangers = self._as_it_stands(fit, layout, some)
             if (batch is None or strangers) and len(routes) == 1:
                 name = layout.destination.table
                 if not self._settings.evolve:
@@ -116,7 +118,9 @@ class Fitter:
                     fit.to_change[name] = changes
                     return
                 elif batch is None:
-                    batch = self._typed(some, layout.arrow).batch
+                    typed = self._typed(some, layout.arrow)
+                    batch = typed.batch
+                    fit.rounded |= typed.rounded
         if len(routes) == 1 or (batch is not None and not strangers):
             fit.parts += self._parts(batch, routed, routes)
             return
@@ -127,12 +131,13 @@ class Fitter:
         faults.check()
 
     def _as_it_stands(
-        self, layout: Layout, values: Mixed
+        self, fit: Fit, layout: Layout, values: Mixed
     ) -> tuple[pa.RecordBatch | None, list[str]]:
         """The rows, unless their schemas call for a change, and the members newly left out."""
         if self._settings.evolve and self._outgrow(layout, values):
             return None, []
         typed = self._typed(values, layout.arrow)
+        fit.rounded |= typed.rounded
         strangers = (each for each in typed.unknown if (layout.columns, each) not in self._reported)
         return typed.batch, sorted(strangers)
 

@@ -7,17 +7,27 @@ and counts an empty list as a null element.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.conversions import to_bytes
 from pyiceberg.io.pyarrow import MetricModeTypes, MetricsMode, compute_statistics_plan
 from pyiceberg.schema import Schema
-from pyiceberg.types import BinaryType, DecimalType, PrimitiveType, StringType
+from pyiceberg.types import (
+    BinaryType,
+    DecimalType,
+    DoubleType,
+    FloatType,
+    PrimitiveType,
+    StringType,
+)
 from pyiceberg.utils.decimal import unscaled_to_decimal
 from pyiceberg.utils.truncate import (
     truncate_upper_bound_binary_string,
     truncate_upper_bound_text_string,
 )
 
+from tailrace.targets.iceberg.partitions import column_at, path_to
 from tailrace.targets.iceberg.protocol import Metrics
 
 
@@ -36,7 +46,28 @@ def leaves_of(schema: Schema, properties: Mapping[str, str]) -> list[Leaf]:
     ]
 
 
-def file_metrics(footer: pq.FileMetaData, size: int, leaves: Sequence[Leaf]) -> Metrics:
+def float_paths(schema: Schema, leaves: Sequence[Leaf]) -> dict[int, list[int]]:
+    """By field id, the columns whose NaNs are counted."""
+    return {
+        leaf.field_id: path
+        for leaf in leaves
+        if isinstance(leaf.kind, FloatType | DoubleType)
+        and leaf.mode.type != MetricModeTypes.NONE
+        and (path := path_to(schema.as_struct(), leaf.field_id))
+    }
+
+
+def count_nans(rows: pa.Table, paths: Mapping[int, Sequence[int]]) -> dict[int, int]:
+    """Bounds leave NaNs out. With no count, Java assumes none, and may delete a file whole."""
+    return {
+        field_id: sum(chunk.true_count for chunk in pc.is_nan(column_at(rows, path)).chunks)
+        for field_id, path in paths.items()
+    }
+
+
+def file_metrics(
+    footer: pq.FileMetaData, size: int, leaves: Sequence[Leaf], nans: Mapping[int, int]
+) -> Metrics:
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     columns, rows = footer.schema, footer.num_rows
     sizes, values, nulls, lowers, uppers = {}, {}, {}, {}, {}
@@ -64,6 +95,7 @@ def file_metrics(footer: pq.FileMetaData, size: int, leaves: Sequence[Leaf]) -> 
         column_sizes=sizes,
         value_counts=values,
         null_value_counts=nulls,
+        nan_value_counts=dict(nans),
         lower_bounds=lowers,
         upper_bounds=uppers,
     )

@@ -2,7 +2,7 @@
 
 import io
 import mmap
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,7 +16,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.utils.properties import property_as_int
 
 from tailrace.formats.files.parquet_columns import batch_rows, varied_columns
-from tailrace.targets.iceberg.metrics import file_metrics, leaves_of
+from tailrace.targets.iceberg.metrics import count_nans, file_metrics, float_paths, leaves_of
 from tailrace.targets.iceberg.protocol import Metrics
 
 CODEC_KEY = "write.parquet.compression-codec"
@@ -92,6 +92,7 @@ class _Plan:
     def __init__(self, schema: Schema, metrics_modes: Mapping[str, str]) -> None:
         self.arrow = schema_to_pyarrow(schema)
         self.leaves = leaves_of(schema, metrics_modes)
+        self.floats = float_paths(schema, self.leaves)
         self._paths = list(parquet_path_to_id_mapping(schema))
         self._choice: tuple[list[str], int] = [], 0
         self._uses = count()
@@ -133,6 +134,7 @@ class ParquetFile:
         self._stream = pa.BufferedOutputStream(pa.PythonFile(self._content, "w"), CHUNK_BYTES)
         self._footers: list[pq.FileMetaData] = []
         self._writer: pq.ParquetWriter | None = None
+        self._nans: Counter[int] = Counter()
         self.size = 0
 
     def write(self, batches: Sequence[pa.RecordBatch]) -> None:
@@ -142,6 +144,7 @@ class ParquetFile:
         rows = pa.Table.from_batches(batches)
         self._writer = self._writer or self._open(rows)
         self._writer.write_table(rows, row_group_size=len(rows))
+        self._nans.update(count_nans(rows, _plan(self._key).floats))
         self.size = self._stream.tell()
 
     def close(self) -> tuple[deque[mmap.mmap], Metrics]:
@@ -150,7 +153,7 @@ class ParquetFile:
         size = self._stream.tell()
         self._stream.close()
         [footer] = self._footers
-        return self._content.chunks, file_metrics(footer, size, _plan(self._key).leaves)
+        return self._content.chunks, file_metrics(footer, size, _plan(self._key).leaves, self._nans)
 
     def _open(self, first: pa.Table) -> pq.ParquetWriter:
         plan = _plan(self._key)

@@ -77,7 +77,7 @@ def build_spec(
         except ValueError:
             problem = f"partition-by names {term.column}, for which no record has a value"
             raise ValueError(problem) from None
-        if not _path(schema.as_struct(), source.field_id) or not term.transform.can_transform(
+        if not path_to(schema.as_struct(), source.field_id) or not term.transform.can_transform(
             source.field_type
         ):
             raise ValueError(
@@ -88,14 +88,21 @@ def build_spec(
     return PartitionSpec(*fields)
 
 
-def _path(struct: StructType, field_id: int) -> list[int]:
+def path_to(struct: StructType, field_id: int) -> list[int]:
     """The positions that lead through structs to a field, or none."""
     for position, field in enumerate(struct.fields):
         if field.field_id == field_id:
             return [position]
-        if isinstance(field.field_type, StructType) and (rest := _path(field.field_type, field_id)):
+        kind = field.field_type
+        if isinstance(kind, StructType) and (rest := path_to(kind, field_id)):
             return [position, *rest]
     return []
+
+
+def column_at(rows: pa.RecordBatch | pa.Table, path: Sequence[int]) -> Any:
+    """Null wherever a struct above it is."""
+    top, *inner = path
+    return pc.struct_field(rows.column(top), inner) if inner else rows.column(top)
 
 
 def value_types(spec: PartitionSpec, schema: Schema) -> list[Any]:
@@ -125,13 +132,15 @@ def partition_values(batch: pa.RecordBatch, field: PartitionField, schema: Schem
     transform = field.transform
     if isinstance(transform, transforms.VoidTransform):
         return pa.nulls(len(batch), pa.int32())
-    top, *inner = _path(schema.as_struct(), field.source_id)
-    source = pc.struct_field(batch.column(top), inner) if inner else batch.column(top)
+    source = column_at(batch, path_to(schema.as_struct(), field.source_id))
     kind = schema.find_type(field.source_id)
     if isinstance(transform, transforms.TimeTransform):
         return _elapsed(source, _NUMPY_UNITS[str(transform)])
     if isinstance(transform, transforms.TruncateTransform) and isinstance(kind, BinaryType):
         return pc.binary_slice(source, 0, transform.width)
+    if pa.types.is_floating(source.type):
+        # NaNs of any bits are one value.
+        source = pc.if_else(pc.is_nan(source), pa.scalar(np.nan, source.type), source)
     return _physical(transform.pyarrow_transform(kind)(_physical(source)))
 
 
