@@ -58,6 +58,8 @@ def identity(settings: StorageSettings, keys: Keys | None) -> Callable[[], Keys]
 
 
 def _workers_identity(settings: StorageSettings) -> Callable[[], Keys]:
+    if keys := settings.provider_keys:
+        return lambda: keys
     session = _session()
     session.set_config_variable("region", settings.region)
     if links := settings.credential_links:

@@ -26,11 +26,12 @@ class Access(NamedTuple):
     endpoint: str | None
     bucket_in_host: bool
     keys: Keys | None
+    may_delete: bool
 
     @classmethod
     def of(cls, settings: StorageSettings) -> Self:
-        endpoint, keys = settings.store_endpoint, settings.store_keys
-        return cls(settings.region, endpoint, settings.bucket_in_host, keys)
+        endpoint, keys = settings.store_endpoint, settings.store_keys or settings.provider_keys
+        return cls(settings.region, endpoint, settings.bucket_in_host, keys, settings.s3_deletes)
 
 
 class Stored(NamedTuple):
@@ -106,10 +107,12 @@ class Warehouse(PyArrowFileIO):
         client.get_file_info(path)
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
-        """A file that is already gone is no error."""
-        client, path = self.locate(location if isinstance(location, str) else location.location)
-        with suppress(FileNotFoundError):
-            client.delete_file(path)
+        """A file that is already gone is no error. `s3.delete-enabled=false` keeps it."""
+        location = location if isinstance(location, str) else location.location
+        client, path = self.locate(location)
+        if self.access(location).may_delete:
+            with suppress(FileNotFoundError):
+                client.delete_file(path)
 
     def list(self, prefix: str) -> list[Stored]:
         """The files at any depth in the folder `prefix`, with its scheme."""

@@ -8,14 +8,23 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 from pydantic import AfterValidator
 
 from tailrace.config.keys import Settings, key
-from tailrace.targets.s3.connection import ExternalId, RoleArn, SessionName, provider_links
+from tailrace.targets.s3.connection import (
+    ExternalId,
+    RoleArn,
+    SessionName,
+    matching,
+    provider_links,
+)
 
 S3_SCHEMES = ("s3", "s3a", "s3n")
 S3A = "iceberg.hadoop.fs.s3a."
 ROLE = "iceberg.catalog.client.assume-role."
+PROVIDER = "iceberg.catalog.client.credentials-provider"
 NO_SSE = "not supported: set the bucket's default encryption"
-#: Hadoop's own providers, as links of botocore's chain. The first two read the config's keys.
-HADOOP_PROVIDERS: Mapping[str, tuple[str, ...]] = {
+AWS_HOST = re.compile(r"s3[.-](?:dualstack\.)?([a-z]{2}(?:-[a-z]+)+-\d+)\.amazonaws\.com")
+#: Providers from outside the AWS SDK, as links of botocore's chain. Those with none read keys.
+OTHER_PROVIDERS: Mapping[str, tuple[str, ...]] = {
+    "org.apache.iceberg.aws.StaticCredentialsProvider": (),
     "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider": (),
     "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider": (),
     "org.apache.hadoop.fs.s3a.auth.IAMInstanceCredentialsProvider": ("container-role", "iam-role"),
@@ -50,7 +59,7 @@ def _links(providers: str) -> tuple[str, ...] | None:
     """The links of botocore's chain that stand for a list of Java providers. None is all."""
     links: list[str] = []
     for name in filter(None, map(str.strip, providers.split(","))):
-        more = HADOOP_PROVIDERS[name] if name in HADOOP_PROVIDERS else provider_links(name)
+        more = OTHER_PROVIDERS[name] if name in OTHER_PROVIDERS else provider_links(name)
         if more is None:
             return None
         links += more
@@ -63,11 +72,13 @@ def _check_providers(providers: str) -> str:
 
 
 Endpoint = Annotated[str, AfterValidator(check_endpoint)]
+#: It becomes part of a host's name. A store other than AWS may need its case kept.
+Region = Annotated[str, matching(r"[\w-]+", "a region such as eu-west-1")]
 Providers = Annotated[str, AfterValidator(_check_providers)]
 
 
 class StorageSettings(Settings):
-    client_region: str | None = key(
+    client_region: Region | None = key(
         "iceberg.catalog.client.region",
         None,
         "The region of the bucket and of Glue. Default: AWS_REGION, else us-east-1.",
@@ -90,6 +101,7 @@ class StorageSettings(Settings):
     s3_session_token: str | None = key(
         "iceberg.catalog.s3.session-token", None, "For temporary credentials.", secret=True
     )
+    s3_deletes: bool = key("iceberg.catalog.s3.delete-enabled", True, "false deletes no file.")
 
     s3a_endpoint: Annotated[str, AfterValidator(_check_host)] | None = key(
         f"{S3A}endpoint", None, "A URL or a host, if iceberg.catalog.s3.endpoint is not set."
@@ -97,7 +109,7 @@ class StorageSettings(Settings):
     s3a_tls: bool = key(
         f"{S3A}connection.ssl.enabled", True, "Whether a host with no scheme is reached by TLS."
     )
-    s3a_region: str | None = key(f"{S3A}endpoint.region", None, "If client.region is not set.")
+    s3a_region: Region | None = key(f"{S3A}endpoint.region", None, "If client.region is not set.")
     s3a_path_style: bool | None = key(
         f"{S3A}path.style.access", None, "If s3.path-style-access is not set."
     )
@@ -115,9 +127,16 @@ class StorageSettings(Settings):
     )
 
     providers: Providers | None = key(
-        "iceberg.catalog.client.credentials-provider",
-        None,
-        "One of the AWS SDK's providers, for a client that has no keys.",
+        PROVIDER, None, "One of the AWS SDK's providers, for a client that has no keys."
+    )
+    provider_access_key: str | None = key(
+        f"{PROVIDER}.access-key-id", None, "Used in place of AWS's credential chain.", secret=True
+    )
+    provider_secret_key: str | None = key(
+        f"{PROVIDER}.secret-access-key", None, "That access key's secret.", secret=True
+    )
+    provider_token: str | None = key(
+        f"{PROVIDER}.session-token", None, "That access key's token.", secret=True
     )
     role_arn: RoleArn | None = key(
         f"{ROLE}arn", None, "A role to assume with the worker's credentials, for all of AWS."
@@ -127,12 +146,17 @@ class StorageSettings(Settings):
         f"{ROLE}external-id", None, "The id that the role asks for.", secret=True
     )
     role_seconds: int = key(f"{ROLE}timeout-sec", 3600, "A session's length.", ge=900, le=43_200)
-    role_region: str | None = key(f"{ROLE}region", None, "With a role, it overrides client.region.")
+    role_region: Region | None = key(
+        f"{ROLE}region", None, "With a role, it overrides client.region."
+    )
 
     inert: ClassVar[Mapping[str, str]] = {
         "iceberg.catalog.s3.sse.type=none": "the bucket's own encryption applies",
         "iceberg.catalog.s3.remote-signing-enabled=false": "the worker signs its own requests",
         "iceberg.catalog.io-impl": "files are written by Tailrace's S3 client",
+        "iceberg.catalog.region": "Java ignores it too: the region is client.region",
+        "iceberg.hadoop-conf-dir=": "no folder is named",
+        f"{S3A}signing-algorithm=awss3v4signertype": "it is the default",
         **dict.fromkeys(
             (
                 "iceberg.catalog.client.factory=org.apache.iceberg.aws.assumeroleawsclientfactory",
@@ -145,10 +169,12 @@ class StorageSettings(Settings):
                 "iceberg.hadoop.fs.*impl",
                 "iceberg.hadoop.fs.*impl.disable.cache",
                 "iceberg.hadoop.fs.defaultFS",
+                "iceberg.hadoop.hadoop.tmp.dir",
                 *(
                     f"{S3A}{start}*"
                     for start in (
                         *("attempts.", "block.size", "buffer.dir", "change.detection."),
+                        *("bucket.probe", "create.performance", "input.", "prefetch."),
                         *("committer.", "connection.", "directory.marker.", "experimental."),
                         *("fast.upload", "list.version", "max.total.tasks", "multiobjectdelete."),
                         *("multipart.", "paging.", "readahead.", "retry.", "socket.", "threads."),
@@ -169,7 +195,7 @@ class StorageSettings(Settings):
         "iceberg.catalog.http-client.proxy*": "proxies are not supported",
         f"{ROLE}tags.*": "session tags are not supported",
         **dict.fromkeys(
-            ("iceberg.catalog.client.factory", "iceberg.catalog.client.credentials-provider.*"),
+            ("iceberg.catalog.client.factory", f"{PROVIDER}.*"),
             "Java classes cannot run here: use keys, a role or AWS's credential chain",
         ),
     }
@@ -188,8 +214,11 @@ class StorageSettings(Settings):
             problems["iceberg.catalog.s3.secret-access-key"] = "goes with s3.access-key-id"
         if bool(self.s3a_access_key) != bool(self.s3a_secret_key):
             problems[f"{S3A}secret.key"] = "goes with fs.s3a.access.key"
-        if self.credential_links == () and not self.store_keys:
-            problems[f"{S3A}aws.credentials.provider"] = "needs fs.s3a.access.key and secret.key"
+        if bool(self.provider_access_key) != bool(self.provider_secret_key):
+            problems[f"{PROVIDER}.secret-access-key"] = "goes with the provider's access-key-id"
+        if self.credential_links == () and not (self.store_keys or self.provider_keys):
+            name = PROVIDER if self.providers else f"{S3A}aws.credentials.provider"
+            problems[name] = "needs an access key and its secret"
         return problems
 
     def storage_notes(self, given: list[str]) -> dict[str, str]:
@@ -231,16 +260,22 @@ class StorageSettings(Settings):
         )
 
     @property
+    def provider_keys(self) -> Keys | None:
+        return Keys.of(self.provider_access_key, self.provider_secret_key, self.provider_token)
+
+    @property
     def bucket_in_host(self) -> bool:
         return (self.s3a_path_style if self.s3_path_style is None else self.s3_path_style) is False
 
     @property
     def region(self) -> str:
         """Never blank: with no region, a client would ask AWS for one, whatever the endpoint."""
+        in_host = AWS_HOST.search(self.s3a_endpoint or "")
         return (
             (self.role_arn and self.role_region)
             or self.client_region
             or self.s3a_region
+            or (in_host and in_host[1])
             or os.environ.get("AWS_REGION")
             or os.environ.get("AWS_DEFAULT_REGION")
             or "us-east-1"

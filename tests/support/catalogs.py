@@ -15,8 +15,8 @@ from tests.support import hive, iceberg
 from tests.support.iceberg_local import SCHEMA
 
 GLUE_KEYS = {
-    "tailrace.iceberg.glue.access-key-id": "GLUEACCESSKEY",
-    "tailrace.iceberg.glue.secret-access-key": "glue-secret",
+    "iceberg.catalog.client.credentials-provider.access-key-id": "GLUEACCESSKEY",
+    "iceberg.catalog.client.credentials-provider.secret-access-key": "glue-secret",
 }
 
 
@@ -122,7 +122,7 @@ class Site:
             url = settings(self.config).database_url().render_as_string(hide_password=False)
             self._theirs |= {"type": "sql", "uri": url}
         elif self.kind == "glue":
-            self._theirs |= {name.partition("iceberg.")[2]: key for name, key in GLUE_KEYS.items()}
+            self._theirs |= {f"glue.{name.split('.')[-1]}": key for name, key in GLUE_KEYS.items()}
             self._theirs["glue.endpoint"] = self.config["iceberg.catalog.glue.endpoint"]
         return load_catalog("iceberg", **self._theirs, **{"s3.region": self.minio.region})
 

@@ -16,6 +16,7 @@ from tailrace.targets.iceberg.catalogs import hive_lock
 from tailrace.targets.iceberg.snapshots import Change, commit_change
 from tests.support.hive import ALTER, LOCK_TIMEOUT, STALE, Relay, Site
 from tests.support.iceberg_local import SCHEMA
+from tests.support.iceberg_sink import DYNAMIC, Lake
 from tests.support.waiting import eventually
 
 NOT_STORED = (CommitFailedException, Transient)
@@ -77,6 +78,21 @@ class HiveExam:
                 site.catalog.find(name)
         with pytest.raises(Fatal, match="not a valid"):
             site.catalog.create(f"{site.database}.é", SCHEMA, UNPARTITIONED_PARTITION_SPEC, {})
+
+    async def test_odd_routes_and_members_do_not_stop_the_task(self, site, minio, bucket, tmp_path):
+        plain = site.entry()
+        plain.tableName, plain.parameters, plain.id = "plain", {"EXTERNAL": "TRUE"}, None
+        site.client.call("create_table", plain)
+        lake = Lake(minio, bucket, tmp_path)
+        lake.config = {key: text for key, text in lake.config.items() if ".catalog" not in key}
+        lake.config |= site.config | DYNAMIC | {"errors.tolerance": "all"}
+        for table in ("plain", "größe", "x" * 129, "a-b", "good"):
+            lake.send_ids([0], to=f"{site.database}.{table}", ID=1, **{"y" * 800: 2})
+        await lake.drain()
+        made = {"events", "good", *(["a-b"] if site.server.version >= "4" else [])}
+        assert site.catalog.names_under([site.database]) == {f"{site.database}.{t}" for t in made}
+        good = site.catalog.find(f"{site.database}.good")
+        assert (len(good.schema().fields), lake.floor()) == (4, 5)
 
     def test_racing_writers_lose_nothing(self, site):
         def write(mark):

@@ -4,6 +4,7 @@ import pytest
 from pyiceberg.exceptions import CommitFailedException
 
 from tailrace.core.errors import Fatal, InvalidConfig
+from tailrace.targets.iceberg.catalogs.hive_client import Connection
 from tailrace.targets.iceberg.catalogs.hive_settings import metastore_addresses
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tests.support.hive import ALTER
@@ -32,6 +33,20 @@ class TestHive4(HiveExam):
         site.relay.resume.set()
         assert isinstance(late.exception(60), CommitFailedException)
         assert site.marks() == {"first"}
+
+    def test_a_commit_that_meets_its_own_first_try_is_no_conflict(self, site, monkeypatch):
+        pipeline = Connection.pipeline
+
+        def repeated(connection, *calls):
+            replies = pipeline(connection, *calls)
+            for index, call in enumerate(calls):
+                if call[0] == ALTER:
+                    [replies[index]] = pipeline(connection, call)
+                    assert "has been modified" in str(replies[index])
+            return replies
+
+        monkeypatch.setattr(Connection, "pipeline", repeated)
+        assert "mark.once" in site.commit(site.catalog, "once").properties
 
     async def test_the_sink_notices_an_erased_commit(self, site, minio, bucket, tmp_path):
         lake = Lake(minio, bucket, tmp_path)
@@ -79,3 +94,12 @@ def test_hive_is_the_default_and_javas_tuning_is_reported():
     settings, notes = IcebergSettings.parse(CONFIG | idle | timeout)
     assert (settings.catalog_kind, settings.hive_timeout) == ("hive", 1.5)
     assert notes.keys() == idle.keys()
+
+
+def test_hives_own_keys_stand_in_for_the_catalogs():
+    hives = {
+        "iceberg.hadoop.hive.metastore.uris": "thrift://127.0.0.1:2",
+        "iceberg.hadoop.hive.metastore.warehouse.dir": "s3a://lake/hive",
+    }
+    settings, _ = IcebergSettings.parse(CONFIG | hives)
+    assert (settings.catalog_uri, settings.warehouse) == ("thrift://127.0.0.1:1", "s3a://lake/hive")

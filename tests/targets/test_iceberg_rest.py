@@ -8,14 +8,16 @@ from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
+from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
 
 from tailrace.config.tls import server_context
 from tailrace.core.errors import Fatal, Transient
-from tailrace.targets.iceberg import aws, leases
+from tailrace.targets.iceberg import aws, leases, tables
 from tailrace.targets.iceberg.catalogs import rest_client
 from tailrace.targets.iceberg.storage_settings import Keys
 from tests.support.catalogs import new_table, opened, stamp, store_keys
 from tests.support.certificates import issue
+from tests.support.iceberg_local import SCHEMA
 from tests.support.iceberg_sink import DYNAMIC, P0, Lake
 from tests.support.rest_gateway import Gateway, error
 
@@ -257,12 +259,31 @@ def test_a_proxys_404_is_no_dropped_table_and_silence_ends(gateway, connect):
     release.set()
 
 
-def test_a_restart_of_the_catalog(iceberg_rest, connect):
-    catalog = connect({"uri": iceberg_rest.uri})
+def test_a_table_is_created_by_one_who_may_not_create_its_namespace(gateway, connect):
+    catalog, denied = connect(), (403, {"message": "not authorized"})
+    name = new_table(catalog, f"n{secrets.token_hex(4)}").replace(".t", ".other")
+    gateway.intercept = lambda request: denied if request.target == "/v1/namespaces" else None
+    catalog.create(name, SCHEMA, UNPARTITIONED_PARTITION_SPEC, {})
+    assert catalog.find(name)
+    gateway.intercept = lambda request: (
+        denied if request.target == "/v1/namespaces" else error(404, "no namespace")
+    )
+    with pytest.raises(Transient, match=r"no namespace .*create the namespace .*not authorized"):
+        new_table(catalog)
+
+
+def test_an_error_that_repeats_a_headers_token(gateway, connect):
+    gateway.intercept = lambda _: error(401, "hunter2 has expired")
+    with pytest.raises(Transient, match=r"HTTP 401 \*+ has expired"):
+        connect({"header.Authorization": "Bearer hunter2"})
+
+
+def test_a_catalog_may_forbid_deletes(gateway, connect):
+    gateway.amend = lambda _, answer: answer.update(config={"s3.delete-enabled": "false"})
+    catalog = connect()
     table = catalog.find(new_table(catalog))
-    iceberg_rest.kill()
-    iceberg_rest.start()
-    assert stamp(catalog, table, "a").properties["mark"] == "a"
+    table.io.delete(table.metadata_location)
+    assert table.io.new_input(table.metadata_location).exists()
 
 
 def test_our_sql_catalog_and_javas_share_a_database(iceberg_rest, connect, minio):
@@ -294,3 +315,24 @@ async def test_new_tables_cost_one_listing_and_stop_at_the_limit(
     listings = [each for each in gateway.requests if each[:2] == ("GET", "/v1/namespaces")]
     assert len(listings) == 1
     assert catalog.names_under([namespace]) == {f"{namespace}.t0", f"{namespace}.t1"}
+
+
+async def test_the_limit_holds_in_a_namespace_that_cannot_be_listed(
+    gateway, connect, minio, bucket, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tables, "RECOUNT_SECONDS", 0)
+    lake, namespace = Lake(minio, bucket, tmp_path), f"n{secrets.token_hex(4)}"
+    lake.config |= DYNAMIC | {
+        "iceberg.catalog.type": "rest",
+        "iceberg.catalog.uri": gateway.uri,
+        "errors.tolerance": "all",
+        "tailrace.iceberg.max.tables": "1",
+    }
+    gateway.intercept = lambda request: (
+        (200, {"namespaces": []}) if request[:2] == ("GET", "/v1/namespaces") else None
+    )
+    async with lake.task([P0]) as task:
+        for number in range(3):
+            lake.send_ids([number], to=f"{namespace}.t{number}")
+            await task.consume()
+    assert connect().names_under([namespace]) == {f"{namespace}.t0"}

@@ -20,6 +20,7 @@ JDBC = {"type": "JDBC", "uri": "jdbc:sqlite:catalog.db", "warehouse": "s3a://buc
 REST = {"catalog-impl": "org.apache.iceberg.rest.RESTCatalog", "uri": "https://catalog/api"}
 GLUE = {"type": "glue"}
 S3A = "iceberg.hadoop.fs.s3a."
+STATIC = "org.apache.iceberg.aws.StaticCredentialsProvider"
 ROLE = "arn:aws:iam::123456789012:role/lake"
 
 
@@ -71,6 +72,9 @@ def no_aws(monkeypatch):
         (GLUE, "iceberg.tables", "a.b.c", "nested"),
         (JDBC, "s3.endpoint", "http://me:hunter2@store", "host:port"),
         (JDBC, "s3.secret-access-key", "hunter2", "access-key-id"),
+        (JDBC, "client.region", "example.com/", "a region"),
+        (GLUE, "glue.access-key-id", "hunter2", "credentials-provider"),
+        (GLUE, "client.credentials-provider", STATIC, "needs an access key"),
         (JDBC, "s3.sse.type", "kms", "encryption"),
         (JDBC, "client.assume-role.arn", "arn", "an ARN"),
         (JDBC, "client.credentials-provider", "com.example.Vault", "Java providers"),
@@ -92,6 +96,7 @@ def test_keys_without_effect_are_reported():
     idle = {
         "token": "t0ken",
         "glue.id": "1",
+        "name": "lake",
         "client.assume-role.region": "eu-west-1",
         f"{S3A}impl": "org.apache.hadoop.fs.s3a.S3AFileSystem",
         f"{S3A}fast.upload.buffer": "bytebuffer",
@@ -103,6 +108,7 @@ def test_keys_without_effect_are_reported():
 
 def test_secrets_are_known_as_such():
     names = ("token", "credential", "header.X-Auth", "rest.auth.basic.password", f"{S3A}secret.key")
+    names += ("uri", "oauth2-server-uri", "client.credentials-provider.secret-access-key")
     config = prefixed(dict.fromkeys(names, "hunter2"))
     assert secret_keys(IcebergSettings, config) == list(config)
 
@@ -134,6 +140,21 @@ def test_the_environment_fills_in_and_there_is_always_a_region(no_aws, monkeypat
     assert Access.of(settings(JDBC))[:2] == ("eu-west-1", "http://127.0.0.1:7")
     hadoop = {f"{S3A}endpoint": "store.example", f"{S3A}endpoint.region": "ru-central1"}
     assert Access.of(settings(JDBC | hadoop))[:2] == ("ru-central1", "https://store.example")
+    assert settings(JDBC | {f"{S3A}endpoint": "s3.us-west-2.amazonaws.com"}).region == "us-west-2"
+
+
+def test_a_static_providers_keys_and_a_store_that_may_not_delete(no_aws, minio, bucket):
+    keys = {
+        "s3.endpoint": minio.endpoint,
+        "s3.delete-enabled": "false",
+        "client.credentials-provider": STATIC,
+        "client.credentials-provider.access-key-id": minio.access_key,
+        "client.credentials-provider.secret-access-key": minio.secret_key,
+    }
+    store = Warehouse.of(settings(JDBC | keys))
+    put(store, f"s3://{bucket}/a", b"1")
+    store.delete(f"s3://{bucket}/a")
+    assert len(store.list(f"s3://{bucket}")) == 1
 
 
 def test_hadoops_keys_and_listing_and_deleting(minio, bucket):

@@ -16,14 +16,9 @@ _KINDS = {
 
 
 def open_catalog(settings: "CatalogSettings") -> "Catalog":
-    """It blocks, and raises `Transient` if the catalog or its warehouse cannot be reached."""
+    """It blocks, and raises `Transient` if the catalog cannot be reached."""
     from tailrace.targets.iceberg.catalogs.base import attempting
 
     module, name = _KINDS[settings.catalog_kind]
     with attempting("open the Iceberg catalog"):
-        catalog = getattr(import_module(f"{__name__}.{module}"), name)(settings)
-    # A REST catalog may give each table credentials of its own.
-    if settings.warehouse and settings.catalog_kind != "rest":
-        with attempting(f"reach the warehouse {settings.warehouse}"):
-            catalog.warehouse.probe(settings.warehouse)
-    return catalog
+        return getattr(import_module(f"{__name__}.{module}"), name)(settings)

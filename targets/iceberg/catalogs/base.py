@@ -16,7 +16,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import TableRequirement, TableUpdate
 
-from tailrace.core.errors import Transient
+from tailrace.core.errors import Fatal, Transient
 
 if TYPE_CHECKING:
     from tailrace.targets.iceberg.storage import Warehouse
@@ -27,6 +27,14 @@ Arguments = TypeVarTuple("Arguments")
 FEW = 8
 
 _THREADS = ThreadPoolExecutor(6, thread_name_prefix="iceberg")
+
+
+class BadName(Fatal):
+    """The catalog cannot hold an Iceberg table of this name. `why` does not quote it."""
+
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(f"table {name} {why}")
+        self.why = why
 
 
 async def blocking(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

@@ -10,6 +10,7 @@ from pyiceberg.table.metadata import TableMetadata
 
 from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg import aws
+from tailrace.targets.iceberg.catalogs.base import BadName
 from tailrace.targets.iceberg.catalogs.glue_tables import POINTER, table_input
 from tailrace.targets.iceberg.catalogs.metastore import Metastore
 from tailrace.targets.iceberg.catalogs.settings import CatalogSettings
@@ -29,7 +30,7 @@ class GlueCatalog(Metastore):
     def __init__(self, settings: CatalogSettings) -> None:
         super().__init__(Warehouse.of(settings), settings.warehouse)
         self._settings = settings
-        self._keys = aws.identity(settings, settings.glue_keys)
+        self._keys = aws.identity(settings, None)
         self._client = lru_cache(1)(
             partial(aws.client, "glue", settings.region, settings.glue_endpoint)
         )
@@ -92,7 +93,7 @@ class GlueCatalog(Metastore):
         with suppress(_Answered), self._calling(f"load table {name}", MISSING) as glue:
             entry = glue.get_table(**self._id, DatabaseName=database, Name=table)["Table"]
             if not _is_iceberg(entry):
-                raise Fatal(f"table {name} in Glue is not an Iceberg table")
+                raise BadName(name, "is in Glue, but is not an Iceberg table")
             return entry
         return None
 

@@ -11,6 +11,7 @@ from pyiceberg.table.metadata import TableMetadata
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.iceberg import metadata_files
+from tailrace.targets.iceberg.catalogs.base import BadName
 from tailrace.targets.iceberg.catalogs.hive_client import (
     Client,
     Disconnected,
@@ -59,7 +60,7 @@ class HiveCatalog(Metastore):
         self._client = Client(metastore_addresses(settings.catalog_uri), settings.hive_timeout)
         self._unreleased: deque[TableLock] = deque(maxlen=1000)
         with _asking("open the Iceberg catalog"):
-            self._client.ask("getVersion")
+            self._takes_hyphens = not self._client.ask("getVersion").startswith("3.")
 
     def pointer(self, name: str) -> str | None:
         with _asking(f"load table {name}"):
@@ -85,6 +86,11 @@ class HiveCatalog(Metastore):
         """Hive keeps names in lower case, and finds them in any."""
         listed = super().candidates({name.lower() for name in names})
         return {name for name in names if name.lower() in listed}
+
+    def table_location(self, name: str) -> str:
+        if "-" in name and not self._takes_hyphens:
+            raise BadName(name, "has a - in its name, which needs a Hive Metastore 4")
+        return super().table_location(name)
 
     def ensure_namespace(self, namespace: str) -> str | None:
         database, _ = _split(f"{namespace}.*")
@@ -157,8 +163,12 @@ class HiveCatalog(Metastore):
                 lock.in_doubt = True
             if _pointer(self._entry(f"{database}.{table}")) != entry.parameters[POINTER]:
                 raise failure
-        elif isinstance(found, Missing) or (failure and str(failure).startswith(MODIFIED)):
+        elif isinstance(found, Missing):
             return None, True
+        elif failure and str(failure).startswith(MODIFIED):
+            # The metastore repeats a call if its database seems to fail, and may then meet ours.
+            if entry.parameters[POINTER] not in _last_two(self._entry(f"{database}.{table}")):
+                return None, True
         elif failure and self._client.may_compare and CANNOT_COMPARE.search(str(failure)):
             log.warning("The Hive Metastore cannot compare and swap, so locks alone guard commits")
             self._client.may_compare = False
@@ -210,7 +220,7 @@ class HiveCatalog(Metastore):
             return None
         parameters = entry.parameters or {}
         if parameters.get("table_type", "").lower() != "iceberg" or POINTER not in parameters:
-            raise Fatal(f"{name} is in the Hive Metastore, but is not an Iceberg table")
+            raise BadName(name, "is in the Hive Metastore, but is not an Iceberg table")
         return entry
 
     def _database_location(self, database: str) -> str | None:

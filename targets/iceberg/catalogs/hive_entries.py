@@ -16,7 +16,7 @@ POINTER, PREVIOUS = "metadata_location", "previous_metadata_location"
 OWNER = "hive.metastore.table.owner"
 ZONED = "timestamp with local time zone"
 #: The widths of the metastore's own columns.
-MAX_KEY, MAX_VALUE, MAX_COMMENT = 256, 32_672, 256
+MAX_KEY, MAX_VALUE, MAX_NAME, MAX_COMMENT = 256, 32_672, 767, 256
 STATISTICS = {
     "numFiles": "total-data-files",
     "numRows": "total-records",
@@ -86,17 +86,16 @@ def pointed_at(
     # Java spells it by the version of its Hive client, and Spark's cannot parse the longer name.
     zoned = entry.sd and any(ZONED in column.type for column in entry.sd.cols)
     reader, writer, serde = CLASSES[for_hive]
+    # The metastore folds the case of columns, and cannot store one twice.
+    columns: dict[str, hive.FieldSchema] = {}
+    for field in metadata.schema().fields:
+        name, comment = field.name[:MAX_NAME], field.doc and field.doc[:MAX_COMMENT]
+        kind = hive_type(field.field_type, ZONED if zoned else "timestamp")
+        columns.setdefault(name.lower().strip(), hive.FieldSchema(name, kind, comment))
     changed = copy.copy(entry)
     changed.parameters = {key: text for key, text in parameters.items() if text}
     changed.sd = hive.StorageDescriptor(
-        cols=[
-            hive.FieldSchema(
-                field.name,
-                hive_type(field.field_type, ZONED if zoned else "timestamp"),
-                field.doc and field.doc[:MAX_COMMENT],
-            )
-            for field in metadata.schema().fields
-        ],
+        cols=list(columns.values()),
         location=metadata.location,
         inputFormat=reader,
         outputFormat=writer,

@@ -93,6 +93,9 @@ class HiveSettings(Settings):
         "iceberg.hadoop.hive.metastore.use.[sS][sS][lL]=false": "it is the default",
         "iceberg.hadoop.hadoop.security.authentication=simple": "it is the default",
         "iceberg.catalog.client.pool.cache.*": "connections are opened as needed",
+        "iceberg.hadoop.hive.metastore.client.socket.lifetime": "connections are opened as needed",
+        "iceberg.hadoop.hive.metastore.schema.verification": "only the metastore reads it",
+        "iceberg.hadoop.hive.metastore.execute.setugi=true": "it is the default",
         "iceberg.catalog.clients": "connections are opened as needed",
         "iceberg.catalog.list-all-tables": "only Iceberg tables are counted",
     }
@@ -101,6 +104,4 @@ class HiveSettings(Settings):
         "iceberg.*metastore.sasl.*": _NO_KERBEROS,
         "iceberg.hadoop.hadoop.security.*": _NO_KERBEROS,
         "iceberg.*metastore.use.[sS][sS][lL]": "TLS is not supported for the Hive Metastore",
-        "iceberg.hadoop.hive.metastore.uris": "use iceberg.catalog.uri",
-        "iceberg.hadoop.hive.metastore.warehouse.dir": "use iceberg.catalog.warehouse",
     }

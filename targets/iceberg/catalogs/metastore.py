@@ -78,6 +78,8 @@ class Metastore(Catalog):
         self, name: str, schema: Schema, spec: PartitionSpec, properties: Mapping[str, str]
     ) -> None:
         with attempting(f"create table {name}"):
+            if self.pointer(name):
+                return
             metadata = new_table_metadata(
                 schema, spec, UNSORTED_SORT_ORDER, self.table_location(name), dict(properties)
             )

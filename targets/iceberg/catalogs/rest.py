@@ -106,17 +106,21 @@ class RestCatalog(Catalog):
             "properties": wanted,
             "stage-create": False,
         }
+        refusal = ""
         for depth in range(1, len(namespace) + 1):
             # Whether it exists, is being created or is not ours to create, the table may succeed.
             body = orjson.dumps({"namespace": namespace[:depth], "properties": {}})
             action = f"create the namespace {'.'.join(namespace[:depth])}"
-            self._client.call(action, self._namespaces, body=body, expected=(403, 409, 500))
+            try:
+                self._client.call(action, self._namespaces, body=body, expected=(409,))
+            except TailraceError as error:
+                refusal = f" ({error})"
         path = f"{self._namespace_path(namespace)}/tables"
         try:
             self._client.call(f"create table {name}", path, {}, orjson.dumps(request), (409,))
-        except TailraceError:
+        except TailraceError as error:
             if self._load(name, "refs") is None:
-                raise
+                raise type(error)(f"{error}{refusal}") from None
 
     def commit(
         self, table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]

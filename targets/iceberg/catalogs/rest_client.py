@@ -54,6 +54,8 @@ class RestClient:
         )
         self._headers.update(settings.rest_headers)
         self._scrubber = Scrubber()
+        for value in settings.rest_headers.values():
+            self._hidden(value.rpartition(" ")[2])  # A catalog may quote a token without "Bearer".
         uses_tls = any(url[:6].lower() == "https:" for url in (self._base, settings.token_url))
         try:
             context = ssl_context(settings.rest_tls) if uses_tls else None

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from tailrace.config import tls
 from tailrace.config.keys import AnyCase, Settings, key
-from tailrace.targets.iceberg.storage_settings import Keys
+from tailrace.targets.iceberg.storage_settings import Keys, Region
 from tailrace.targets.s3.connection import matching
 
 CATALOG = "iceberg.catalog."
@@ -60,7 +60,7 @@ class RestSettings(Settings):
         f"{CATALOG}credential", None, "client-id:secret, to get tokens with.", secret=True
     )
     token_url: Annotated[str, AfterValidator(_check_token_url)] = key(
-        f"{CATALOG}oauth2-server-uri", "v1/oauth/tokens", "Where tokens come from."
+        f"{CATALOG}oauth2-server-uri", "v1/oauth/tokens", "Where tokens come from.", secret=True
     )
     token_scope: str = key(f"{CATALOG}scope", "catalog", "The scope of those tokens.")
     token_audience: str | None = key(f"{CATALOG}audience", None, "Their audience.")
@@ -76,7 +76,7 @@ class RestSettings(Settings):
     signing_name: Printable = key(
         f"{CATALOG}rest.signing-name", "execute-api", "The service to sign for: glue, s3tables..."
     )
-    signing_region: Printable | None = key(
+    signing_region: Region | None = key(
         f"{CATALOG}rest.signing-region", None, "Default: client.region."
     )
     signing_access_key: Printable | None = key(

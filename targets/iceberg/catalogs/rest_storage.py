@@ -62,18 +62,19 @@ class Vending:
         # It becomes part of a host's name.
         if not re.fullmatch(r"[\w-]+", region, re.ASCII):
             raise Fatal("the catalog gives a client.region that is no region's name")
+        may_delete = own.may_delete and config.get("s3.delete-enabled", "").lower() != "false"
         names = ("access-key-id", "secret-access-key", "session-token")
         if keys := Keys.of(*(config.get(f"s3.{name}") for name in names)):
             style = config.get("s3.path-style-access")
             in_host = style.lower() == "false" if style else own.bucket_in_host
-            return Access(region, endpoint or own.endpoint, in_host, keys)
+            return Access(region, endpoint or own.endpoint, in_host, keys, may_delete)
         if endpoint and not own.endpoint and not AWS_ENDPOINT.fullmatch(endpoint):
             raise Fatal(
                 f"the catalog keeps its files at {endpoint} and gives no credentials for them, "
                 "and the worker's go only where its config says: set iceberg.catalog.s3.endpoint, "
                 "or iceberg.catalog.header.X-Iceberg-Access-Delegation=vended-credentials"
             )
-        return self._own.access(location)._replace(region=region)
+        return self._own.access(location)._replace(region=region, may_delete=may_delete)
 
 
 def _texts(config: Mapping[str, Any]) -> dict[str, str]:

@@ -10,11 +10,15 @@ from tailrace.config.keys import AnyCase, key
 from tailrace.targets.iceberg.catalogs.hive_settings import HiveSettings, metastore_addresses
 from tailrace.targets.iceberg.catalogs.jdbc import POSTGRES_PROPERTIES, database_url
 from tailrace.targets.iceberg.catalogs.rest_settings import HTTP_URL, HTTP_URL_RULE, RestSettings
-from tailrace.targets.iceberg.storage_settings import S3_SCHEMES, Endpoint, Keys, StorageSettings
+from tailrace.targets.iceberg.storage_settings import (
+    PROVIDER,
+    S3_SCHEMES,
+    Endpoint,
+    StorageSettings,
+)
 
 TYPE, IMPL = "iceberg.catalog.type", "iceberg.catalog.catalog-impl"
 URI, WAREHOUSE = "iceberg.catalog.uri", "iceberg.catalog.warehouse"
-GLUE_KEYS = "tailrace.iceberg.glue."
 CLASSES = {
     "org.apache.iceberg.hive.HiveCatalog": "hive",
     "org.apache.iceberg.rest.RESTCatalog": "rest",
@@ -40,10 +44,17 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
     )
     catalog_impl: str | None = key(IMPL, None, "The Java class of one of those.")
     catalog_uri: str = key(
-        URI, "", "A thrift:, http:, https:, jdbc:sqlite: or jdbc:postgresql: URL.", secret=True
+        URI,
+        "",
+        "A thrift:, http:, https:, jdbc:sqlite: or jdbc:postgresql: URL.",
+        secret=True,
+        formerly="iceberg.hadoop.hive.metastore.uris",
     )
     warehouse: str = key(
-        WAREHOUSE, "", "Where new tables go: s3://bucket/path. A REST catalog may take a name."
+        WAREHOUSE,
+        "",
+        "Where new tables go: s3://bucket/path. A REST catalog may take a name.",
+        formerly="iceberg.hadoop.hive.metastore.warehouse.dir",
     )
 
     jdbc_user: str | None = key("iceberg.catalog.jdbc.user", None, "The database's user.")
@@ -69,21 +80,14 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
     glue_any_name: bool = key(
         "iceberg.catalog.glue.skip-name-validation", False, "Allow - and capitals in names."
     )
-    glue_access_key: str | None = key(
-        f"{GLUE_KEYS}access-key-id", None, "Default: AWS's credential chain.", secret=True
-    )
-    glue_secret_key: str | None = key(
-        f"{GLUE_KEYS}secret-access-key", None, "That access key's secret.", secret=True
-    )
-    glue_session_token: str | None = key(
-        f"{GLUE_KEYS}session-token", None, "That access key's token.", secret=True
-    )
 
     inert: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(
             ("iceberg.catalog.jdbc.useSSL", "iceberg.catalog.jdbc.verifyServerCertificate"),
             "only MySQL's driver reads it: for PostgreSQL, set jdbc.sslmode",
         ),
+        "iceberg.catalog.name": "Java ignores it too: a SQL catalog's name is iceberg.catalog",
+        "iceberg.catalog.ref": "with Nessie's REST endpoint, the branch is in uri or prefix",
         "iceberg.catalog.jdbc.strict-mode": "a namespace is always created before its table",
         "iceberg.catalog.glue.lakeformation-enabled=false": "Lake Formation is not used",
     }
@@ -93,6 +97,7 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
             ("iceberg.catalog.table-default.*", "iceberg.catalog.table-override.*"),
             "use iceberg.tables.auto-create-props.*",
         ),
+        "iceberg.catalog.glue.*access-key*": f"give Glue's keys after {PROVIDER}.",
         "iceberg.catalog.glue.lakeformation-enabled": "use type rest, with Glue's REST endpoint",
         **dict.fromkeys(
             ("iceberg.catalog.lock-impl", "iceberg.catalog.lock.table"),
@@ -118,10 +123,6 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
     def catalog_kind(self) -> str:
         return self.catalog_type or CLASSES.get(self.catalog_impl or "", "hive")
 
-    @property
-    def glue_keys(self) -> Keys | None:
-        return Keys.of(self.glue_access_key, self.glue_secret_key, self.glue_session_token)
-
     def name_rule(self, table: str) -> str | None:
         """The rule of this kind of catalog that a table's name breaks, if there is one."""
         kind = self.catalog_kind
@@ -129,6 +130,8 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
             return f"database.table, as a {kind} catalog has no nested namespaces"
         if kind == "glue" and not (self.glue_any_name or re.fullmatch("[a-z0-9_.]+", table)):
             return "a name for Glue, in lower-case letters, digits and _"
+        if kind == "hive" and not re.fullmatch(r"[\w-]{1,128}\.[\w-]{1,128}", table, re.ASCII):
+            return "a name for Hive, in ASCII, with at most 128 characters in each part"
         return None
 
     def database_url(self) -> URL:
@@ -151,8 +154,6 @@ class CatalogSettings(StorageSettings, RestSettings, HiveSettings):
                 problems |= self.rest_problems()
                 if not HTTP_URL.fullmatch(self.catalog_uri):
                     problems[URI] = HTTP_URL_RULE
-            case "glue" if bool(self.glue_access_key) != bool(self.glue_secret_key):
-                problems[f"{GLUE_KEYS}secret-access-key"] = "goes with glue.access-key-id"
         return problems
 
     def _kind_problems(self) -> dict[str, str]:
@@ -195,5 +196,5 @@ def _owner(name: str) -> str | None:
         return "rest"
     if HiveSettings.field_for(name):
         return "hive"
-    match = re.match(r"(?:iceberg\.catalog|tailrace\.iceberg)\.(jdbc|glue)\.", name)
+    match = re.match(r"iceberg\.catalog\.(jdbc|glue)\.", name)
     return match[1] if match else None
