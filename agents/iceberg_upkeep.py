@@ -29,6 +29,8 @@ REST_FACTOR = 19
 MIN_REST_SECONDS = 0.02
 #: After this long, tables with a backlog wait for the others to be looked over.
 MAX_PASS_SECONDS = 600
+#: Upkeep is charged no more of the worker's budget, so it never stops the tasks from fetching.
+MAX_SHARE = 1 / 2
 
 #: It takes no thread from commits.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="iceberg-upkeep")
@@ -97,7 +99,7 @@ class Upkeep:
         settings, now = self._settings, self._task.clock()
         if settings.tables or settings.retention_ms is None or now < self._next_search:
             return
-        for name in self._catalog.table_names() - known:
+        for name in filter(settings.may_route_to, self._catalog.table_names() - known):
             try:
                 if self._destination(name):
                     found.append(name)
@@ -153,7 +155,7 @@ class Upkeep:
             with self._task.memory.beside() as memory:
                 held: int | None = 0
                 while held is not None:
-                    memory.hold(held)
+                    memory.hold(min(held, int(self._task.worker.memory_bytes * MAX_SHARE)))
                     # Upserts that follow each other without a pause would win every race.
                     table = self._tended if isinstance(held, BeforeCommit) else None
                     async with turn_at(table) if table else nullcontext():

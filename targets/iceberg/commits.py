@@ -18,11 +18,12 @@ from pyiceberg.table.refs import SnapshotRefType
 from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.iceberg.catalogs.base import Catalog, attempting, blocking
 from tailrace.targets.iceberg.commit_settings import ways_out
+from tailrace.targets.iceberg.ledger import Ledger
 from tailrace.targets.iceberg.metadata import next_time_ms
-from tailrace.targets.iceberg.protocol import Claim, Destination, Ledger, Verdict, judge
+from tailrace.targets.iceberg.protocol import Claim, Destination, Verdict, judge
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import commit_change
-from tailrace.targets.iceberg.stamps import next_stamp, stored_stamp
+from tailrace.targets.iceberg.stamps import stamped, stored_stamp
 from tailrace.targets.iceberg.upkeep.marks import may_be_gone
 from tailrace.targets.iceberg.upserts.resolution import Resolution, tidy, turn
 
@@ -143,14 +144,13 @@ def _commit(
             tidy(table, claims, verdicts)
             return verdicts
         files = [file for claim in taken for file in claim.files]
-        stamp = next_stamp(table, settings.group, branch, offsets)
         if any(verdict.state != "settled" for verdict in verdicts.values()):
             summary = {key: text for key, text in summary.items() if key != VALID_THROUGH}
         judged = table.metadata_location
         with attempting(f"commit to table {name}"):
             try:
-                change = resolution.change(table, branch, taken)
-                change = change._replace(stamp=stamp, summary=summary)
+                change = resolution.change(table, branch, taken)._replace(summary=summary)
+                change = stamped(change, table, settings.group, branch, offsets)
                 commit_change(catalog, table, branch, change)
             except Exception:
                 # A conflict, or a commit whose reply was lost: either way the table has changed,

@@ -150,7 +150,7 @@ def next_time_ms(metadata: TableMetadata) -> int:
 
 def heads_only(members: Json) -> TableMetadata:
     """The metadata, with only the snapshots that refs name."""
-    heads = {ref["snapshot-id"] for ref in members.get("refs", {}).values()}
+    heads = {ref["snapshot-id"] for ref in (members.get("refs") or {}).values()}
     heads.add(members.get("current-snapshot-id"))
     shown = members | {
         "snapshots": [
@@ -158,7 +158,7 @@ def heads_only(members: Json) -> TableMetadata:
         ],
         "snapshot-log": [],
         # pyiceberg refuses a kind of blob that it does not know.
-        "statistics": [file | {"blob-metadata": []} for file in members.get("statistics", ())],
+        "statistics": [file | {"blob-metadata": []} for file in members.get("statistics") or ()],
     }
     return TableMetadataUtil.parse_raw(orjson.dumps(shown).decode())
 

@@ -57,6 +57,8 @@ class Change(NamedTuple):
     summary: Mapping[str, str] = EMPTY_DICT
     #: By path, the data sequence numbers of added files that are not the new snapshot's.
     sequence_numbers: Mapping[str, int] = EMPTY_DICT
+    #: If the stamp names the snapshot.
+    snapshot_id: int | None = None
 
 
 def head_of(table: Table, branch: str) -> Snapshot | None:
@@ -74,7 +76,7 @@ def commit_change(catalog: Catalog, table: Table, branch: str, change: Change) -
         # Some readers take a table with no main branch for an empty one.
         table = commit_change(catalog, table, MAIN_BRANCH, Change(Operation.APPEND))
     parent = head_of(table, branch)
-    draft = _Draft(table, parent)
+    draft = _Draft(table, parent, change.snapshot_id or table.metadata.new_snapshot_id())
     snapshot = draft.write(change)
     ref = table.metadata.refs.get(branch)
     updates: list[TableUpdate] = [
@@ -103,10 +105,10 @@ def commit_change(catalog: Catalog, table: Table, branch: str, change: Change) -
 class _Draft:
     """Writes the manifests and the manifest list of one new snapshot."""
 
-    def __init__(self, table: Table, parent: Snapshot | None) -> None:
+    def __init__(self, table: Table, parent: Snapshot | None, snapshot_id: int) -> None:
         self._table = table
         self._parent = parent
-        self._id = table.metadata.new_snapshot_id()
+        self._id = snapshot_id
         self._sequence_number = table.metadata.next_sequence_number()
         self._counts = UpdateMetrics()
         #: The paths of the parent's manifests that were written anew.

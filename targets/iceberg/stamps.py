@@ -20,7 +20,7 @@ from tailrace.targets.iceberg.commit_settings import ways_out
 from tailrace.targets.iceberg.metadata import next_time_ms
 from tailrace.targets.iceberg.protocol import Offsets
 from tailrace.targets.iceberg.settings import IcebergSettings
-from tailrace.targets.iceberg.snapshots import head_of
+from tailrace.targets.iceberg.snapshots import Change, head_of
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Stamp(NamedTuple):
     #: Of its snapshot. 0 is not known, and format version 1 has no sequence numbers.
     sequence_number: int = 0
     time_ms: int = 0
+    snapshot_id: int = 0
 
     def encode(self) -> str:
         return orjson.dumps({"version": FORMAT_VERSION, **self._asdict()}).decode()
@@ -52,9 +53,12 @@ def offsets_key(group: str, branch: str) -> str:
     return f"tailrace.offsets.{quote(group, safe='')}/{branch}"
 
 
-def next_stamp(table: Table, group: str, branch: str, offsets: Offsets) -> dict[str, str]:
-    stamp = Stamp(offsets, table.metadata.next_sequence_number(), next_time_ms(table.metadata))
-    return {offsets_key(group, branch): stamp.encode()}
+def stamped(change: Change, table: Table, group: str, branch: str, offsets: Offsets) -> Change:
+    """A change that, as the table's next snapshot, also stores these offsets."""
+    metadata, snapshot_id = table.metadata, table.metadata.new_snapshot_id()
+    stamp = Stamp(offsets, metadata.next_sequence_number(), next_time_ms(metadata), snapshot_id)
+    key = offsets_key(group, branch)
+    return change._replace(stamp={key: stamp.encode()}, snapshot_id=snapshot_id)
 
 
 def stored_stamp(catalog: Catalog, settings: IcebergSettings, table: Table, branch: str) -> Stamp:
@@ -79,6 +83,12 @@ def stored_stamp(catalog: Catalog, settings: IcebergSettings, table: Table, bran
         f"offsets, by topic id and partition{doubt}: {shown}. "
         + ways_out(max(next_time_ms(table.metadata), stamp.time_ms + 1))
     )
+
+
+def lacks_commits(catalog: Catalog, table: Table, key: str, branch: str) -> bool:
+    """Whether a branch has lost rows, even if that was accepted."""
+    stamp, kept = _Line(catalog, table, key).stamps(head_of(table, branch))
+    return not kept.covers(stamp)
 
 
 class _Line:
@@ -147,6 +157,10 @@ def _may_follow(oldest: Snapshot, stamp: Stamp, ours: list[Snapshot]) -> bool:
     if stamp.is_after(oldest):
         return False
     if oldest.parent_snapshot_id is not None:
+        # No snapshot can lie between two with consecutive numbers.
+        is_next = stamp.sequence_number and oldest.sequence_number == stamp.sequence_number + 1
+        if is_next and stamp.snapshot_id and SOURCE not in summary_of(oldest):
+            return oldest.parent_snapshot_id == stamp.snapshot_id
         return all(oldest.parent_snapshot_id != each.parent_snapshot_id for each in ours)
     # pyiceberg's expiry erases parents too, but only a true first snapshot inherits no files.
     summary = summary_of(oldest)

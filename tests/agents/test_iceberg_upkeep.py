@@ -103,6 +103,28 @@ async def test_an_idle_table_expires_and_its_offsets_outlive_their_snapshots(lak
     assert lake.ids() == list(range(9))
 
 
+@pytest.mark.parametrize(
+    "routing",
+    [
+        {"tailrace.iceberg.topic.tables": "events:db.events"},
+        {"tailrace.iceberg.table.template": "db.{topic}"},
+    ],
+)
+async def test_a_topics_table_gets_upkeep_and_no_other_table_does(lake, routing):
+    for table in ("other.t", "db.events"):
+        lake.config["iceberg.tables"] = table
+        for number in range(2):
+            lake.send_ids([number])
+            await lake.drain([P0])
+    lake.config |= RETENTION | routing | {"iceberg.tables": ""}
+    lake.kafka.now += 3600
+    async with lake.task([P0]) as task:
+        await tick_until(lambda: len(operations(lake, "db.events")) == 1, task)
+        assert task.problem is None
+    assert lake.ids("db.events") == [0, 1]
+    assert len(operations(lake, "other.t")) == 2
+
+
 async def test_upkeep_hides_no_rollback_and_its_fault_stops_no_task(lake):
     for number in range(2):
         lake.send_ids([number])

@@ -24,8 +24,9 @@ from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import Change, commit_change
 from tailrace.targets.iceberg.upkeep import files
 from tailrace.targets.iceberg.upkeep.compaction import compact
-from tailrace.targets.iceberg.upkeep.expiry import expire, remove_expired
+from tailrace.targets.iceberg.upkeep.expiry import expire
 from tailrace.targets.iceberg.upkeep.marks import marked
+from tailrace.targets.iceberg.upkeep.removal import remove_expired
 from tailrace.targets.iceberg.upkeep.site import Site
 from tests.support import iceberg
 
@@ -181,7 +182,7 @@ class Plot:
 
     def stored(self):
         """All that lies in the table's folders, but its metadata files."""
-        paths = (path for found in files.listing(self.table()) for path, _ in found)
+        paths = (path for found, _ in files.listing(self.table()) for path, _ in found)
         return {path for path in paths if not path.endswith(".metadata.json")}
 
     def reachable(self):

@@ -8,10 +8,12 @@ from pyiceberg.table.snapshots import Operation
 from pyiceberg.table.statistics import StatisticsFile
 from pyiceberg.table.update import RemoveSnapshotRefUpdate
 
-from tailrace.targets.iceberg.metadata_files import put
+from tailrace.core.errors import Fatal
+from tailrace.targets.iceberg import metadata_files
 from tailrace.targets.iceberg.snapshots import Change, commit_change
-from tailrace.targets.iceberg.upkeep.expiry import expire, expiries, remove_expired
+from tailrace.targets.iceberg.upkeep.expiry import expire, expiries
 from tailrace.targets.iceberg.upkeep.orphans import remove_orphans
+from tailrace.targets.iceberg.upkeep.removal import remove_expired
 from tests.support import catalogs
 from tests.support.iceberg_sink import Lake
 from tests.support.iceberg_upkeep import DAY, HOUR, Plot, before_commit, finish
@@ -35,7 +37,7 @@ def test_files_outlast_their_snapshot_by_the_grace_time_and_then_all_go(lake):
     plot.compact()
     expire(plot.site())
     plot.ahead += HOUR / 2
-    plot.append(files=40, count=5)
+    plot.append(files=7, count=30)
     head = plot.compact()
     expire(plot.site())
     finish(remove_expired(plot.site()))
@@ -46,7 +48,7 @@ def test_files_outlast_their_snapshot_by_the_grace_time_and_then_all_go(lake):
     finish(remove_expired(plot.site()))
     assert len(expiries(plot.table())) == 1
     # The second expiry's readers still need the file that the first compaction wrote.
-    assert len([path for path in plot.stored() if path.endswith(".parquet")]) == 1 + 1 + 40 + 1
+    assert len([path for path in plot.stored() if path.endswith(".parquet")]) == 1 + 1 + 7 + 1
 
     plot.ahead += HOUR
     finish(remove_expired(plot.site()))
@@ -63,7 +65,7 @@ def test_tags_branches_staged_snapshots_and_statistics_keep_their_files(lake):
     table = plot.foreign()
     table.manage_snapshots().create_tag(tagged, "v1").create_branch(forked, "dev").commit()
     path = f"{table.location()}/metadata/1.stats"
-    put(table.io, path, b"statistics")
+    metadata_files.put(table.io, path, b"statistics")
     sizes = {"file_size_in_bytes": 10, "file_footer_size_in_bytes": 1, "blob_metadata": []}
     statistics = StatisticsFile(snapshot_id=analyzed, statistics_path=path, **sizes)
     table.update_statistics().set_statistics(statistics).commit()
@@ -210,6 +212,30 @@ def test_an_orphan_that_is_committed_at_the_last_moment_stays(lake):
     plot.check(plot.note())
 
 
+def test_removal_in_many_small_batches_spares_the_same_files(lake):
+    plot = Plot(lake, properties={"commit.manifest.min-count-to-merge": "2"})
+    for _ in range(4):
+        plot.append(files=2)
+    plot.ids -= set(plot.ids_in(gone := plot.live()[3]))
+    plot.commit([], Operation.DELETE, [gone])
+    expire(plot.site())
+    plot.upload(plot.new_rows(1))
+    plot.ahead = 4 * DAY
+    assert min(max(work(plot.site(memory=1))) for work in (remove_expired, remove_orphans)) > 0
+    assert plot.stored() == plot.reachable()
+    assert gone.path not in plot.stored()
+    plot.check(plot.note())
+
+
+def test_files_that_await_a_very_slow_round_are_no_orphans(lake):
+    plot = Plot(lake)
+    plot.append()
+    waiting, plot.ahead = plot.upload(plot.new_rows(1)), 8 * DAY
+    weekly = {"iceberg.control.commit.interval-ms": str(7 * DAY * 1000)}
+    finish(remove_orphans(plot.site(**weekly)))
+    assert waiting.path in plot.stored()
+
+
 def test_all_upkeep_on_a_rest_catalog(iceberg_rest, minio, bucket):
     with catalogs.Line(iceberg_rest.port) as line:
         site = catalogs.Site("rest", iceberg_rest, line, minio, bucket)
@@ -226,4 +252,17 @@ def test_all_upkeep_on_a_rest_catalog(iceberg_rest, minio, bucket):
         finish(remove_orphans(plot.site()))
         assert plot.stored() == plot.reachable()
         assert len(plot.live()) == len(plot.live(content=1)) == 1
-        plot.check(plot.note())
+        plot.check(tagged := plot.note())
+
+        def tag(snapshot):
+            plot.foreign().manage_snapshots().create_tag(snapshot, f"t{snapshot}").commit()
+
+        late = plot.append()
+        plot.append()
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(CommitFailedException):
+            patch.setattr(metadata_files, "put", lambda *_: tag(tagged))
+            expire(plot.site())
+        before_commit(plot, lambda: tag(late))
+        with pytest.raises(Fatal, match=f"t{late} was made while its snapshot expired"):
+            expire(plot.site())
+        plot.check(tagged)

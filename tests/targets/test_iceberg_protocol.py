@@ -10,12 +10,12 @@ import pytest
 from tailrace.core.errors import Fenced
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.iceberg.frames import Assembler, to_frames
+from tailrace.targets.iceberg.ledger import Ledger
 from tailrace.targets.iceberg.protocol import (
     Answer,
     Claim,
     Destination,
     File,
-    Ledger,
     Metrics,
     Outcome,
     Start,

@@ -15,7 +15,8 @@ from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg.commit_settings import ACCEPT_KEY
 from tailrace.targets.iceberg.receipts import MAX_TABLES, Receipts
 from tailrace.targets.iceberg.settings import IcebergSettings
-from tailrace.targets.iceberg.stamps import next_stamp, offsets_key, stored_stamp
+from tailrace.targets.iceberg.snapshots import Change
+from tailrace.targets.iceberg.stamps import offsets_key, stamped, stored_stamp
 from tests.support.iceberg_local import LocalCatalog, forget_everything
 
 CONFIG = {
@@ -53,10 +54,9 @@ class History:
 
     def ours(self, name):
         self.offset += 10
-        offsets = {"log/0": self.offset}
-        self.theirs(
-            name, stamp=next_stamp(self.catalog.table, "connect-sink", self.branch, offsets)
-        )
+        table, offsets = self.catalog.table, {"log/0": self.offset}
+        change = stamped(Change(Operation.APPEND), table, "connect-sink", self.branch, offsets)
+        self.theirs(name, stamp=change.stamp, snapshot_id=change.snapshot_id)
 
     def older(self, name):
         """As version 0.2.0 commits."""
@@ -120,6 +120,8 @@ class History:
         "ours:a ours:b back:a back:b",
         "theirs:x ours:a ours:b back:x theirs:c pick:b pick:a",
         "ours:a theirs:x ours:b back:a pick:b",
+        "ours:a ours:b back:a pick:b expire:ab",
+        "ours:a ours:b theirs:c back:b compact:d expire:abc",
     ],
 )
 def test_what_keeps_our_rows_raises_no_alarm(tmp_path, version, steps):
@@ -152,6 +154,13 @@ def test_a_rollback_is_refused_until_it_is_accepted(tmp_path, version, steps, ke
         history.offsets()
     accept = {ACCEPT_KEY: re.search(rf"{ACCEPT_KEY}=(\d+)", str(caught.value))[1]}
     assert history.offsets(**accept).get("log/0", 0) == kept
+
+
+def test_a_rollback_shows_after_a_compaction_and_a_full_expiry(tmp_path):
+    history = History(tmp_path, "2")
+    history.play("ours:a ours:b back:a compact:c expire:ab")
+    with pytest.raises(Fatal, match=r"rolled back.*have expired: log/0 from 0 to 19"):
+        history.offsets()
 
 
 @pytest.mark.parametrize("publish", ["forward:b", "theirs:c publish:a publish:b", ""])

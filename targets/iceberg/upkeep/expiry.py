@@ -1,33 +1,32 @@
-"""Expiring snapshots, and removing their files after the grace time.
+"""Expiring snapshots. `removal` removes their files after the grace time.
 
 The commit that expires snapshots also sets a table property, which points to a list of them.
 So their files go only if that commit succeeded, and a later pass finishes what one left undone.
 """
 
 import logging
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator
 from typing import Literal
 from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
+from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import (
     AssertRefSnapshotId,
     AssertTableUUID,
-    RemovePropertiesUpdate,
     RemoveSnapshotsUpdate,
     SetPropertiesUpdate,
 )
 
 from tailrace.core.errors import Fatal
-from tailrace.targets.iceberg.metadata_files import put
-from tailrace.targets.iceberg.stamps import offsets_key
+from tailrace.targets.iceberg import metadata_files
+from tailrace.targets.iceberg.stamps import SOURCE, lacks_commits, offsets_key, summary_of
 from tailrace.targets.iceberg.upkeep import files
-from tailrace.targets.iceberg.upkeep.marks import file_name, is_marked, marked, written_at
+from tailrace.targets.iceberg.upkeep.marks import is_marked, marked, written_at
 from tailrace.targets.iceberg.upkeep.retention import Retention, allows_removal, expirable
-from tailrace.targets.iceberg.upkeep.site import Site, Steps, insisting
+from tailrace.targets.iceberg.upkeep.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -104,9 +103,13 @@ def expire(site: Site) -> None:
     name = marked(f"expired-{uuid4()}.json", table.metadata.table_uuid)
     path = files.folder(table, "metadata") + name
     listed = _Expired(snapshots=[each.model_copy(update={"summary": None}) for each in due])
-    put(table.io, path, listed.model_dump_json(by_alias=True, exclude_none=True).encode())
+    text = listed.model_dump_json(by_alias=True, exclude_none=True)
+    metadata_files.put(table.io, path, text.encode())
     expiry = Expiry(at_ms=site.now_ms(), path=path)
-    site.catalog.commit(
+    # A REST catalog cannot be asked to refuse the commit for a ref that is new.
+    if site.load().metadata.refs != refs:
+        raise CommitFailedException("another writer has changed the table's refs")
+    committed = site.catalog.commit(
         table,
         (
             AssertTableUUID(uuid=table.metadata.table_uuid),
@@ -118,13 +121,30 @@ def expire(site: Site) -> None:
         ),
     )
     log.info("Expired %d snapshots of table %s", len(due), site.destination.table)
+    _check_refs(table, committed, {snapshot.snapshot_id for snapshot in due})
+
+
+def _check_refs(loaded: Table, committed: Table, expired: Container[int]) -> None:
+    """A REST catalog drops, with its snapshot, a ref that was made in the last moment."""
+    earlier = committed.metadata.metadata_log
+    if not earlier or (location := earlier[-1].metadata_file) == loaded.metadata_location:
+        return
+    try:
+        refs = metadata_files.read(committed.io, location).metadata.refs
+    except (OSError, Fatal):
+        return  # Not every catalog shows its metadata files.
+    if lost := [name for name, ref in refs.items() if ref.snapshot_id in expired]:
+        raise Fatal(
+            f"the tag or branch {', '.join(lost)} was made while its snapshot expired, and is "
+            f"gone. Until the grace time is over, its rows can be read through {location}"
+        )
 
 
 def _is_ours(snapshot: Snapshot) -> bool:
-    stamps = snapshot.summary.additional_properties if snapshot.summary else ()
+    stamps = summary_of(snapshot)
     # Version 0.2.0 marked no files.
     return is_marked(snapshot.manifest_list) or (
-        "source-snapshot-id" not in stamps and any(key.startswith("tailrace.") for key in stamps)
+        SOURCE not in stamps and any(key.startswith("tailrace.") for key in stamps)
     )
 
 
@@ -138,7 +158,9 @@ def _shows_rollback(site: Site, table: Table, snapshots: Iterable[Snapshot]) -> 
 
     last = table.properties.get(key)
     kept = next(stamps(site.catalog.ancestry(table, table.snapshot_by_name(branch))), None)
-    return kept != last if kept else any(each == last for each in stamps(snapshots))
+    if kept:
+        return kept != last
+    return last in stamps(snapshots) or lacks_commits(site.catalog, table, key, branch)
 
 
 def _last_analyzed(table: Table, snapshots: Iterable[int]) -> set[int]:
@@ -148,88 +170,3 @@ def _last_analyzed(table: Table, snapshots: Iterable[int]) -> set[int]:
         analyzed = {each.snapshot_id for each in statistics}
         last.update([snapshot for snapshot in snapshots if snapshot in analyzed][-1:])
     return last
-
-
-def remove_expired(site: Site) -> Steps:
-    """What to spare is decided now, from the table as it is, and not when the snapshots expired."""
-    table = site.load()
-    before = site.now_ms() - site.settings.grace_ms
-    due = {key: expiry for key, expiry in expiries(table).items() if expiry.at_ms <= before}
-    if not due or not allows_removal(table.properties):
-        return
-    kept = readable(site, table, but=due)
-    ids = {snapshot.snapshot_id for snapshot in kept}
-    gone = [old for each in due.values() for old in expired_by(table, each)]
-    yield from _remove(table, [old for old in gone if old.snapshot_id not in ids], kept)
-    yield from files.remove(table, [expiry.path for expiry in due.values()])
-    yield from insisting(lambda: _forget(site, due))
-
-
-def _forget(site: Site, keys: Iterable[str]) -> None:
-    table = site.load()
-    if done := [key for key in keys if key in table.properties]:
-        same = AssertTableUUID(uuid=table.metadata.table_uuid)
-        site.catalog.commit(table, (same,), (RemovePropertiesUpdate(removals=done),))
-
-
-def _remove(table: Table, gone: Sequence[Snapshot], kept: Sequence[Snapshot]) -> Steps:
-    """Files go before the manifests that name them, and those before their lists.
-
-    They are compared by name alone, as one file may have several spellings of its folder.
-    """
-    if not gone:
-        return
-    needed: dict[str, str] = {}
-    for snapshot in _witnesses(table, gone, kept):
-        needed |= {file_name(at): at for at in files.manifests_in(table, snapshot.manifest_list)}
-        yield 0
-    manifests: set[str] = set()
-    for snapshot in gone:
-        with suppress(FileNotFoundError):
-            manifests.update(files.manifests_in(table, snapshot.manifest_list))
-        yield 0
-    unneeded = [path for path in manifests if file_name(path) not in needed]
-    doomed: dict[str, set[str]] = {}
-    for manifest in unneeded:
-        with suppress(FileNotFoundError):
-            for path in files.files_in(table, manifest):
-                doomed.setdefault(file_name(path), set()).add(path)
-        yield 0
-    # A file that lives on is most likely in a manifest that is new since.
-    for manifest in sorted(needed.values(), key=manifests.__contains__):
-        if not doomed:
-            break
-        for path in files.files_in(table, manifest):
-            doomed.pop(file_name(path), None)
-        yield 0
-    yield from files.remove(table, (path for paths in doomed.values() for path in paths))
-    yield from files.remove(table, unneeded)
-    lists = {file_name(snapshot.manifest_list) for snapshot in kept}
-    yield from files.remove(
-        table, (old.manifest_list for old in gone if file_name(old.manifest_list) not in lists)
-    )
-    log.info("Removed the files of %d expired snapshots of %s", len(gone), ".".join(table.name()))
-
-
-def _witnesses(
-    table: Table, gone: Sequence[Snapshot], kept: Sequence[Snapshot]
-) -> Iterator[Snapshot]:
-    """Kept snapshots that between them have every old file that any kept snapshot has.
-
-    A snapshot of ours adds only new files to its parent's. Anyone else's may bring an old one back.
-    """
-
-    def age(snapshot: Snapshot) -> tuple[int, int]:
-        return snapshot.sequence_number or 0, snapshot.timestamp_ms
-
-    newest = max(map(age, gone))
-    ids = {snapshot.snapshot_id for snapshot in kept}
-    heads = {ref.snapshot_id for ref in table.metadata.refs.values()}
-    for snapshot in kept:
-        if (
-            snapshot.snapshot_id in heads
-            or snapshot.parent_snapshot_id not in ids
-            or not is_marked(snapshot.manifest_list)
-            or age(snapshot) <= newest
-        ):
-            yield snapshot

@@ -17,6 +17,7 @@ from tailrace.targets.iceberg.upkeep.site import Steps
 FOLDERS = ("data", "metadata")
 REMOVAL_THREADS = 8
 REMOVALS_PER_STEP = 64
+PATHS_PER_STEP = 5000
 
 
 def manifests_in(table: Table, manifest_list: str) -> list[str]:
@@ -46,17 +47,17 @@ def is_removable(table: Table, path: str) -> bool:
     )
 
 
-def remove(table: Table, paths: Iterable[str]) -> Steps:
+def remove(table: Table, paths: Iterable[str], held: int = 0) -> Steps:
     """Remove those that are removable. Some may be gone already."""
     removable = (path for path in paths if is_removable(table, path))
     while some := list(islice(removable, REMOVALS_PER_STEP)):
         with ThreadPoolExecutor(REMOVAL_THREADS, "iceberg-removal") as threads:
             list(threads.map(table.io.delete, some))
-        yield 0
+        yield held
 
 
-def listing(table: Table) -> Iterator[list[tuple[str, FileInfo]]]:
-    """The paths in the table's own folders, a subfolder at a time."""
+def listing(table: Table) -> Iterator[tuple[list[tuple[str, FileInfo]], int]]:
+    """Some paths in the table's own folders, and how many more of their subfolder are in memory."""
     assert isinstance(table.io, Warehouse)
     for name in FOLDERS:
         scheme, _, root = folder(table, name).partition("://")
@@ -67,4 +68,6 @@ def listing(table: Table) -> Iterator[list[tuple[str, FileInfo]]]:
             if not selector.recursive:
                 inner = (each.path for each in found if each.type == FileType.Directory)
                 waiting += [FileSelector(at, allow_not_found=True, recursive=True) for at in inner]
-            yield [(f"{scheme}://{each.path}", each) for each in found if each.is_file]
+            while found:
+                some, found[-PATHS_PER_STEP:] = found[-PATHS_PER_STEP:], ()
+                yield [(f"{scheme}://{at.path}", at) for at in some if at.is_file], len(found)

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from tailrace.targets.iceberg.upkeep.compaction import compact
-from tailrace.targets.iceberg.upkeep.expiry import expire, remove_expired
+from tailrace.targets.iceberg.upkeep.expiry import expire
 from tailrace.targets.iceberg.upkeep.orphans import remove_orphans
+from tailrace.targets.iceberg.upkeep.removal import remove_expired
 from tailrace.targets.iceberg.upkeep.site import Site, Steps, insisting
 
 HOUR, DAY = 3600, 86_400
