@@ -4,16 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from pyiceberg.exceptions import CommitFailedException, ValidationError
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 
-from tailrace.core.columns import Mixed
+from tailrace.core.columns import Mixed, Rows
 from tailrace.core.compute import compute
-from tailrace.core.errors import Fatal, Transient
-from tailrace.targets.iceberg.catalogs.base import Catalog, attempting, blocking
+from tailrace.core.errors import Fatal, Rejected, Transient
+from tailrace.formats.json.faults import Faults
+from tailrace.targets.iceberg.catalogs.base import BadName, Catalog, attempting, blocking
 from tailrace.targets.iceberg.commits import (
     MAX_ATTEMPTS,
     load_destination,
@@ -21,9 +22,10 @@ from tailrace.targets.iceberg.commits import (
 )
 from tailrace.targets.iceberg.fitting import MISSING, Fitter
 from tailrace.targets.iceberg.layouts import Layout, Part
+from tailrace.targets.iceberg.ledger import Ledger
 from tailrace.targets.iceberg.parquet import CODEC_KEY
 from tailrace.targets.iceberg.partitions import build_spec
-from tailrace.targets.iceberg.protocol import Destination, Ledger
+from tailrace.targets.iceberg.protocol import Destination
 from tailrace.targets.iceberg.routing import Routes
 from tailrace.targets.iceberg.schemas import Change, stage
 from tailrace.targets.iceberg.settings import IcebergSettings
@@ -37,6 +39,10 @@ RECOUNT_SECONDS = 60
 LEFT_OUT = (
     "table %s has no column for the member %.200r, which is left out: add one, "
     "or set iceberg.tables.evolve-schema-enabled"
+)
+ROUNDED = (
+    "Connector %s: column %.200r holds fewer digits than some of its values have. Decimals are "
+    "rounded half up to its scale, and times cut to microseconds"
 )
 
 
@@ -56,6 +62,7 @@ class Tables:
         self._layouts: dict[str, Layout] = {}
         self._stale: set[str] = set()
         self._left_out = _LeftOut()
+        self._rounded: set[str] = set()
         self._fitter = Fitter(settings, self._layouts, self._left_out)
         self._catalog_size = 0
         self._recount_at = 0.0
@@ -66,6 +73,12 @@ class Tables:
         for name in self._settings.tables:
             if not self.is_open(name) and not self._settings.auto_create:
                 raise Fatal(f"table {name} {MISSING}")
+        root = self._settings.warehouse
+        # An open table has shown its store. A REST catalog may give each its own credentials.
+        is_unproven = self._settings.auto_create and not self._layouts
+        if root and is_unproven and self._settings.catalog_kind != "rest":
+            with attempting(f"reach the warehouse {root}"):
+                await blocking(self._catalog.warehouse.probe, root)
 
     async def open(self, names: Collection[str]) -> None:
         """Make ready those of these tables that exist."""
@@ -81,11 +94,13 @@ class Tables:
     async def _look_for(self, names: Sequence[str]) -> None:
         catalog, settings = self._catalog, self._settings
         for name in await blocking(catalog.candidates, names) if settings.dynamic else names:
-            if table := await blocking(catalog.find, name):
-                await self._adopt(name, table)
+            with suppress(BadName) if settings.dynamic else nullcontext():
+                if table := await blocking(catalog.find, name):
+                    await self._adopt(name, table)
         may_create = settings.dynamic and settings.auto_create and not all(map(self.is_open, names))
         if may_create and time.monotonic() >= self._recount_at:
-            self._catalog_size = len(await blocking(catalog.table_names))
+            # A listing leaves out the namespaces that the worker may write but not list.
+            self._catalog_size = len(await blocking(catalog.table_names) | self._layouts.keys())
             self._recount_at = time.monotonic() + RECOUNT_SECONDS
 
     @property
@@ -112,13 +127,16 @@ class Tables:
     async def convert(self, values: Mixed, routes: Routes) -> list[Part] | None:
         """Type each table's rows, or return None after creating or changing tables for them.
 
-        Raises `Rejected`, and then has touched no table.
+        Raises `Rejected`, and then may only have created tables.
         """
         room = self._settings.max_tables - self._catalog_size
         fit = await compute(self._fitter.fit, values, routes, room)
+        faults = Faults()
         for name, schema in fit.to_create.items():
-            await self._adopt(name, await blocking(self._create, name, schema))
-            self._catalog_size += 1
+            with faults:
+                await self._adopt(name, await blocking(self._create, name, schema, routes[name]))
+                self._catalog_size += 1
+        faults.check()
         for name, changes in fit.to_change.items():
             await self._adopt(name, await blocking(self._evolve, self._layouts[name], changes))
         if fit.to_create or fit.to_change:
@@ -128,6 +146,9 @@ class Tables:
                 if (key := (self._layouts[name].columns, member)) not in self._left_out:
                     self._left_out[key] = name
                     log.warning(LEFT_OUT, name, member)
+        for column in sorted(fit.rounded - self._rounded):
+            self._rounded.add(column)
+            log.warning(ROUNDED, self._settings.name, column)
         return fit.parts
 
     async def _adopt(self, name: str, table: Table) -> None:
@@ -141,17 +162,21 @@ class Tables:
             if owner == name and columns != layout.columns:
                 del self._left_out[columns, member]
 
-    def _create(self, name: str, schema: Schema) -> Table:
+    def _create(self, name: str, schema: Schema, rows: Rows) -> Table:
         properties = {CODEC_KEY: "zstd", **self._settings.create_properties}
         try:
             terms, fold = self._settings.partition_by(name), self._settings.case_insensitive
             spec = build_spec(terms, schema, case_insensitive=fold)
             self._catalog.create(name, schema, spec, properties)
+            if table := self._catalog.find(name):
+                return table
+            raise BadName(name, "cannot be created: the catalog has a view of that name")
         except (ValueError, ValidationError) as error:
             raise Fatal(f"cannot create table {name}: {error}") from None
-        if table := self._catalog.find(name):
-            return table
-        raise Fatal(f"cannot create table {name}: the catalog has a view of that name")
+        except BadName as error:
+            if not self._settings.dynamic:
+                raise
+            raise Rejected(rows.tolist(), f"the table that it is routed to {error.why}") from None
 
     def _evolve(self, layout: Layout, changes: Sequence[Change]) -> Table:
         """The table with these changes, or as it is if someone else has changed its columns."""
