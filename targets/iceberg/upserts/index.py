@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.core.kernels import Bytes, Flags, Int32s, Int64s, inlined, kernel, readonly
+from tailrace.formats.json.scan import same_bytes, word_at
 
 #: A slot holds the upper half of a key's hash, and in the lower half its entry's number plus one.
 _ENTRY = (1 << 32) - 1
@@ -74,10 +75,12 @@ class KeyIndex:
 @kernel
 def _hash(data: Bytes, offsets: Int64s, out: Int64s) -> None:
     for row in range(len(out)):
-        value = 1
-        for byte in data[offsets[row] : offsets[row + 1]]:
-            value = (value ^ byte) * _MULTIPLIER
-        value = (value ^ (value >> 32) & _ENTRY) * _MULTIPLIER
+        start, end = offsets[row], offsets[row + 1]
+        value = (end - start) * _MULTIPLIER
+        for at in range(start, end, 8):
+            value = (value ^ word_at(data, at, end)) * _MULTIPLIER
+            value ^= (value >> 32) & _ENTRY
+        value *= _MULTIPLIER
         out[row] = value ^ (value >> 32) & _ENTRY
 
 
@@ -90,12 +93,9 @@ def _slot(
     while slots[at]:
         if (slots[at] ^ hashed) >> 32 == 0:
             entry = (slots[at] & _ENTRY) - 1
-            own, size, same = offsets[entry], end - start, 0
-            if offsets[entry + 1] - own == size:
-                while same < size and data[own + same] == probe[start + same]:
-                    same += 1
-                if same == size:
-                    break
+            own, size = offsets[entry], end - start
+            if offsets[entry + 1] - own == size and same_bytes(data, own, probe, start, size):
+                break
         at = (at + 1) & (len(slots) - 1)
     return at
 

@@ -32,8 +32,8 @@ T = TypeVar("T")
 
 #: Keys that would take more memory than this are searched for in several passes.
 PASS_BYTES = 128 << 20
-#: What a key takes during a pass, besides two copies of itself.
-KEY_OVERHEAD_BYTES = 48
+#: What a key takes besides its copies, while it is loaded and while it is searched for.
+LOAD_OVERHEAD_BYTES, KEY_OVERHEAD_BYTES = 16, 48
 SMALL_PASS_BYTES = 8 << 20
 MAX_THREADS = 8
 
@@ -75,11 +75,20 @@ def in_parallel(function: Callable[..., T], *columns: Iterable[object]) -> list[
 def search(table: Table, changes: dict[int, Changes], targets: Sequence[Target]) -> None:
     """Delete what these changes replace. They are by rank, and have the same id columns."""
     ids = Ids(name_of(table), table.schema(), next(iter(changes.values())).id_fields)
-    size = sum(2 * each.key_bytes + KEY_OVERHEAD_BYTES * each.count for each in changes.values())
+    size = sum(_memory_for(ids, each) for each in changes.values())
     passes = -(-size // PASS_BYTES)
     for share in range(passes):
         with _LARGE_PASS if size > SMALL_PASS_BYTES else nullcontext():
             _Pass(table, ids, changes, share, passes).run(targets)
+
+
+def _memory_for(ids: Ids, changes: Changes) -> int:
+    """Loading makes a second copy of the keys. So does the index, unless they are one text."""
+    copies = 1 if ids.arrow.types in ([pa.large_string()], [pa.large_binary()]) else 2
+    return max(
+        2 * changes.key_bytes + LOAD_OVERHEAD_BYTES * changes.count,
+        copies * changes.key_bytes + KEY_OVERHEAD_BYTES * changes.count,
+    )
 
 
 class _Pass:
