@@ -160,6 +160,10 @@ class PipelineSettings(TransformKeys, _ConverterKeys):
         is_asked = self.replay and self.replay.topic == self.dead_letter_topic
         return self.dead_letter_topic if is_asked else None
 
+    def replay_problems(self) -> dict[str, str]:
+        """By key, why a request for a replay is refused."""
+        return {}
+
     def side_topics(self, connector: str) -> dict[str, SideTopic]:
         """Those of "letters", "success" and "error" that are written."""
         topics = {}

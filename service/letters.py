@@ -61,6 +61,8 @@ class LetterBox:
 
         It raises what the tasks would meet: a goal that they cannot read would fail them for good.
         """
+        if problems := self._settings.replay_problems():
+            raise InvalidConfig(problems)
         if self._cluster.id != self._source.id:
             problem = "is on another cluster than the connector reads, and so cannot be replayed"
             raise InvalidConfig({DEAD_LETTER_TOPIC: problem})

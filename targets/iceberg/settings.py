@@ -166,6 +166,9 @@ class IcebergSettings(
     def explain(self) -> Mapping[str, Sequence[str]]:
         return dict([self.mapping(() if self.transforms else self.topics)])
 
+    def replay_problems(self) -> dict[str, str]:
+        return self.upsert_replay_problems()
+
     def branch(self, table: str) -> str:
         return self.per_table.get(f"{table}.commit-branch") or self.default_branch
 
