@@ -22,11 +22,13 @@ from tailrace.targets.iceberg.buffers import Buffers
 from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.catalogs.base import Catalog, blocking
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
-from tailrace.targets.iceberg.protocol import Answer, Ledger, Outcome, Start, Verdict, earliest
+from tailrace.targets.iceberg.ledger import Ledger
+from tailrace.targets.iceberg.protocol import Answer, Outcome, Start, Verdict, earliest
 from tailrace.targets.iceberg.routing import Router, Routes
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.tables import Tables
 from tailrace.targets.iceberg.upserts.batches import ChangeBatch
+from tailrace.targets.iceberg.upserts.echoes import Echoes
 from tailrace.targets.iceberg.upserts.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -80,6 +82,7 @@ class _Sink:
         self._tables = Tables(catalog, task.settings, self._ledger)
         self._buffers = Buffers(task.memory)
         self._journal = Journal(task.settings, self._tables.layouts, task.memory)
+        self._echoes = Echoes(task.settings, assigned.positions)
         self._inbox: deque[Start | Outcome] = deque()
         self._background: list[asyncio.Task[None]] = []
         self._coordinator: Coordinator | None = None
@@ -119,9 +122,19 @@ class _Sink:
 
     async def write(self, records: Records) -> None:
         """Buffer a batch for all its tables, or for none."""
+        try:
+            await self._write(records)
+        except Rejected as rejected:
+            if not self._echoes.excuse(records, rejected):
+                raise
+            await self._write(records)
+
+    async def _write(self, records: Records) -> None:
         changes = None
         if self._settings.upserts:
-            changes = await compute(ChangeBatch, self._settings, self._router, records)
+            changes = await compute(
+                ChangeBatch, self._settings, self._router, self._echoes, records
+            )
         routes = changes.routes if changes else await compute(self._router.route, records)
         for _ in range(MAX_ATTEMPTS):
             await self._tables.open(routes)
@@ -130,6 +143,7 @@ class _Sink:
             if (parts := await self._tables.convert(records.value, puts)) is not None:
                 if changes:
                     self._journal.add(await compute(self._journal.entries, changes, wanted, parts))
+                    self._echoes.awaited[records.origin] = changes.awaited
                 await self._buffers.add(parts)
                 self._last_write = self._task.clock()
                 existing = filter(self._tables.is_open, wanted)

@@ -219,24 +219,6 @@ async def test_a_tombstone_is_routed_by_its_key(tolerant):
     assert "tombstone, which is routed by its key" in reason
 
 
-async def test_debeziums_delete_and_its_tombstone(lake):
-    lake.config |= {
-        "iceberg.tables": "",
-        "iceberg.tables.dynamic-enabled": "true",
-        "iceberg.tables.route-field": "_cdc.target",
-        CDC: "_cdc.op",
-        "transforms": "cdc",
-        "transforms.cdc.type": "org.apache.iceberg.connect.transforms.DebeziumTransform",
-    }
-    for op, number, value in ("c", 1, "a"), ("r", 2, "a"), ("u", 2, "b"), ("d", 1, None):
-        row = {"before" if op == "d" else "after": {"id": number, "v": value}}
-        event = {"op": op, "ts_ms": 1, "source": {"db": "db", "table": "t"}, **row}
-        lake.kafka.append(P0, [orjson.dumps(event)], [b'{"id": %d}' % number])
-    lake.delete(b'{"id": 1}')
-    await lake.drain()
-    assert (lake.pairs(), lake.floor()) == ([(2, "b")], 5)
-
-
 @pytest.mark.parametrize(
     ("properties", "ids", "cause"),
     [

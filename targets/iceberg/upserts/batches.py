@@ -18,22 +18,30 @@ from tailrace.formats.typed.table_values import has_value
 from tailrace.targets.iceberg.routing import Router, Routes
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.upserts import tombstones
+from tailrace.targets.iceberg.upserts.echoes import Echoes
 from tailrace.targets.iceberg.upserts.ids import Ids
+
+UNROUTED = (
+    "it is a tombstone, which is routed by its key, and no delete event came before it: {}. "
+    "Route by topic, or drop tombstones with a Filter"
+)
 
 
 class ChangeBatch:
     """Its methods, and making one, raise `Rejected`."""
 
-    def __init__(self, settings: IcebergSettings, router: Router, records: Records) -> None:
+    def __init__(
+        self, settings: IcebergSettings, router: Router, echoes: Echoes, records: Records
+    ) -> None:
         self._settings = settings
         self._router = router
         self._records = records
         self._is_tombstone = ~tombstones.flags(records.value, has_value)
-        self._deletes = self._is_tombstone | self._marked_deleted()
+        is_event = self._marked_deleted()
+        self._deletes = self._is_tombstone | is_event
+        is_echo, self.awaited = echoes.find(records, is_event)
         self.routes = router.route_rows(records, np.flatnonzero(~self._is_tombstone))
-        #: Whether a tombstone was left to the delete record before it.
-        self.skips_tombstones = False
-        if len(rows := np.flatnonzero(self._is_tombstone)):
+        if len(rows := np.flatnonzero(self._is_tombstone & ~is_echo)):
             for table, some in self._route_tombstones(rows).items():
                 self.routes[table] = np.union1d(self.routes.get(table, some), some)
 
@@ -58,12 +66,8 @@ class ChangeBatch:
         except Rejected as rejected:
             if not (self._settings.route_field and len(rejected.rows)):
                 raise rejected.among(rows) from None
-            if not self._settings.cdc_field:
-                reason = f"it is a tombstone, which is routed by its key: {rejected.reason}"
-                raise Rejected(rejected.rows, reason).among(rows) from None
-            self.skips_tombstones = True
-            others = np.delete(rows, list(rejected.rows))
-            return self._route_tombstones(others) if len(others) else {}
+            reasons = [UNROUTED.format(reason) for reason in rejected.reasons]
+            raise Rejected(rejected.rows, reasons).among(rows) from None
         return {table: rows[some] for table, some in routes.items()}
 
     def puts(self, routes: Routes) -> Routes:

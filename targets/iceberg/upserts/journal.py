@@ -1,6 +1,5 @@
 """A task's side: the key of every change since its last cut, in the order of reading."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -25,8 +24,6 @@ from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.upserts import key_files
 from tailrace.targets.iceberg.upserts.batches import ChangeBatch
 from tailrace.targets.iceberg.upserts.ids import Ids
-
-log = logging.getLogger(__name__)
 
 MAX_BYTES = 48 << 20
 ARRAY_OVERHEAD_BYTES = 400
@@ -60,7 +57,6 @@ class Journal:
         self._ids: dict[str, tuple[Hashable, Ids, pa.Schema]] = {}
         self._batches: dict[str, list[list[Entry]]] = defaultdict(list)
         self._count = self._bytes = 0
-        self._has_skipped = False
 
     def _ids_of(self, table: str) -> tuple[Ids, pa.Schema]:
         """A table's id columns, and the schema for reading them alone. Raises `Fatal`."""
@@ -102,12 +98,6 @@ class Journal:
                 for rows, keys in batch.deleted_keys(routes[table], *self._ids_of(table)):
                     note(table, rows, keys, None)
         faults.check()
-        if batch.skips_tombstones and not self._has_skipped:
-            self._has_skipped = True
-            log.info(
-                "Connector %s skips tombstones whose keys name no table, as cdc-field is set",
-                self._settings.name,
-            )
         return entries
 
     def add(self, entries: Mapping[str, list[Entry]]) -> None:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tailrace.core import schemas as connect
 from tailrace.core.columns import Data, Mixed, Rows, among
 from tailrace.core.kernels import Flags
+from tailrace.formats.json.faults import refuse
 from tailrace.formats.json.scalars import EpochUnit
 from tailrace.formats.json.strings import utf8
 from tailrace.formats.json.syntax import ZEROS_STRIPPED, checked, compact
@@ -17,6 +18,8 @@ from tailrace.formats.typed.nesting import nested, valid_rows
 from tailrace.formats.typed.table import to_table
 
 _MEMBER = "key"
+#: How a registry's frame, a big-endian number and a struct from the string converter begin.
+_ENCODED = r"^(\x00|Struct\{)"
 
 
 def opened(keys: Mixed) -> Mixed:
@@ -78,8 +81,14 @@ def scalars(keys: Mixed, kind: pa.DataType, epoch_unit: EpochUnit) -> pa.Array:
     column = pa.schema([pa.field(_MEMBER, kind, nullable=False)])
 
     def typed(data: Data) -> pa.Array:
-        if data.schema.type == "bytes" and _is_plain(data) and not takes_bytes:
-            data = Data(utf8(data.array, "its key is not valid UTF-8: set key.converter"))
+        if _is_plain(data) and not takes_bytes:
+            is_encoded = pc.match_substring_regex(data.array, _ENCODED)
+            refuse(
+                is_encoded.to_numpy(zero_copy_only=False),
+                "its key is in an encoding that key.converter does not read",
+            )
+            if data.schema.type == "bytes":
+                data = Data(utf8(data.array, "its key is not valid UTF-8: set key.converter"))
         schema = connect.Schema("struct", fields=((_MEMBER, data.schema),))
         rows = Data(nested(schema.arrow, np.ones(len(data), np.bool_), [data.array]), schema)
         return to_table(Mixed.of(rows), column, epoch_unit=epoch_unit).batch.column(0)
