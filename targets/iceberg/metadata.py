@@ -45,8 +45,11 @@ class Document:
         return cls(metadata, members, {each["snapshot-id"]: _compact(each) for each in snapshots})
 
     def text(self) -> bytes:
-        snapshots = b",".join(self.snapshots.values())
-        return b"".join((orjson.dumps(self.members)[:-1], b',"snapshots":[', snapshots, b"]}"))
+        """The history is copied only once."""
+        parts = list(self.snapshots.values()) or [b""]
+        parts[0] = orjson.dumps(self.members)[:-1] + b',"snapshots":[' + parts[0]
+        parts[-1] += b"]}"
+        return b",".join(parts)
 
     def weight(self) -> int:
         """About how many bytes of memory this takes."""

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,11 @@ class Minio(Server):
         )
 
     def create_bucket(self, name: str) -> None:
-        self.client().create_bucket(Bucket=name)
+        self._own_client.create_bucket(Bucket=name)
+
+    @cached_property
+    def _own_client(self) -> Any:
+        return self.client()
 
     def _prepare(self) -> list[str | Path]:
         return [

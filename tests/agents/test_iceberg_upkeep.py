@@ -11,7 +11,9 @@ from pyiceberg.table.snapshots import Operation
 from tailrace.core.errors import Fatal, Fenced
 from tailrace.core.events import Drain
 from tailrace.core.positions import Pending
+from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.protocol import Destination
+from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.upkeep.marks import HORIZON_KEY
 from tailrace.targets.iceberg.upserts.resolution import turn_at
 from tests.support.iceberg_sink import DYNAMIC, INTERVAL, P0, Lake, tick_until
@@ -24,6 +26,8 @@ def lake(minio, bucket, tmp_path):
     lake = Lake(minio, bucket, tmp_path)
     lake.config["tailrace.iceberg.upkeep.interval.ms"] = "20"
     lake.kafka.now = time.time()
+    # Far cheaper to poll than pyiceberg's.
+    lake.ours = open_catalog(IcebergSettings.parse(lake.config)[0])
     return lake
 
 
@@ -36,7 +40,7 @@ async def commit_round(lake, task, rows):
 
 
 def operations(lake, name="db.t"):
-    return [snapshot.summary.operation for snapshot in lake.table(name).snapshots()]
+    return [snapshot.summary.operation for snapshot in lake.ours.history(lake.ours.find(name))]
 
 
 async def test_a_dynamic_table_is_compacted_by_default_and_loses_no_snapshot(lake):
