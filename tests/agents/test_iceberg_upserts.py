@@ -97,10 +97,20 @@ async def test_a_delete_with_only_its_key_finds_the_row_in_any_partition(lake):
     lake.send([{"id": n, "v": f"p{n % 2}", "meta": {"op": "I"}} for n in range(6)])
     await lake.drain()
     lake.send([{"id": n, "meta": {"op": op}} for n, op in ((0, "D"), (1, "delete"), (9, "d"))])
-    lake.send([{"id": 2, "v": "p1", "meta": {"op": "U"}}, {"id": 3, "v": "p3"}])
+    lake.send(
+        [{"id": 2, "v": "p1", "meta": {"op": "U"}}, {"id": 3, "v": "p3", "meta": {"op": "c"}}]
+    )
     await lake.drain()
     assert lake.pairs() == [(2, "p1"), (3, "p3"), (4, "p0"), (5, "p1")]
     assert lake.table().current_snapshot().summary.operation.value == "overwrite"
+
+
+async def test_a_mistyped_cdc_field_does_not_turn_deletes_into_rows(tolerant):
+    tolerant.create(PLAIN)
+    tolerant.config |= {ENABLED: "false", CDC: "po"}
+    tolerant.send([{"id": 1, "v": "gone", "op": "d"}])
+    await tolerant.drain()
+    assert ["cdc-field, po, is missing" in reason for reason in reasons(tolerant)] == [True]
 
 
 async def test_deletes_do_not_pile_up_and_no_side_file_stays(lake):

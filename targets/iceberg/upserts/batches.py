@@ -49,6 +49,10 @@ class ChangeBatch:
         if not (path := self._settings.cdc_field):
             return np.zeros(len(self._records), np.bool_)
         operations = field_text(self._records.value, path.split(".")).cast(pa.string())
+        if not self._settings.upsert_mode:
+            # Under a mistyped path, every delete would otherwise put its row back.
+            is_unmarked = operations.is_null().to_numpy(zero_copy_only=False) & ~self._is_tombstone
+            refuse(is_unmarked, f"its cdc-field, {path}, is missing or null")
         initials = pc.utf8_slice_codeunits(operations, 0, 1)
         return pc.is_in(initials, pa.array(["d", "D"])).to_numpy(zero_copy_only=False)
 
