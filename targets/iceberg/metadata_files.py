@@ -1,6 +1,7 @@
 """Reading and writing a table's metadata files."""
 
 import re
+from typing import Any
 from uuid import uuid4
 
 from isal import igzip, isal_zlib
@@ -13,7 +14,7 @@ from tailrace.targets.iceberg.caches import Cache
 from tailrace.targets.iceberg.metadata import Document
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ValidationError)
-BAD_GZIP = (EOFError, OSError, isal_zlib.error)
+BAD_GZIP: tuple[Any, ...] = (EOFError, OSError, isal_zlib.error)
 UNREADABLE: tuple[type[Exception], ...] = (*MALFORMED, *BAD_GZIP)
 GZIP_MAGIC = b"\x1f\x8b"
 

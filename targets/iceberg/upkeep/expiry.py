@@ -160,7 +160,7 @@ def _shows_rollback(site: Site, table: Table, snapshots: Iterable[Snapshot]) -> 
     kept = next(stamps(site.catalog.ancestry(table, table.snapshot_by_name(branch))), None)
     if kept:
         return kept != last
-    return last in stamps(snapshots) or lacks_commits(site.catalog, table, key, branch)
+    return last in set(stamps(snapshots)) or lacks_commits(site.catalog, table, key, branch)
 
 
 def _last_analyzed(table: Table, snapshots: Iterable[int]) -> set[int]:

@@ -65,7 +65,7 @@ class Needs:
         return is_new
 
     def _take_known(self, doomed: set[str]) -> None:
-        doomed -= set(filter(self.has_manifest, doomed))
+        doomed -= {path for path in doomed if self.has_manifest(path)}
         if doomed and self._hashes:
             known = np.frombuffer(self._hashes, np.int64)
             known.sort(kind="stable")
