@@ -1,7 +1,7 @@
 """A bucket on Google Cloud Storage."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
@@ -40,7 +40,7 @@ class GcsStore:
     def url(self, name: str) -> str:
         return f"gs://{self._settings.bucket}/{self._prefix}{name}"
 
-    def upload(self, name: str, metadata: Mapping[str, str]) -> Upload:
+    def upload(self, name: str, metadata: Mapping[str, str], unlike: Sequence[str] = ()) -> Upload:
         def new_blob() -> Blob:
             blob = self._blob(name)
             blob.metadata = dict(metadata)

@@ -1,4 +1,4 @@
-"""Which record an object holds, where the last record of a key overwrites it."""
+"""Which record an object holds, and what it replaced, where a key's last record overwrites it."""
 
 from collections.abc import Mapping
 from hashlib import blake2b
@@ -6,8 +6,10 @@ from typing import NamedTuple, Self
 
 from tailrace.core.errors import require_format
 from tailrace.core.positions import TopicPartition
+from tailrace.targets.objects.store import Found
 
 FORMAT = 1
+MAX_SUSPECTS = 4
 
 
 def source_of(origin: TopicPartition, topic_id: str) -> str:
@@ -36,3 +38,29 @@ class Stamp(NamedTuple):
     def follows(self, other: "Stamp") -> bool:
         """By offset within a partition, and by timestamp between two."""
         return self.offset > other.offset if self.source == other.source else self > other
+
+
+class Lineage(NamedTuple):
+    """On S3 a version comes back if its bytes do, and a late write that names it would succeed.
+
+    So each new writer notes the versions that the last one may still name, and none returns.
+    """
+
+    writer: str
+    replaced: str
+    #: The newest first.
+    suspects: list[str]
+
+    @classmethod
+    def after(cls, found: Found, writer: str) -> Self:
+        last, *versions = found.metadata.get("tailrace-lineage", "").split(",")
+        suspects = versions[1:] if last == writer else [_bare(found.version), *versions]
+        return cls(writer, _bare(found.version), [*dict.fromkeys(suspects)][:MAX_SUSPECTS])
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {"tailrace-lineage": ",".join((self.writer, self.replaced, *self.suspects))}
+
+
+def _bare(version: str) -> str:
+    return version.strip('"')

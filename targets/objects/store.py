@@ -1,6 +1,6 @@
 """What an object store must do. Every call raises `Transient` or `Fatal` when it fails."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tailrace.core.errors import Fatal
@@ -51,8 +51,12 @@ class Store(Protocol):
     def url(self, name: str) -> str:
         """How messages refer to an object."""
 
-    def upload(self, name: str, metadata: Mapping[str, str]) -> Upload:
-        """Prepare an upload. Nothing is sent yet."""
+    def upload(self, name: str, metadata: Mapping[str, str], unlike: Sequence[str] = ()) -> Upload:
+        """Prepare an upload. Nothing is sent yet.
+
+        Where equal bytes would bring a version back, an object without parts avoids those in
+        `unlike`: the earlier ones, if it cannot avoid all.
+        """
 
     async def find(self, name: str) -> Found | None:
         """None if there is no such object. Raises `Unreadable` if we may not ask."""

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import secrets
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +14,7 @@ from tailrace.core.errors import Fatal, Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.formats.files.base import Encoder
-from tailrace.targets.objects.stamps import Stamp
+from tailrace.targets.objects.stamps import Lineage, Stamp
 from tailrace.targets.objects.store import Found, Store, Unreadable, Upload
 
 log = logging.getLogger(__name__)
@@ -60,7 +62,8 @@ class Draft:
         self.parts: list[tuple[int, bytes]] = []
         #: The whole of a closed object that is smaller than a part.
         self.body = b""
-        self._part_size = store.part_size
+        # What it replaces goes into its metadata, so nothing of such an object is sent early.
+        self._part_size = sys.maxsize if stamp else store.part_size
         self._encoder: Encoder | None = encoder
 
     @property
@@ -97,6 +100,7 @@ class Uploader:
         self._topics_may_merge = topics_may_merge
         self._in_flight: dict[asyncio.Task[None], int] = {}
         self._unfinished: set[Upload] = set()
+        self._name = secrets.token_hex(6)
 
     @property
     def nbytes(self) -> int:
@@ -164,14 +168,24 @@ class Uploader:
                     "file.name.template a folder of its own, or move the object away, and restart"
                 )
             if found and (theirs := Stamp.read(url, found.metadata)) and not stamp.follows(theirs):
-                await draft.upload.abort()
                 return
-            if await draft.upload.complete(draft.body, overwrite=found.version if found else False):
+            if await self._replace(draft, found):
                 return
         raise Transient(f"{url} keeps changing: another task or connector writes it too")
 
+    async def _replace(self, draft: Draft, found: Found | None) -> bool:
+        if not found:
+            return await draft.upload.complete(draft.body, overwrite=False)
+        lineage = Lineage.after(found, self._name)
+        metadata = {**draft.metadata, **lineage.metadata}
+        self._unfinished.add(upload := self._store.upload(draft.name, metadata, lineage.suspects))
+        if not (is_done := await upload.complete(draft.body, overwrite=found.version)):
+            await upload.abort()
+        self._unfinished.discard(upload)
+        return is_done
+
     async def _find_afresh(self, name: str) -> Found | None:
-        """On S3 a version comes back if its bytes do, so an old answer cannot be trusted."""
+        """An old answer may name a version that no lineage remembers any more."""
         asked_at = time.time()
         found = await self._store.find(name)
         return found if time.time() - asked_at < FRESH_SECONDS else await self._store.find(name)

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -101,9 +101,9 @@ class S3Store:
     def url(self, name: str) -> str:
         return f"s3://{self._connection.bucket}/{name}"
 
-    def upload(self, name: str, metadata: Mapping[str, str]) -> Upload:
+    def upload(self, name: str, metadata: Mapping[str, str], unlike: Sequence[str] = ()) -> Upload:
         creation = {"Metadata": metadata, **self._connection.creation}
-        return S3Upload(self, name, creation, self._unlocking)
+        return S3Upload(self, name, creation, self._unlocking, unlike)
 
     async def find(self, name: str) -> Found | None:
         missing, denied = {"404", "NoSuchKey"}, {"403", "AccessDenied"}
@@ -198,12 +198,18 @@ class S3Store:
 
 class S3Upload:
     def __init__(
-        self, store: S3Store, name: str, creation: Mapping[str, Any], unlocking: Mapping[str, Any]
+        self,
+        store: S3Store,
+        name: str,
+        creation: Mapping[str, Any],
+        unlocking: Mapping[str, Any],
+        unlike: Sequence[str],
     ) -> None:
         self._store = store
         self._name = name
         self._call: Callable[..., Awaitable[Any]] = partial(store.call, Key=name, **unlocking)
         self._creation = creation
+        self._unlike = unlike
         self._starting = asyncio.Lock()
         self._id: str | None = None
         self._etags: dict[int, str] = {}
@@ -221,6 +227,8 @@ class S3Upload:
         if overwrite is not True:
             request = {"IfMatch": overwrite} if overwrite else {"IfNoneMatch": "*"}
         unmet = UNMET if request else ()
+        if self._unlike and not self._etags and await self._is_better_as_a_part(body):
+            await self.send(1, body)
         if not self._etags:
             operation = "put_object"
             request |= {"Body": body, **self._creation}
@@ -238,6 +246,16 @@ class S3Upload:
             with suppress(Fatal):
                 await self._store.discard(self._name, self._id)
 
+    async def _is_better_as_a_part(self, body: bytes) -> bool:
+        """The same bytes get one ETag if they are sent whole, and another as a lone part."""
+        digest = await compute_unless_brief(len(body), _md5, body)
+        whole, as_part = digest.hex(), f"{_md5(digest).hex()}-1"
+        return next((etag for etag in self._unlike if etag in (whole, as_part)), None) == whole
+
 
 def _content_md5(body: bytes) -> str:
-    return base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+    return base64.b64encode(_md5(body)).decode()
+
+
+def _md5(data: bytes) -> bytes:
+    return hashlib.md5(data, usedforsecurity=False).digest()

@@ -69,7 +69,7 @@ class MemoryStore:
     def url(self, name):
         return name
 
-    def upload(self, name, metadata):
+    def upload(self, name, metadata, unlike=()):
         return MemoryUpload(self, name, metadata)
 
     async def find(self, name):

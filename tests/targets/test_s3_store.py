@@ -10,7 +10,9 @@ from aiohttp import web
 
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.targets.objects import patience
+from tailrace.targets.objects.stamps import Stamp
 from tailrace.targets.objects.store import Unreadable
+from tailrace.targets.objects.uploads import Draft, Uploader
 from tailrace.targets.s3.confluent import ROLE_PROVIDER
 from tests.support.s3 import confluent_store, proxied, read_objects, s3_client
 
@@ -55,6 +57,26 @@ async def test_only_the_version_that_was_found_is_replaced(store, in_parts):
     assert await put(store, "k", b"three", found.version, in_parts)
     assert not await put(store, "k", b"four", found.version, in_parts)
     assert await store.read("k", 0, 99) == b"three" and await store.find("other") is None
+
+
+@pytest.mark.parametrize("writers", ["b", "bb", "bbb", "bc"])
+async def test_a_late_write_is_refused_although_the_bytes_that_it_saw_return(store, writers):
+    uploaders = {name: Uploader(store, topics_may_merge=False) for name in "abc"}
+
+    async def write(writer, offset, body):
+        stamp = Stamp(0, "log", offset)
+        draft = Draft(store, "k", stamp.metadata, None, stamp, None)
+        draft.body = body
+        await uploaders[writer].complete([draft])
+
+    await write("a", 0, b"on")
+    seen = await store.find("k")
+    for offset, writer in enumerate(writers, 2):
+        await write(writer, offset, body := b"on" if offset % 2 else b"off")
+        assert not await put(store, "k", b"late", seen.version)
+        assert await store.read("k", 0, 9) == body
+    await write(writers[-1], 9, b"on")
+    assert not await put(store, "k", b"late", seen.version)
 
 
 async def test_a_deleted_version_is_no_fault(store, proxy):
