@@ -57,6 +57,8 @@ class Link(ABC):
     transactional_prefix: str | None = None
     transactions_required = False
     transaction_timeout_ms = 0
+    #: Whether all that it writes to a partition's copy comes from that partition.
+    fills_copies_alone = False
     #: Whether a partition that is `Held` leaves the others running.
     holds_partitions = False
     #: If set, the job is told of lulls, with at least this many seconds between them.

@@ -9,6 +9,7 @@ import faust
 from tailrace.agents.health import Health
 from tailrace.agents.holds import Holds
 from tailrace.agents.link import Link
+from tailrace.agents.mirror.settling import settle_others, start_epoch
 from tailrace.agents.plan import Plan
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Fatal
@@ -32,6 +33,8 @@ class Post:
     health: Health
     holds: Holds
     stop: asyncio.Event
+    #: The last shift found the group's offsets unstable for too long.
+    met_hanging: bool = False
     _spare: int = 0
 
     async def start_transactions(self, rank: int, stack: AsyncExitStack) -> Transaction | None:
@@ -39,12 +42,14 @@ class Post:
         link = self.link
         if link.transactional_prefix is None:
             return None
+        await settle_others(link, self.home, everyone=self.met_hanging)
+        self.met_hanging = False
         # Not the task's index: while a task moves, its two runs would fence each other.
         name = f"{link.transactional_prefix}{rank}" + f"-spare{self._spare}" * bool(self._spare)
         transaction = Transaction(self.home, name, link.transaction_timeout_ms)
         await stack.enter_async_context(transaction)
         try:
-            refusal = await transaction.start()
+            refusal = await start_epoch(link, self.home, transaction)
         except Stuck:
             # Any id will do, as it is the group's generation that fences old owners.
             self._spare = (self._spare + 1) % SPARE_IDS

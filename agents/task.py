@@ -21,7 +21,7 @@ from tailrace.core.holds import Held
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codes import Denied
 from tailrace.wire.group import Assignment, Member
-from tailrace.wire.offsets import GroupOffsets
+from tailrace.wire.offsets import GroupOffsets, Unstable
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +112,9 @@ class _Runner:
                 shift = self._shift = Shift(self._post, self._member, assignment, stack)
                 if await unless(shift.prepare(), *self._interruptions(assignment)):
                     await unless(shift.work(), assignment.lost)
+        except Unstable:
+            self._post.met_hanging = True
+            raise
         except Denied as error:
             if not (self._post.link.holds_partitions and self._shift and self._shift.has_begun):
                 raise

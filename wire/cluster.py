@@ -238,6 +238,7 @@ class Coordinator:
             raise
         codes = [getattr(response, "error", 0)]
         codes += [part.error for _, part in by_partition(getattr(response, "topics", ()))]
+        codes += [each.error for each in getattr(response, "transactions", ())]
         code = next((c for c in codes if c not in (0, Code.OPERATION_NOT_ATTEMPTED)), max(codes))
         if code in (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE):
             self._address = None

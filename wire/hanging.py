@@ -5,16 +5,15 @@ Kafka 4.4 does. The producer's next marker there then decides for those records 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.cluster import Cluster, Coordinator, by_partition, by_topic
 from tailrace.wire.codes import check
 from tailrace.wire.schema import Api, Array, int16, int32, int64, message, own_id, rows, text, topic
-from tailrace.wire.transaction import Transaction
 
 DESCRIBE_PRODUCERS = Api(
     "DescribeProducers",
@@ -77,6 +76,17 @@ LIST_TRANSACTIONS = Api(
 )
 
 
+#: Whether a transaction in that state commits. The next epoch aborts one that is ongoing.
+OUTCOMES = {
+    "PrepareCommit": True,
+    "CompleteCommit": True,
+    "Ongoing": False,
+    "PrepareEpochFence": False,
+    "PrepareAbort": False,
+    "CompleteAbort": False,
+}
+
+
 class Open(NamedTuple):
     partition: TopicPartition
     producer: int
@@ -89,7 +99,7 @@ async def find_hanging(
 ) -> dict[str, list[Open]]:
     """Those of each transactional id that is the caller's. It needs Kafka 3.0."""
     opened = await _open_in(cluster, partitions)
-    ids = await _ids_of(cluster, {each.producer for each in opened})
+    ids = await ids_of(cluster, {each.producer for each in opened})
     known = {pid: await _partitions_of(cluster, name) for pid, name in ids.items() if is_own(name)}
     unknown = {at for at in opened if at.partition not in known.get(at.producer, [at.partition])}
     hanging = defaultdict(list)
@@ -99,16 +109,12 @@ async def find_hanging(
     return hanging
 
 
-async def end_hanging(
-    cluster: Cluster, transactional_id: str, timeout_ms: int, commits: Mapping[TopicPartition, bool]
-) -> None:
-    """Write the missing markers, by way of empty transactions. It fences the id's holder."""
-    async with Transaction(cluster, transactional_id, timeout_ms) as transaction:
-        if refusal := await transaction.start():
-            raise Fatal(refusal)
-        for commit in (True, False):
-            await transaction.include(tp for tp in commits if commits[tp] == commit)
-            await transaction.end(commit=commit)
+async def last_outcome(cluster: Cluster, transactional_id: str) -> bool | None:
+    """Whether the id's last transaction commits. A new epoch makes the coordinator forget it."""
+    try:
+        return OUTCOMES.get((await _describe(cluster, transactional_id)).state)
+    except Fatal:  # A new id, an older broker, or a service that does not tell.
+        return None
 
 
 async def _open_in(cluster: Cluster, partitions: Collection[TopicPartition]) -> set[Open]:
@@ -127,11 +133,12 @@ async def _open_in(cluster: Cluster, partitions: Collection[TopicPartition]) -> 
     return opened
 
 
-async def _ids_of(cluster: Cluster, producers: Collection[int]) -> dict[int, str]:
+async def ids_of(cluster: Cluster, producers: Collection[int] | None) -> dict[int, str]:
+    """The transactional ids of some producers, or of all."""
     ids: dict[int, str] = {}
-    for address in list(cluster.brokers.values()) if producers else ():
+    for address in list(cluster.brokers.values()) if producers or producers is None else ():
         broker = await cluster.connect(address)
-        response = await broker.call(LIST_TRANSACTIONS, {"producers": list(producers)})
+        response = await broker.call(LIST_TRANSACTIONS, {"producers": list(producers or ())})
         check(response.error, f"list the transactions of {address}")
         ids |= {each.producer: each.id for each in response.transactions}
     return ids
@@ -139,8 +146,12 @@ async def _ids_of(cluster: Cluster, producers: Collection[int]) -> dict[int, str
 
 async def _partitions_of(cluster: Cluster, transactional_id: str) -> set[TopicPartition]:
     """Those that the coordinator has yet to write a marker to."""
-    with closing(Coordinator(cluster, Coordinator.TRANSACTION, transactional_id)) as coordinator:
-        doing, request = f"describe transaction {transactional_id}", {"ids": [transactional_id]}
-        (found,) = (await coordinator.require(DESCRIBE_TRANSACTIONS, request, doing)).transactions
-    check(found.error, doing)
+    found = await _describe(cluster, transactional_id)
     return {TopicPartition(each.name, index) for each in found.topics for index in each.partitions}
+
+
+async def _describe(cluster: Cluster, transactional_id: str) -> Any:
+    doing, request = f"describe transaction {transactional_id}", {"ids": [transactional_id]}
+    with closing(Coordinator(cluster, Coordinator.TRANSACTION, transactional_id)) as coordinator:
+        (found,) = (await coordinator.require(DESCRIBE_TRANSACTIONS, request, doing)).transactions
+    return found

@@ -30,8 +30,10 @@ STALL_TIMEOUT = 45.0
 
 async def append(send: Send, topic: str, pairs: Pairs) -> None:
     """Queue (key, value) records through a producer's `send`. The caller flushes."""
+    if not pairs:
+        return
     size = sum(len(key) + len(value or b"") for key, value in pairs)
-    for batch in await compute_unless_brief(size, pack_pairs, pairs, BATCH_BYTES) if pairs else ():
+    for batch in await compute_unless_brief(size, pack_pairs, pairs, BATCH_BYTES):
         await send(TopicPartition(topic, 0), batch)
 
 

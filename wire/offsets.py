@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tailrace.core.errors import Fenced
+from tailrace.core.errors import Fenced, Transient
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, Coordinator, attempts, by_partition, by_topic
-from tailrace.wire.codes import Code, check
+from tailrace.wire.codes import Code, check, failure
 from tailrace.wire.group import Assignment
 from tailrace.wire.transaction import Transaction
 
@@ -17,6 +17,10 @@ UNSTABLE_PATIENCE = 45.0
 COMMIT_BYTES = 512 << 10
 HANGING = "a transaction has not ended: see kafka-transactions.sh find-hanging"
 _HAS_MEMBERS = (Code.UNKNOWN_MEMBER_ID, Code.REBALANCE_IN_PROGRESS)
+
+
+class Unstable(Transient):
+    """A transaction that wrote to the group has stayed open for too long."""
 
 
 class Committed(NamedTuple):
@@ -65,8 +69,10 @@ class GroupOffsets:
             code, response = await self._coordinator.call(apis.OFFSET_FETCH, request)
             if code != Code.UNSTABLE_OFFSET_COMMIT:
                 break
-        hint = HANGING if code == Code.UNSTABLE_OFFSET_COMMIT else None
-        check(code, f"read the offsets of group {self._group}", hint)
+        doing = f"read the offsets of group {self._group}"
+        if code == Code.UNSTABLE_OFFSET_COMMIT:
+            raise Unstable(str(failure(code, doing, HANGING)))
+        check(code, doing)
         return {
             tp: Committed(entry.offset, entry.metadata or "")
             for tp, entry in by_partition(response.topics)

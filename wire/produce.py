@@ -150,7 +150,7 @@ class Producer:
     def _queue(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None) -> None:
         lane = self._active[tp] = self._lanes[tp]
         if self.transaction:
-            sealed = batch.sealed(self.transaction.producer, self.transaction.epoch, lane.sequence)
+            sealed = batch.sealed(self.producer, self.transaction.epoch, lane.sequence)
         else:
             sealed = batch.sealed()
         lane.queue.append(_Entry(batch, judge, lane.sequence, sealed))

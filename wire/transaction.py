@@ -78,6 +78,13 @@ class Transaction:
     async def include_group(self, group: str) -> None:
         await self._add((), [group])
 
+    async def mark(
+        self, partitions: Iterable[TopicPartition], groups: Iterable[str] = (), *, commit: bool
+    ) -> None:
+        """Write markers, by way of an empty transaction. They end what the id left open there."""
+        await self._add(partitions, groups)
+        await self.end(commit=commit)
+
     async def commit(self) -> None:
         await self.end(commit=True)
 

@@ -2,21 +2,17 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from contextlib import aclosing
 from dataclasses import replace
 
 from tailrace.agents.checks import Checks, Ends
 from tailrace.agents.link import Link
 from tailrace.agents.mirror.rewind import resume_point
 from tailrace.agents.mirror.settling import abort_command, settle
-from tailrace.core.budget import MAX_TRANSFER, Budget
+from tailrace.agents.mirror.tails import overwritten, written_on
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
-from tailrace.wire.batches import RawBatch, scan_headers
 from tailrace.wire.cluster import Cluster, Topic, attempts
-from tailrace.wire.fetch import Fetcher
 from tailrace.wire.log_faults import recreation
 from tailrace.wire.rights import grant, lacking
 from tailrace.wire.topics import describe_configs
@@ -93,7 +89,14 @@ class CopyChecks(Checks):
             if copy not in lost and at.target_epoch != self._epoch(copy)
         }
         blocked |= {copy for copy, last in lasts.items() if stable[copy] <= last}
-        lost |= await _overwritten(home, {c: at for c, at in lasts.items() if c not in blocked})
+        lost |= await overwritten(home, {c: at for c, at in lasts.items() if c not in blocked})
+        # The marker of the last commit follows its records.
+        grown = {
+            copy: range(at.target_offset, stable[copy])
+            for copy, at in written.items()
+            if stable[copy] > at.target_offset + 1 and self._link.fills_copies_alone
+        }
+        ahead = await written_on(self._link, home, grown)
         tied = {}
         for tp, position in positions.items():
             copy = at_home(tp)
@@ -104,6 +107,8 @@ class CopyChecks(Checks):
                     position = await self._onto_new_copy(tp, copy, position)
                 elif copy in lost:
                     position = await self._rewound(tp, copy, position)
+                elif copy in ahead:
+                    position = self._past_lost_commit(tp, copy, position)
                 if held := recreation(tp, position.topic_id, self.sources[tp.topic].id):
                     self._pass(held)
                     position = await self._from_start(tp, position)
@@ -127,6 +132,17 @@ class CopyChecks(Checks):
         return Held(
             tp, cause, f"if it outlasts its timeout, {abort_command(self._ends.home, copy, first)}"
         )
+
+    def _past_lost_commit(
+        self, tp: TopicPartition, copy: TopicPartition, position: Position
+    ) -> Position:
+        cause = (
+            f"on the target, {copy} has records of this mirror from offset {position.target_offset}"
+            " on, which its position does not cover: Kafka has lost a commit of the group"
+        )
+        effect = f"go on from offset {position.offset}, which doubles those records"
+        self._pass(Held(tp, cause, way_out=WayOut.of(effect, "ahead", tp, position.target_offset)))
+        return replace(position, era=position.era + 1)
 
     def _pass(self, held: Held) -> None:
         """Raise it, unless its way out has been approved."""
@@ -183,26 +199,3 @@ async def _min_in_sync(home: Cluster, topics: Mapping[str, Topic]) -> dict[str, 
     ]
     found, _ = await describe_configs(home, short, writable=False)
     return {name: int(own[MIN_IN_SYNC].value) for name, own in found.items() if MIN_IN_SYNC in own}
-
-
-async def _overwritten(home: Cluster, lasts: Mapping[TopicPartition, int]) -> set[TopicPartition]:
-    """The partitions in which something else has taken the offset of the last copied record."""
-    starts = {copy: Position(last) for copy, last in lasts.items()}
-    fetcher = Fetcher(home, starts, Budget(4 * MAX_TRANSFER), lambda *_: True)
-    unread, overwritten = set(lasts), set()
-    async with aclosing(fetcher.batches()) as batches:
-        while unread:
-            raw = await log.next_batch(batches, f"{next(iter(unread))} on the target")
-            if raw.origin in unread:
-                unread.remove(raw.origin)
-                fetcher.drop(raw.origin)
-                if not _ends_a_committed_batch(raw):
-                    overwritten.add(raw.origin)
-    return overwritten
-
-
-def _ends_a_committed_batch(raw: RawBatch) -> bool:
-    """Of `raw.start`. What retention or the cleaner has removed cannot be told, and passes."""
-    every, _ = scan_headers(raw.data)
-    around = every[(every["base"] <= raw.start) & (every["last"] >= raw.start)]
-    return not around["records"].any() or raw.start in raw.headers["last"]

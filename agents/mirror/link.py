@@ -57,6 +57,7 @@ class MirrorLink(Link):
         refreshes = settings.refresh_enabled and settings.refresh_interval >= 0
         self.refresh_interval = max(0.1, settings.refresh_interval) if refreshes else math.inf
         self.transactional_prefix = f"{worker.group}-{settings.name}-"
+        self.fills_copies_alone = not settings.transforms
         self.transactions_required = settings.exactly_once == "required"
         self.transaction_timeout_ms = settings.transaction_timeout_ms or (
             worker.task_session_timeout_ms + settings.commit_intervals_ms[1] + COMMIT_ALLOWANCE_MS
