@@ -57,6 +57,9 @@ class Job(ABC):
         Each list holds the records' values as dicts, in stored order.
         """
 
+    def watch(self):  # noqa: B027
+        """Look for a fault that later writes would cover up."""
+
     def break_target(self):
         self.server.stop()
 
@@ -82,11 +85,6 @@ class Mirror(Job):
             "refresh.topics.interval.seconds": "1",
         }
         self.update = {"refresh.topics.interval.seconds": "2"}
-
-    def break_target(self):
-        # A lone broker's clean stop can leave a transaction hanging in its offsets topic, and the
-        # mirror cannot end that by itself.
-        self.server.kill()
 
     def read(self):
         values = []

@@ -6,6 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.delivery.source import Source
+from tests.support import kafka
 from tests.support.waiting import eventually
 
 WORKER_PROPERTIES = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 500}
@@ -112,9 +113,7 @@ class Pipeline:
         wanted = self.source.records() if records is None else records
 
         def arrived():
-            tasks = self.tasks()
-            if any(task["state"] == "FAILED" for task in tasks):
-                pytest.fail(f"{self.name} has a failed task: {tasks}")
+            tasks = self._unfailed_tasks()
             delivered = self.delivered()
             missing = sorted(wanted - delivered)
             if missing:
@@ -122,6 +121,25 @@ class Pipeline:
             return delivered
 
         return eventually(arrived, timeout, interval=0.25)
+
+    def positions(self):
+        return kafka.group_offsets(self.job.group_bootstrap, f"connect-{self.name}")
+
+    def await_commits(self, since, timeout):
+        """Wait until every partition's position has moved. It reads nothing of the target."""
+
+        def moved():
+            tasks = self._unfailed_tasks()
+            ahead = [tp for tp, offset in self.positions().items() if offset > since.get(tp, 0)]
+            assert len(ahead) == len(self.source.written), tasks
+
+        eventually(moved, timeout, interval=0.25)
+
+    def _unfailed_tasks(self):
+        tasks = self.tasks()
+        if any(task["state"] == "FAILED" for task in tasks):
+            pytest.fail(f"{self.name} has a failed task: {tasks}")
+        return tasks
 
     def deliver(self, count):
         """Write to every partition, and wait until all that was ever written has arrived."""

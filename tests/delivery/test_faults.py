@@ -57,9 +57,10 @@ class Cluster:
 
     def await_flow(self):
         # Marked for all at once, so that the jobs' recoveries are awaited side by side.
-        marks = [pipeline.source.upcoming() for pipeline in self.pipelines]
+        marks = [pipeline.positions() for pipeline in self.pipelines]
         for pipeline, mark in zip(self.pipelines, marks, strict=True):
-            pipeline.await_delivery(mark, RECOVERY_SECONDS)
+            pipeline.await_commits(mark, RECOVERY_SECONDS)
+            pipeline.job.watch()
 
     def await_one_task_each(self):
         def spread():

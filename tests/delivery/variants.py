@@ -57,6 +57,14 @@ class LatestByKey(ByKey):
     def __init__(self, source, fixture):
         super().__init__(source, fixture)
         self._seen = {}
+        # With no salt in its bytes, only an object's lineage guards it.
+        self.config["file.compression.type"] = "none"
+
+    def decode(self, body):
+        return [json.loads(body)["value"]]
+
+    def watch(self):
+        self.read()
 
     def read(self):
         parts = []

@@ -417,14 +417,9 @@ class Readers:
         patiently(all_written)
 
     def on_target(self, group):
-        def listed():
-            request = [ConsumerGroupTopicPartitions(group)]
-            answers = client.admin(self._target.bootstrap).list_consumer_group_offsets(request)
-            return answers[group].result(PATIENCE).topic_partitions
-
+        offsets = patiently(lambda: client.group_offsets(self._target.bootstrap, group))
         return {
-            (tp.topic.removeprefix(f"{ALIAS}."), tp.partition): tp.offset
-            for tp in patiently(listed)
+            (topic.removeprefix(f"{ALIAS}."), index): at for (topic, index), at in offsets.items()
         }
 
 

@@ -6,6 +6,7 @@ import time
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -64,6 +65,12 @@ def delete_records(bootstrap, topic, partition, before):
     answers = admin(bootstrap).delete_records([TopicPartition(topic, partition, before)])
     for answer in answers.values():
         answer.result(TIMEOUT)
+
+
+def group_offsets(bootstrap, group):
+    answers = admin(bootstrap).list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+    listed = answers[group].result(TIMEOUT).topic_partitions
+    return {(tp.topic, tp.partition): tp.offset for tp in listed}
 
 
 def delete_group(bootstrap, group):
