@@ -31,7 +31,7 @@ def _session() -> Session:
 def calling(action: str) -> Iterator[None]:
     try:
         yield
-    except (BotoCoreError, ClientError) as error:
+    except (BotoCoreError, ClientError, UnicodeDecodeError) as error:
         # For a wrong signature, the lines after the first repeat the request with its token.
         cause = str(error).partition("\n")[0]
         raise Transient(f"cannot {action}: {cause}") from None

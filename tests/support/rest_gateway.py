@@ -58,9 +58,11 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(self.command, self.path, self.headers, body)
         self.server.requests.append(request)
         status, answer = self.server.intercept(request) or self.server.forward(request)
-        content = gzip.compress(answer if isinstance(answer, bytes) else orjson.dumps(answer))
+        content = answer if isinstance(answer, bytes) else orjson.dumps(answer)
         self.send_response(status)
-        self.send_header("Content-Encoding", "gzip")
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            content = gzip.compress(content)
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Location", f"{self.server.uri}/elsewhere")
         self.end_headers()

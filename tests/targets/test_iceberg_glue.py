@@ -2,10 +2,11 @@ import pytest
 from pyiceberg import types
 from pyiceberg.exceptions import CommitFailedException
 
-from tailrace.core.errors import Fatal
+from tailrace.core.errors import Fatal, Transient
 from tailrace.targets.iceberg import aws
 from tailrace.targets.iceberg.storage_settings import Keys
 from tests.support.catalogs import GLUE_KEYS, new_table, opened, stamp, store_keys
+from tests.support.rest_gateway import Gateway
 
 
 @pytest.fixture
@@ -72,6 +73,13 @@ def test_a_commit_between_our_read_and_our_update_is_not_overwritten(keys):
         stamp(ours, ours.find(name), "ours")
     assert ours.find(name).properties["mark"] == "theirs"
     assert [(each["CatalogId"], each["SkipArchive"]) for each in sent] == [("123456789012", True)]
+
+
+def test_a_proxys_page_in_another_encoding_passes(keys):
+    with Gateway(1) as proxy:
+        proxy.intercept = lambda _: (403, "Accès refusé".encode("latin-1"))
+        with pytest.raises(Transient, match="cannot load table"):
+            opened(keys | {"glue.endpoint": proxy.uri}).find("db.t")
 
 
 def test_a_databases_location_and_a_table_of_another_kind(keys, admin, bucket, unique):
