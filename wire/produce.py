@@ -106,7 +106,6 @@ class Producer:
         self._cluster = cluster
         self._max_queued = max_queued
         self.transaction = transaction
-        self.producer = transaction.producer if transaction else -1
         self._lanes: dict[TopicPartition, _Lane] = defaultdict(_Lane)
         self._active: dict[TopicPartition, _Lane] = {}
         self._written: dict[TopicPartition, list[Written]] = {}
@@ -117,6 +116,10 @@ class Producer:
         self._trouble: TailraceError | None = None
         self._is_far = False
         self._pace = _Pace()
+
+    @property
+    def producer(self) -> int:
+        return self.transaction.producer if self.transaction else -1
 
     async def __aenter__(self) -> Self:
         self._sender = asyncio.create_task(self._send_for_ever())
