@@ -111,7 +111,6 @@ class Buffers:
                 continue
             compressing_may_do = self._unsorted_bytes * BATCH_CHARGE > self._memory.held // 8
             await self._sort_out()
-            await compute(heap.trim)
             if not compressing_may_do:
                 goal = self._memory.held // 4
                 for key in sorted(self._routes, key=lambda key: -self._routes[key].size):
@@ -227,6 +226,7 @@ class Buffers:
 def _encode(file: ParquetFile, layout: Layout, pieces: list[Piece]) -> None:
     """Empties `pieces`."""
     if pieces:
+        heap.trim_near_peak()
         file.write([piece.batch(layout.arrow) for piece in pieces])
         pieces.clear()
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tailrace.core import heap
 from tailrace.core.columns import Rows
 from tailrace.targets.iceberg.layouts import Layout, Part
 from tailrace.targets.iceberg.partitions import grouped, partition_values
@@ -22,25 +23,25 @@ COLUMN_OVERHEAD_BYTES = 300
 BATCH_CHARGE = 2
 #: A smaller share waits compressed, so that memory holds more rows for each small file.
 LARGE_BYTES = 1 << 20
-PACKED_CHARGE, PACKED_OVERHEAD_BYTES = 1.25, 400
+PACKED_CHARGE, PACKED_OVERHEAD_BYTES = 1.5, 400
 PACKING_CODEC, PACKING_LEVEL = "zstd", -1
 
 
 class Piece(NamedTuple):
     """Rows that wait for their file: a batch, or its compressed form."""
 
-    content: pa.RecordBatch | pa.Buffer
+    content: pa.RecordBatch | bytes
     #: In Arrow's form.
     size: int
 
     @property
     def charge(self) -> int:
-        if isinstance(self.content, pa.Buffer):
+        if isinstance(self.content, bytes):
             return int(len(self.content) * PACKED_CHARGE) + PACKED_OVERHEAD_BYTES
         return self.size * BATCH_CHARGE
 
     def batch(self, schema: pa.Schema) -> pa.RecordBatch:
-        if not isinstance(self.content, pa.Buffer):
+        if not isinstance(self.content, bytes):
             return self.content
         return pa.ipc.read_record_batch(
             pa.decompress(self.content, self.size, PACKING_CODEC), schema
@@ -73,10 +74,8 @@ def sort_out(parts: list[Part], *, to_keep: bool) -> list[Share]:
             piece = Piece(rows, size)
             if to_keep and size < LARGE_BYTES:
                 message = rows.serialize()
-                # Arrow's allocator gives memory back, where malloc would keep what `bytes` took.
-                packed = codec.compress(message, asbytes=True)
-                piece = Piece(pa.allocate_buffer(len(packed)), message.size)
-                memoryview(piece.content).cast("B")[:] = packed
+                # Thousands of small pieces would pin three times their size in Arrow's allocator.
+                piece = Piece(codec.compress(message, asbytes=True), message.size)
             elif to_keep and size < rows.get_total_buffer_size():
                 piece = Piece(pa.concat_batches([rows]), size)
             shares.append(Share(layout, partition, piece))
@@ -91,6 +90,7 @@ def _joined(parts: list[Part]) -> tuple[pa.RecordBatch, list[tuple[Layout, Rows]
         for layout, rows in part.shares:
             layouts[layout.key] = layout
             shares[layout.key].append(rows + start)
+    heap.trim_near_peak()
     batch = parts[0].rows if len(parts) == 1 else pa.concat_batches([part.rows for part in parts])
     return batch, [(layouts[key], np.concatenate(rows)) for key, rows in shares.items()]
 
@@ -112,6 +112,7 @@ def _slices(
         firsts, rows = order[bounds[:-1]], rows[order]
         values = [key.take(firsts).to_pylist() for key in keys]
         is_sorted = len(rows) == len(batch) and bool((rows[1:] > rows[:-1]).all())
+        heap.trim_near_peak()
         ordered = batch if is_sorted else batch.take(rows)
         size = ordered.get_total_buffer_size()
         for owner, (start, end), *partition in zip(

@@ -14,6 +14,7 @@ from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFileContent
 from pyiceberg.table import Table
 
+from tailrace.core import heap
 from tailrace.core.columns import Rows
 from tailrace.core.compute import usable_cores
 from tailrace.core.errors import Fatal
@@ -117,6 +118,7 @@ class _Pass:
             return
         stored = [each.file for each in targets if isinstance(each.file, LiveFile)]
         paths = sift(self._table, self._ids, pa.table(self._keys), stored)
+        heap.trim_near_peak()
         self._index = KeyIndex(encode(self._keys.columns))
         if claimed := [each for each in targets if each.rank >= 0]:
             in_parallel(self._delete, claimed, self._outdated(claimed))
@@ -135,6 +137,7 @@ class _Pass:
             None if value is None else from_bytes(kind, value)
             for kind, value in zip(kinds, file.partition, strict=True)
         ]
+        heap.trim_near_peak()
         constants = identity_values(table.specs()[file.spec_id], partition)
         for at, batch in read_rows(table, file.path, self._ids.selection, constants):
             yield at, self._index.find(encode(self._ids.keys(batch)))
