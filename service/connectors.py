@@ -5,10 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any
-
-import orjson
 
 from tailrace.agents.commands import submit
 from tailrace.agents.plan import Plan
@@ -25,11 +22,15 @@ from tailrace.service.status import Json, connector_status, running_reports, tas
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.holds import Hold
-from tailrace.tables.specs import Spec
+from tailrace.tables.specs import Spec, digest_of
 from tailrace.wire.cluster import attempts
 
 #: Gives the fields of a spec to change. It is asked again if another change comes first.
 Edit = Callable[[Spec], Awaitable[Mapping[str, Any]]]
+#: See `Spec.origin`. None keeps the notes if the config stays the same, and else drops them.
+Origin = Mapping[str, str] | None
+#: Gives a stored spec's next config and notes. It too may be asked again.
+Revise = Callable[[Spec], tuple[Mapping[str, str], Origin]]
 
 CHANGE_SECONDS = 60.0
 REFRESH_SECONDS = 0.5
@@ -67,6 +68,10 @@ def _with_task(spec: Spec, index: int) -> Spec:
     return spec
 
 
+def _origin_fields(origin: Origin, config: Mapping[str, str]) -> dict[str, Any]:
+    return {"origin": dict(origin or {}), "origin_digest": digest_of(config) if origin else ""}
+
+
 def _info(spec: Spec) -> Json:
     return {
         "name": spec.name,
@@ -91,6 +96,9 @@ class Connectors:
     def info(self, name: str) -> Json:
         return _info(_existing(self._cluster.specs[name]))
 
+    def origin(self, name: str) -> dict[str, str]:
+        return dict(_existing(self._cluster.specs[name]).origin)
+
     def status(self, name: str) -> Json:
         return connector_status(self._cluster, _existing(self._cluster.specs[name]))
 
@@ -101,27 +109,33 @@ class Connectors:
     def task_status(self, name: str, index: int) -> Json:
         return task_status(self._cluster, _with_task(self._cluster.specs[name], index), index)
 
-    async def create(self, new: Definition) -> Json:
-        def config_for(spec: Spec) -> Mapping[str, str]:
+    async def create(self, new: Definition, origin: Origin = None) -> Json:
+        def revise(spec: Spec) -> tuple[Mapping[str, str], Origin]:
             if spec.exists:
                 raise Conflict(f"Connector {new.name} already exists")
-            return new.config
+            return new.config, origin
 
-        return (await self._configure(new.name, config_for, new.initial_state))[0]
+        return (await self._configure(new.name, revise, new.initial_state))[0]
 
-    async def put(self, name: str, config: Mapping[str, str]) -> tuple[Json, bool]:
+    async def put(
+        self, name: str, config: Mapping[str, str], origin: Origin = None
+    ) -> tuple[Json, bool]:
         """The connector's info, and whether it is new."""
-        return await self._configure(name, lambda _: config)
+        return await self._configure(name, lambda _: (config, origin))
+
+    async def update(self, name: str, revise: Revise) -> Json:
+        """Change a connector that exists, atomically. `revise` sees its secrets unmasked."""
+        return (await self._configure(name, lambda spec: revise(_existing(spec))))[0]
 
     async def patch(self, name: str, changes: Mapping[str, str | None]) -> Json:
-        def config_for(spec: Spec) -> Mapping[str, str]:
-            return without_nulls({**_info(_existing(spec))["config"], **changes})
+        def revise(spec: Spec) -> tuple[Mapping[str, str], Origin]:
+            return without_nulls({**_info(spec)["config"], **changes}), None
 
-        return (await self._configure(name, config_for))[0]
+        return await self.update(name, revise)
 
     async def apply_file(self, file: Definition, *, always: bool) -> None:
         """Apply a file that is new or has changed. An unchanged one leaves API changes alone."""
-        digest = sha256(orjson.dumps(file.config, option=orjson.OPT_SORT_KEYS)).hexdigest()
+        digest = digest_of(file.config)
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
             if spec.file_digest == digest and not always:
@@ -136,7 +150,7 @@ class Connectors:
     async def delete(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             _existing(spec)
-            orders = {"replay": "", "resolved": [], "stopped_tasks": []}
+            orders = {"replay": "", "resolved": [], "stopped_tasks": [], **_origin_fields(None, {})}
             return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": "", **orders}
 
         await self._change(name, edit, even_if_unreadable=True)
@@ -264,13 +278,13 @@ class Connectors:
     async def _configure(
         self,
         name: str,
-        config_for: Callable[[Spec], Mapping[str, str]],
+        revise: Revise,
         initial_state: TargetState = "RUNNING",
     ) -> tuple[Json, bool]:
         advice: dict[str, list[str]] = {}
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            fields, found = await self._config_fields(spec, config_for(spec))
+            fields, found = await self._config_fields(spec, *revise(spec))
             advice.update(found)
             return fields if spec.exists else fields | {"state": initial_state}
 
@@ -278,7 +292,7 @@ class Connectors:
         return _info(after) | {k: v for k, v in advice.items() if v}, not before.exists
 
     async def _config_fields(
-        self, spec: Spec, config: Mapping[str, str]
+        self, spec: Spec, config: Mapping[str, str], origin: Origin = None
     ) -> tuple[dict[str, Any], dict[str, list[str]]]:
         """The fields that give a spec this config, warnings on keys without effect, and notes."""
         config = unmasked(named(spec.name, config), spec.config, spec.secret_keys)
@@ -290,8 +304,9 @@ class Connectors:
             log.info("Connector %s: %s", spec.name, remark)
         advice = {"warnings": warnings, "notes": checked.remarks}
         if config == spec.config:
-            return {}, advice
+            return {} if origin is None else _origin_fields(origin, config), advice
         facts = {"kind": checked.kind, "tasks": checked.tasks, "secret_keys": checked.secret_keys}
+        facts |= _origin_fields(origin, config)
         stopped = [index for index in spec.stopped_tasks if index < checked.tasks]
         return {"config": config, "stopped_tasks": stopped} | facts | restart_all(), advice
 

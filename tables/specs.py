@@ -6,8 +6,9 @@ For the same reason a deleted connector keeps a last, empty revision.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from hashlib import sha256
 from typing import Literal
 
 import faust
@@ -19,6 +20,10 @@ from tailrace.config.secrets import Scrubber
 from tailrace.core.errors import Fatal
 from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.stored import Stored
+
+
+def digest_of(config: Mapping[str, str]) -> str:
+    return sha256(orjson.dumps(dict(config), option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 class Spec(Stored):
@@ -45,6 +50,10 @@ class Spec(Stored):
     resolved: list[str] = Field(default_factory=list)
     #: When the last of them was, by some worker's clock.
     resolved_at: float = 0.0
+    #: Notes on this config by the interface that wrote it, without secrets. They go when it does.
+    origin: dict[str, str] = Field(default_factory=dict)
+    #: A digest of the config that they describe: older releases change that and keep the notes.
+    origin_digest: str = ""
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 
@@ -108,6 +117,8 @@ class Specs(SharedTable):
             spec = Spec.decode(value)
         except Fatal as error:
             spec = Spec(name=name, revision=revision, state="STOPPED", unreadable=str(error))
+        if spec.origin and spec.origin_digest != digest_of(spec.config):
+            spec = spec.model_copy(update={"origin": {}, "origin_digest": ""})
         self._scrubber.learn(spec.config, spec.secret_keys)
         self._latest[name] = spec
         for seen in self._watchers.values():
