@@ -1,5 +1,6 @@
 """A client of a worker's API."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import orjson
 from tailrace.core.errors import TailraceError
 
 TIMEOUT_SECONDS = 90
-CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
+SCHEMES = ("http", "https")
 
 
 class Refused(TailraceError):
@@ -28,7 +29,7 @@ def connector_path(name: str, *rest: object) -> str:
 def _split_url(text: str) -> SplitResult:
     with suppress(ValueError):
         url = urlsplit(text if "://" in text else f"http://{text}")
-        if url.scheme in CONNECTIONS and url.hostname and url.username is None and url.port != 0:
+        if url.scheme in SCHEMES and url.hostname and url.username is None and url.port != 0:
             return url
     raise TailraceError("--url must be of the form http://host:port")
 
@@ -47,6 +48,8 @@ def _parse(status: int, data: bytes) -> Any:
 class Client:
     url: str
     token: str | None = field(repr=False)
+    ca_file: str | None = None
+    timeout: float = TIMEOUT_SECONDS
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """The reply's JSON, or None if it has no body."""
@@ -68,10 +71,24 @@ class Client:
                 raise TailraceError("the token holds a control character")
             headers["Authorization"] = f"Bearer {self.token.strip()}".encode()
         try:
-            connection = CONNECTIONS[url.scheme](url.netloc, timeout=TIMEOUT_SECONDS)
+            connection = self._connection(url)
             data = None if body is None else orjson.dumps(body)
             connection.request(method, url.path.rstrip("/") + path, data, headers)
             with connection.getresponse() as response:
                 yield response
-        except (OSError, HTTPException) as error:
+        except ssl.SSLCertVerificationError as error:
+            problem = f"{error.verify_message}; --ca-file names the authority to trust"
+            raise TailraceError(f"the worker at {self.url} is not trusted: {problem}") from None
+        except (OSError, HTTPException, UnicodeError) as error:
             raise TailraceError(f"no answer from a worker at {self.url}: {error}") from None
+
+    def _connection(self, url: SplitResult) -> HTTPConnection:
+        if url.scheme == "http":
+            if self.ca_file:
+                raise TailraceError("--ca-file needs a --url that starts with https://")
+            return HTTPConnection(url.netloc, timeout=self.timeout)
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise TailraceError(f"--ca-file must hold PEM certificates: {error}") from None
+        return HTTPSConnection(url.netloc, timeout=self.timeout, context=context)

@@ -1,0 +1,96 @@
+"""The verbs that show connectors and change their state."""
+
+import sys
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from tailrace.app.client import connector_path
+from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb
+
+
+@client_verb("list")
+def list_connectors(session: Session) -> None:
+    """List the connectors."""
+    statuses = _all_statuses(session)
+    rows = []
+    for status in statuses:
+        states = [
+            task["state"] + (" with a fault" * _is_retrying(task)) for task in status["tasks"]
+        ]
+        tasks = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
+        rows.append((status["name"], status["type"], status["connector"]["state"], tasks))
+    session.show(statuses, ("NAME", "TYPE", "STATE", "TASKS"), rows)
+
+
+def _is_retrying(task: dict[str, Any]) -> bool:
+    return task["state"] == "RUNNING" and "trace" in task
+
+
+def _all_statuses(session: Session) -> list[Any]:
+    return [each["status"] for each in session.call("GET", "/connectors?expand=status").values()]
+
+
+@client_verb("get")
+@click.argument("name")
+def get(session: Session, name: str) -> None:
+    """Show a connector's config, with its secrets masked."""
+    config = session.call("GET", connector_path(name, "config"))
+    session.show({"name": name, "config": config}, ("KEY", "VALUE"), sorted(config.items()))
+
+
+@client_verb("status")
+@click.argument("name", required=False)
+def show_status(session: Session, name: str | None) -> None:
+    """Show the tasks of one connector or of all. Exits with 3 if any has failed."""
+    statuses = (
+        [session.call("GET", connector_path(name, "status"))] if name else _all_statuses(session)
+    )
+    rows = [
+        (status["name"], part.get("id", "-"), part["state"], part["worker_id"], _cause(part))
+        for status in statuses
+        for part in (status["connector"], *status["tasks"])
+    ]
+    session.show(
+        statuses[0] if name else statuses, ("CONNECTOR", "TASK", "STATE", "WORKER", "CAUSE"), rows
+    )
+    tables = [
+        (status["name"], table["name"], table["last_commit"], timedelta(0, table["age_seconds"]))
+        for status in statuses
+        for table in status.get("tables", ())
+    ]
+    if tables:
+        session.show_more(("CONNECTOR", "TABLE", "LAST COMMIT", "AGE"), tables)
+    if any(row[2] == "FAILED" for row in rows):
+        sys.exit(SOMETHING_FAILED)
+
+
+def _cause(part: dict[str, Any]) -> str:
+    trace = part.get("trace", "").strip()
+    cause = trace.splitlines()[-1] if trace.startswith("Traceback") else trace
+    due = part.get("restart", {}).get("next")
+    return f"{cause} (restarts at {due})" if due else cause
+
+
+def _simple_verb(verb: str, method: str, route: Sequence[str], result: str, doc: str) -> None:
+    def act(session: Session, name: str) -> None:
+        session.call(method, connector_path(name, *route))
+        session.confirm(name, result)
+
+    act.__doc__ = doc
+    client_verb(verb)(click.argument("name")(act))
+
+
+_simple_verb("pause", "PUT", ["pause"], "pausing", "Drain a connector's tasks and hold them.")
+_simple_verb("resume", "PUT", ["resume"], "resuming", "Run a paused or stopped connector.")
+_simple_verb("delete", "DELETE", [], "deleted", "Delete a connector. Its positions stay.")
+
+
+@client_verb("plugins")
+def plugins(session: Session) -> None:
+    """List the plugins that the worker has."""
+    listed = session.call("GET", "/connector-plugins?connectorsOnly=false")
+    rows = sorted((plugin["type"], plugin["class"], plugin["version"]) for plugin in listed)
+    session.show(listed, ("TYPE", "CLASS", "VERSION"), rows)

@@ -1,0 +1,13 @@
+"""The file in `app/` that declares each verb of the `tailrace` command."""
+
+VERB_FILES = {
+    "cli": ("run", "demo", "sandbox", "settings"),
+    "apply_verbs": ("apply",),
+    "connector_verbs": ("list", "get", "status", "pause", "resume", "delete", "plugins"),
+    "letter_verbs": ("dead-letters", "replay"),
+    "task_verbs": ("stop", "start", "restart"),
+    "failover_verbs": ("failover",),
+    "partition_verbs": ("lag", "holds", "resolve"),
+    "restore_verbs": ("restore",),
+    "takeover_verbs": ("handback", "takeover"),
+}
