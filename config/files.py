@@ -1,4 +1,4 @@
-"""Flat configs as users write them: properties files, JSON files and request bodies."""
+"""Flat configs as users write them: properties, JSON and YAML files, and request bodies."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from tailrace.core.errors import InvalidConfig
 TargetState = Literal["RUNNING", "PAUSED", "STOPPED"]
 
 MAX_CONFIG_BYTES = 256 << 10
-SUFFIXES = (".properties", ".json")
+SUFFIXES = (".properties", ".json", ".yaml", ".yml")
 #: What a reply holds beside the name, so that a saved reply can be applied again.
 CONFIG_AND_INFO = ("config", "tasks", "type", "warnings")
 METADATA_COMMENT = re.compile(r"(?<!\\\n)(?<!\\\r\n)^([ \t]*[#!]):", re.MULTILINE)
@@ -110,11 +110,16 @@ def parse_properties(text: str) -> dict[str, str]:
     return dict(properties.properties)
 
 
-def read_document(path: Path) -> dict[str, Any]:
-    """A `.json` file as JSON, and any other as Java properties."""
+def read_document(path: Path, default_suffix: str = ".properties") -> dict[str, Any]:
+    """A file in the format that its suffix names."""
+    suffix = path.suffix.lower() if path.suffix.lower() in SUFFIXES else default_suffix
     with blaming(path):
-        parse = parse_json if path.suffix.lower() == ".json" else parse_properties
-        return parse(read_text(path))
+        text = read_text(path)
+        if suffix in (".yaml", ".yml"):
+            from tailrace.config.yaml_text import parse_yaml
+
+            return parse_yaml(text)
+        return parse_json(text) if suffix == ".json" else parse_properties(text)
 
 
 def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:
