@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from click.shell_completion import shell_complete
 
 from tailrace.app.allocator import return_memory_promptly
 from tailrace.app.verbs import main
@@ -63,3 +64,10 @@ def settings(plugin: str | None) -> None:
     from tailrace.config.reference import reference, whole_reference
 
     click.echo(reference(plugin) if plugin else whole_reference())
+
+
+@main.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script with which a shell completes verbs, flags and connectors' names."""
+    shell_complete(main, {}, "tailrace", "_TAILRACE_COMPLETE", f"{shell}_source")

@@ -88,9 +88,15 @@ _simple_verb("resume", "PUT", ["resume"], "resuming", "Run a paused or stopped c
 _simple_verb("delete", "DELETE", [], "deleted", "Delete a connector. Its positions stay.")
 
 
-@client_verb("plugins")
-def plugins(session: Session) -> None:
-    """List the plugins that the worker has."""
-    listed = session.call("GET", "/connector-plugins?connectorsOnly=false")
-    rows = sorted((plugin["type"], plugin["class"], plugin["version"]) for plugin in listed)
-    session.show(listed, ("TYPE", "CLASS", "VERSION"), rows)
+@client_verb("topics")
+@click.argument("name")
+@click.option("--reset", is_flag=True, help="Forget them. Those in use come back.")
+def topics(session: Session, name: str, reset: bool) -> None:
+    """List the topics that a connector has used."""
+    if reset:
+        session.call("PUT", connector_path(name, "topics", "reset"))
+        session.confirm(name, "topics reset")
+        return
+    reply = session.call("GET", connector_path(name, "topics"))
+    rows = [(topic,) for each in reply.values() for topic in sorted(each["topics"])]
+    session.show(reply, ("TOPIC",), rows)

@@ -1,9 +1,10 @@
 """The file in `app/` that declares each verb of the `tailrace` command."""
 
 VERB_FILES = {
-    "cli": ("run", "demo", "sandbox", "settings"),
+    "cli": ("run", "demo", "sandbox", "settings", "completion"),
     "apply_verbs": ("apply",),
-    "connector_verbs": ("list", "get", "status", "pause", "resume", "delete", "plugins"),
+    "connector_verbs": ("list", "get", "status", "pause", "resume", "delete", "topics"),
+    "worker_verbs": ("plugins", "loggers"),
     "letter_verbs": ("dead-letters", "replay"),
     "task_verbs": ("stop", "start", "restart"),
     "failover_verbs": ("failover",),
