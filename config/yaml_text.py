@@ -25,8 +25,9 @@ def parse_yaml(text: str) -> dict[str, Any]:
             if isinstance(event, yaml.DocumentStartEvent)
         ]
     except yaml.MarkedYAMLError as error:
-        is_tab = error.problem and "'\\t'" in error.problem
-        advice = "use spaces in place of tabs" if is_tab else f"check the indents, and {QUOTES}"
+        advice = f"check the indents, and {QUOTES}"
+        if "\t" in text or "\N{NO-BREAK SPACE}" in text:
+            advice = f"use plain spaces in place of tabs and no-break spaces, {advice}"
         raise _refusal(error.problem_mark, f"is not YAML: {advice}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InvalidConfig({"YAML": "holds a control character, or a wrong escape"}) from None
