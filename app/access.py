@@ -3,6 +3,7 @@
 import hmac
 import socket
 from contextlib import suppress
+from typing import Literal
 from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, web
@@ -13,6 +14,11 @@ from tailrace.core.errors import Fatal
 
 #: Addresses that are the same on every machine, and so name no worker.
 ANONYMOUS = (LOOPBACK, "localhost", "::1", "0.0.0.0", "::")
+Verdict = Literal["allowed", "unknown", "read-only"]
+REFUSALS: dict[Verdict, str] = {
+    "unknown": "Send the API token as 'Authorization: Bearer <token>'",
+    "read-only": "This call needs TAILRACE_API_TOKEN: the read-only token does not allow it",
+}
 
 
 def require_token_off_loopback(host: str, token: str | None) -> None:
@@ -28,7 +34,7 @@ def worker_address(settings: WorkerSettings, named: str, bound: str, port: int) 
     return f"{host}:{settings.advertised_port or port}"
 
 
-def admit(request: web.Request, token: str | None) -> None:
+def admit(request: web.Request, settings: WorkerSettings, *, reads: bool) -> None:
     """Raise the reply that refuses a request.
 
     Without a token, the Host check stops a web page that has pointed its own name at loopback.
@@ -39,23 +45,39 @@ def admit(request: web.Request, token: str | None) -> None:
         origin = urlsplit(request.headers.get("Origin", f"//{request.host}")).netloc
     except ValueError:
         raise web.HTTPBadRequest(text="The Host or Origin header is malformed") from None
-    if not token and not is_loopback(host):
+    if not settings.api_token and not is_loopback(host):
         raise web.HTTPForbidden(text="Without TAILRACE_API_TOKEN, the Host must be loopback")
     if origin.lower() != request.host.lower():
         raise web.HTTPForbidden(text="Requests from other origins are not allowed")
-    if token and request.path.rstrip("/") != "/health" and not _carries(request, token):
-        raise web.HTTPUnauthorized(
-            text="Send the API token as 'Authorization: Bearer <token>'",
-            headers={"WWW-Authenticate": 'Basic realm="tailrace"'},
-        )
+    verdict = verdict_on(request, settings, reads=reads)
+    if verdict == "unknown" and request.path.rstrip("/") != "/health":
+        challenge = {"WWW-Authenticate": 'Basic realm="tailrace"'}
+        raise web.HTTPUnauthorized(text=REFUSALS[verdict], headers=challenge)
+    if verdict == "read-only":
+        raise web.HTTPForbidden(text=REFUSALS[verdict])
 
 
-def _carries(request: web.Request, token: str) -> bool:
-    """As a bearer token, or as the password of Basic, which is all that many Connect tools have."""
-    header = request.headers.get("Authorization", "")
-    scheme, _, offered = header.partition(" ")
+def judge(authorization: str, settings: WorkerSettings, *, reads: bool) -> Verdict:
+    """Whether a call that only reads, or one that may not, can go on with this header.
+
+    The token comes as a bearer token, or as the password of Basic, which is all that many Connect
+    tools have.
+    """
+    scheme, _, offered = authorization.partition(" ")
     if scheme.lower() != "bearer":
         offered = ""
         with suppress(ValueError):
-            offered = BasicAuth.decode(header, "utf-8").password
+            offered = BasicAuth.decode(authorization, "utf-8").password
+    if not settings.api_token or _is(offered, settings.api_token):
+        return "allowed"
+    if settings.api_read_token and _is(offered, settings.api_read_token):
+        return "allowed" if reads else "read-only"
+    return "unknown"
+
+
+def verdict_on(request: web.Request, settings: WorkerSettings, *, reads: bool) -> Verdict:
+    return judge(request.headers.get("Authorization", ""), settings, reads=reads)
+
+
+def _is(offered: str, token: str) -> bool:
     return hmac.compare_digest(offered.strip().encode(errors="replace"), token.encode())

@@ -1,42 +1,48 @@
 """Kafka Connect's REST routes, over the service layer."""
 
-import logging
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 
 from tailrace.app import failover_routes, partition_routes, restore_routes, takeover_routes
-from tailrace.app.access import admit
+from tailrace.app.guard import Guard
 from tailrace.app.metrics import WorkerMetrics
-from tailrace.app.routes import CONNECTOR, Route, connector_name, json_reply, query_flag
-from tailrace.config.files import MAX_CONFIG_BYTES, definition, flatten, parse_json, without_nulls
-from tailrace.core.errors import InvalidConfig, TailraceError, Transient
-from tailrace.service.connectors import Conflict, Connectors, NotFound
+from tailrace.app.routes import (
+    ACCEPTED,
+    CONNECTOR,
+    DONE,
+    Dialect,
+    Route,
+    connector_name,
+    json_reply,
+    query_flag,
+)
+from tailrace.config.files import definition, flatten, parse_json, without_nulls
+from tailrace.service.connectors import Connectors
 from tailrace.service.health import Health
 from tailrace.service.letters import MAX_PAGE, parse_cursor
 from tailrace.service.plugins import list_plugins
 from tailrace.tables.cluster import Cluster
 
-ERROR_CODES = {InvalidConfig: 400, NotFound: 404, Conflict: 409, Transient: 503}
 HEALTH_CODES = {"healthy": 200, "starting": 503, "stopping": 503, "unhealthy": 500}
 TASK = CONNECTOR + "/tasks/{task:[0-9]{1,9}}"
-
-log = logging.getLogger(__name__)
-
-
-def _error(status: int, message: str) -> web.Response:
-    message = message.encode(errors="replace").decode()
-    return json_reply({"error_code": status, "message": message}, status)
 
 
 def _created(info: dict[str, Any]) -> web.Response:
     response = json_reply(info, 201)
     response.headers["Location"] = f"/connectors/{quote(info['name'], safe='')}"
     return response
+
+
+def _is_dry_run(request: web.Request) -> bool:
+    """Strictly, since a misspelt dry run would be a real one."""
+    for name in request.query:
+        if name != "dryRun" and "dry" in name.lower():
+            raise web.HTTPBadRequest(text=f"{name}: did you mean dryRun?")
+    return query_flag(request, "dryRun")
 
 
 class Api:
@@ -48,60 +54,97 @@ class Api:
 
     def application(self) -> web.Application:
         routes: list[Route] = [
-            ("GET", "/health", self._get_health),
-            ("GET", "/metrics", self._get_metrics),
-            ("GET", "/connector-plugins", self._get_plugins),
-            ("GET", "/connectors", self._list),
-            ("POST", "/connectors", self._create),
-            ("GET", CONNECTOR, self._get),
-            ("DELETE", CONNECTOR, self._delete),
-            ("GET", CONNECTOR + "/config", self._get_config),
-            ("PUT", CONNECTOR + "/config", self._put_config),
-            ("PATCH", CONNECTOR + "/config", self._patch_config),
-            ("GET", CONNECTOR + "/status", self._get_status),
-            ("PUT", CONNECTOR + "/pause", self._pause),
-            ("PUT", CONNECTOR + "/resume", self._resume),
-            ("PUT", CONNECTOR + "/stop", self._stop),
-            ("PUT", CONNECTOR + "/start", self._start),
-            ("POST", CONNECTOR + "/restart", self._restart),
-            ("GET", CONNECTOR + "/dead-letters", self._get_dead_letters),
-            ("POST", CONNECTOR + "/dead-letters/replay", self._replay),
-            ("GET", CONNECTOR + "/tasks", self._get_tasks),
-            ("GET", TASK + "/status", self._get_task_status),
-            ("POST", TASK + "/restart", self._restart_task),
-            ("PUT", TASK + "/{verb:stop|start}", self._stop_or_start_task),
+            *self._worker_routes(),
+            *self._connector_routes(),
+            *self._running_routes(),
         ]
         for module in (failover_routes, partition_routes, restore_routes, takeover_routes):
             routes += module.routes(self._connectors)
-        application = web.Application(middlewares=[self._guard], client_max_size=MAX_CONFIG_BYTES)
-        application.add_routes([web.get("/", self._get_root)])
-        application.add_routes(
-            web.route(method, path + slash, handler)
-            for method, path, handler in routes
-            for slash in ("", "/")
-        )
-        return application
+        dialects: list[Dialect] = []
+        return Guard(self._cluster, self._connectors, self._health).application(routes, dialects)
 
-    @web.middleware
-    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            admit(request, self._cluster.settings.api_token)
-            if request.path.startswith("/connectors"):
-                if self._health.state == "starting" or not self._cluster.workers:
-                    raise Transient(self._health.message)
-                if request.method == "GET" and self._health.state == "healthy":
-                    await self._connectors.refresh()
-            return await handler(request)
-        except web.HTTPException as refusal:
-            response = _error(refusal.status, refusal.text or refusal.reason)
-            for header in {"Allow", "WWW-Authenticate"}.intersection(refusal.headers):
-                response.headers[header] = refusal.headers[header]
-            return response
-        except TailraceError as error:
-            return _error(ERROR_CODES.get(type(error), 500), str(error))
-        except Exception as error:
-            log.exception("%s %s failed", request.method, request.rel_url.raw_path)
-            return _error(500, f"{type(error).__name__}; the worker's log has the details")
+    def _worker_routes(self) -> list[Route]:
+        return [
+            Route("GET", "/", self._get_root, "Show the version and the Kafka cluster's id"),
+            Route("GET", "/health", self._get_health, "Say whether this worker is fit to serve"),
+            Route("GET", "/metrics", self._get_metrics, "Give metrics", replies={200: "Text"}),
+            Route("GET", "/connector-plugins", self._get_plugins),
+        ]
+
+    def _connector_routes(self) -> list[Route]:
+        config = CONNECTOR + "/config"
+        return [
+            Route(
+                "GET",
+                "/connectors",
+                self._list,
+                "List the connectors",
+                query=["expand"],
+                replies={200: "Listing"},
+            ),
+            Route(
+                "POST",
+                "/connectors",
+                self._create,
+                "Create a connector",
+                body="Definition",
+                replies={201: "Info"},
+            ),
+            Route("GET", CONNECTOR, self._get, "Show a connector", replies={200: "Info"}),
+            Route("DELETE", CONNECTOR, self._delete, "Delete a connector", replies=DONE),
+            Route("GET", config, self._get_config, "Show a config", replies={200: "Config"}),
+            Route(
+                "PUT",
+                config,
+                self._put_config,
+                "Create a connector, or replace its config",
+                body="Changes",
+                query=["dryRun"],
+                replies={200: "InfoOrDifference", 201: "Info"},
+            ),
+            Route(
+                "PATCH",
+                config,
+                self._patch_config,
+                "Change some keys of a config",
+                body="Changes",
+                query=["dryRun"],
+                replies={200: "InfoOrDifference"},
+            ),
+        ]
+
+    def _running_routes(self) -> list[Route]:
+        one, letters = CONNECTOR, CONNECTOR + "/dead-letters"
+        return [
+            Route("GET", one + "/status", self._get_status, "Show states", replies={200: "Status"}),
+            Route("PUT", one + "/pause", self._pause, "Pause a connector", replies=ACCEPTED),
+            Route("PUT", one + "/resume", self._resume, "Resume a connector", replies=ACCEPTED),
+            Route("PUT", one + "/stop", self._stop, "Stop a connector", replies=DONE),
+            Route("PUT", one + "/start", self._start, "Start all of its tasks", replies=ACCEPTED),
+            Route(
+                "POST",
+                one + "/restart",
+                self._restart,
+                "Restart a connector or its tasks",
+                query=["includeTasks", "onlyFailed"],
+                replies={202: "Status", 204: None},
+            ),
+            Route(
+                "GET",
+                letters,
+                self._get_dead_letters,
+                "List dead letters",
+                reads=False,
+                query=["from", "limit"],
+            ),
+            Route("POST", letters + "/replay", self._replay, "Replay", replies={202: "Object"}),
+            Route("GET", one + "/tasks", self._get_tasks, "List the tasks", replies={200: "Tasks"}),
+            Route("GET", one + "/tasks-config", self._get_task_configs, "Show each task's config"),
+            Route("GET", TASK + "/status", self._get_task, "Show a task", replies={200: "Task"}),
+            Route("POST", TASK + "/restart", self._restart_task, "Restart a task", replies=DONE),
+            Route("PUT", TASK + "/stop", self._stop_task, "Stop a task", replies=DONE),
+            Route("PUT", TASK + "/start", self._start_task, "Start a task", replies=ACCEPTED),
+        ]
 
     async def _get_root(self, _: web.Request) -> web.Response:
         cluster_id = self._cluster.topics.cluster_id
@@ -131,6 +174,8 @@ class Api:
         return json_reply({name: {part: views[part](name) for part in parts} for name in names})
 
     async def _create(self, request: web.Request) -> web.Response:
+        if _is_dry_run(request):
+            raise web.HTTPBadRequest(text="dryRun: use PUT /connectors/{name}/config for it")
         return _created(await self._connectors.create(definition(parse_json(await request.read()))))
 
     async def _get(self, request: web.Request) -> web.Response:
@@ -145,11 +190,18 @@ class Api:
 
     async def _put_config(self, request: web.Request) -> web.Response:
         config = without_nulls(flatten(parse_json(await request.read())))
+        if _is_dry_run(request):
+            name = connector_name(request)
+            return json_reply(await self._connectors.dry_run(name, config))
         info, is_new = await self._connectors.put(connector_name(request), config)
         return _created(info) if is_new else json_reply(info)
 
     async def _patch_config(self, request: web.Request) -> web.Response:
         changes = flatten(parse_json(await request.read()))
+        if _is_dry_run(request):
+            name = connector_name(request)
+            patched = without_nulls({**self._connectors.info(name)["config"], **changes})
+            return json_reply(await self._connectors.dry_run(name, patched))
         return json_reply(await self._connectors.patch(connector_name(request), changes))
 
     async def _get_status(self, request: web.Request) -> web.Response:
@@ -196,15 +248,25 @@ class Api:
     async def _get_tasks(self, request: web.Request) -> web.Response:
         return json_reply(self._connectors.tasks(connector_name(request)))
 
-    async def _get_task_status(self, request: web.Request) -> web.Response:
+    async def _get_task_configs(self, request: web.Request) -> web.Response:
+        name = connector_name(request)
+        tasks = self._connectors.tasks(name)
+        return json_reply({f"{name}-{task['id']['task']}": task["config"] for task in tasks})
+
+    async def _get_task(self, request: web.Request) -> web.Response:
         return json_reply(
             self._connectors.task_status(connector_name(request), int(request.match_info["task"]))
         )
 
-    async def _stop_or_start_task(self, request: web.Request) -> web.Response:
-        index, stops = int(request.match_info["task"]), request.match_info["verb"] == "stop"
-        await self._connectors.set_task_stopped(connector_name(request), index, stopped=stops)
-        return web.Response(status=204 if stops else 202)
+    async def _stop_task(self, request: web.Request) -> web.Response:
+        index = int(request.match_info["task"])
+        await self._connectors.set_task_stopped(connector_name(request), index, stopped=True)
+        return web.Response(status=204)
+
+    async def _start_task(self, request: web.Request) -> web.Response:
+        index = int(request.match_info["task"])
+        await self._connectors.set_task_stopped(connector_name(request), index, stopped=False)
+        return web.Response(status=202)
 
     async def _restart_task(self, request: web.Request) -> web.Response:
         await self._connectors.restart_task(

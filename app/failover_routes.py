@@ -27,4 +27,8 @@ def routes(connectors: Connectors) -> list[Route]:
         )
         return json_reply(await fail_over(connectors, connector_name(request), wanted))
 
-    return [(method, CONNECTOR + "/failover", failover) for method in ("GET", "POST")]
+    path = CONNECTOR + "/failover"
+    return [
+        Route("GET", path, failover, "Show where groups would resume", query=PARAMETERS),
+        Route("POST", path, failover, "Move groups to the other cluster", query=PARAMETERS),
+    ]

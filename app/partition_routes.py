@@ -25,9 +25,16 @@ def routes(connectors: Connectors) -> list[Route]:
         return json_reply(reply, 200 if dry_run else 202)
 
     return [
-        ("GET", CONNECTOR + "/lag", lag),
-        ("GET", CONNECTOR + "/holds", holds),
-        ("POST", CONNECTOR + "/resolve", resolve),
+        Route("GET", CONNECTOR + "/lag", lag, "Show each partition's lag", query=["topic"]),
+        Route("GET", CONNECTOR + "/holds", holds, "List the held partitions"),
+        Route(
+            "POST",
+            CONNECTOR + "/resolve",
+            resolve,
+            "Approve the ways out of holds",
+            query=RESOLVE_PARAMETERS,
+            replies={200: "Object", 202: "Object"},
+        ),
     ]
 
 

@@ -26,4 +26,13 @@ def routes(connectors: Connectors) -> list[Route]:
                     await response.write(orjson.dumps(report) + b"\n")
         return response
 
-    return [("POST", CONNECTOR + "/restore", post_restore)]
+    return [
+        Route(
+            "POST",
+            CONNECTOR + "/restore",
+            post_restore,
+            "Restore a backup",
+            body="Changes",
+            replies={200: "Lines"},
+        )
+    ]

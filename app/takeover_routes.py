@@ -18,4 +18,7 @@ def routes(connectors: Connectors) -> list[Route]:
     async def takeover(request: web.Request) -> web.Response:
         return json_reply(await check_takeover(await connectors.plan(connector_name(request))))
 
-    return [("POST", CONNECTOR + "/handback", handback), ("GET", CONNECTOR + "/takeover", takeover)]
+    return [
+        Route("POST", CONNECTOR + "/handback", handback, "Hand a mirror back to MirrorMaker 2"),
+        Route("GET", CONNECTOR + "/takeover", takeover, "Say whether the Java sink has drained"),
+    ]

@@ -41,6 +41,13 @@ class WorkerListeners(WorkerClients):
     api_token: str | None = key(
         "tailrace.api.token", None, "The token that API calls must carry.", secret=True, repr=False
     )
+    api_read_token: str | None = key(
+        "tailrace.api.read.token",
+        None,
+        "A second token, which allows only calls that read.",
+        secret=True,
+        repr=False,
+    )
     listener_urls: Annotated[
         tuple[Annotated[str, AfterValidator(_check_listener)], ...], CommaSeparated
     ] = key("listeners", (), "Where the API listens. Default: rest.host.name and rest.port.")

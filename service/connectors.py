@@ -133,6 +133,24 @@ class Connectors:
 
         return await self.update(name, revise)
 
+    async def dry_run(self, name: str, config: Mapping[str, str]) -> Json:
+        """Check a config as `put` would, and say what it would change. Secrets are masked."""
+        await self._cluster.catch_up(self._cluster.specs)
+        before = self._cluster.specs[name]
+        if before.unreadable:
+            raise Conflict(f"Connector {name} cannot be changed: {before.unreadable}")
+        fields, advice = await self._config_fields(before, config)
+        after = before.model_copy(update=fields)
+        secret = {*before.secret_keys, *after.secret_keys}
+        old, new = masked(before.config, secret), masked(after.config, secret)
+        changes = [
+            {"key": key, "old": old.get(key), "new": new.get(key)}
+            for key in sorted(old.keys() | new.keys())
+            if before.config.get(key) != after.config.get(key)
+        ]
+        action = "create" if not before.exists else "update" if changes else "none"
+        return {"name": name, "action": action, "changes": changes} | advice
+
     async def apply_file(self, file: Definition, *, always: bool) -> None:
         """Apply a file that is new or has changed. An unchanged one leaves API changes alone."""
         digest = digest_of(file.config)
