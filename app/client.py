@@ -22,8 +22,12 @@ class Refused(TailraceError):
         self.status = status
 
 
+def segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
 def connector_path(name: str, *rest: object) -> str:
-    return "/".join(["/connectors", quote(name, safe="", errors="replace"), *map(str, rest)])
+    return "/".join(["/connectors", segment(name), *map(str, rest)])
 
 
 def _split_url(text: str) -> SplitResult:

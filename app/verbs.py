@@ -45,11 +45,14 @@ class Session:
     def __init__(self, context: click.Context) -> None:
         client = _client(context)
         self.call, self.stream = client.call, client.stream
-        self._wants_json = _option(context, "output") == "json"
+        self.wants_json = _option(context, "output") == "json"
         self._meta = context.meta
 
+    def answer_in_json(self) -> None:
+        self.wants_json = self._meta[OWES_JSON] = True
+
     def show(self, reply: Any, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        if self._wants_json:
+        if self.wants_json:
             _echo_json(reply)
             self._meta[OWES_JSON] = False
             return
@@ -60,7 +63,7 @@ class Session:
 
     def show_more(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """A second table of a reply that has been shown."""
-        if not self._wants_json:
+        if not self.wants_json:
             click.echo()
             self.show(None, headings, rows)
 
@@ -70,6 +73,11 @@ class Session:
 
 def printable(cell: object) -> str:
     return "".join(char if char.isprintable() else " " for char in str(cell))
+
+
+def remark(kind: str, text: str) -> None:
+    """A line on standard error."""
+    click.echo(f"{kind}: {printable(text)}", err=True)
 
 
 def _echo_json(document: Any) -> None:

@@ -1,16 +1,11 @@
 """The verbs about a worker itself: its plugins and its loggers."""
 
-from urllib.parse import quote
-
 import click
 
+from tailrace.app.client import segment
 from tailrace.app.verbs import Session, client_verb
 
 LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "OFF")
-
-
-def _segment(text: str) -> str:
-    return quote(text, safe="", errors="replace")
 
 
 @client_verb("plugins")
@@ -22,7 +17,7 @@ def plugins(session: Session, plugin: str | None) -> None:
         rows = sorted((each["type"], each["class"], each["version"]) for each in listed)
         session.show(listed, ("TYPE", "CLASS", "VERSION"), rows)
         return
-    keys = session.call("GET", f"/connector-plugins/{_segment(plugin)}/config")
+    keys = session.call("GET", f"/connector-plugins/{segment(plugin)}/config")
     rows = [
         (key["name"], key["type"], "required" if key["required"] else key["default_value"] or "-")
         for key in keys
@@ -38,7 +33,7 @@ def loggers(session: Session, logger: str | None, level: str | None, cluster: bo
     """Show the levels of a worker's loggers, or set that of LOGGER and those below it."""
     if (level and not logger) or (cluster and not level):
         raise click.UsageError("To set a level, give LOGGER and --level.")
-    path = "/admin/loggers" + (f"/{_segment(logger)}" if logger else "")
+    path = "/admin/loggers" + (f"/{segment(logger)}" if logger else "")
     if logger and level:
         session.call("PUT", path + "?scope=cluster" * cluster, {"level": level})
         session.confirm(logger, level + " on every worker" * cluster)
