@@ -16,6 +16,7 @@ from tailrace.config.extensions import WorkerExtensions
 from tailrace.config.keys import Names, key
 from tailrace.config.listeners import WorkerListeners
 from tailrace.config.private import CONFIG_FILE, CONNECTOR_FILES
+from tailrace.config.yandex_worker import WorkerYandex
 
 MAX_GROUP_LENGTH = 100
 NOT_IN_A_TOPIC_NAME = re.compile(r"[^a-zA-Z0-9._-]")
@@ -59,7 +60,7 @@ def _own_topic(replicas: int | None, configs: Mapping[str, str]) -> NewTopic:
     return NewTopic(1, replicas, {name: value for name, value in configs.items() if value})
 
 
-class WorkerSettings(WorkerExtensions, WorkerListeners):
+class WorkerSettings(WorkerYandex, WorkerExtensions, WorkerListeners):
     group: Annotated[str, AfterValidator(_check_group)] = key(
         "tailrace.group", "tailrace", "The name of this cluster of workers."
     )

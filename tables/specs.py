@@ -54,6 +54,8 @@ class Spec(Stored):
     origin: dict[str, str] = Field(default_factory=dict)
     #: A digest of the config that they describe: older releases change that and keep the notes.
     origin_digest: str = ""
+    #: The id, verb and time of its latest changes through an API that tells of operations.
+    operations: list[tuple[str, str, float]] = Field(default_factory=list)
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 
@@ -88,6 +90,9 @@ class Specs(SharedTable):
 
     def existing(self) -> list[Spec]:
         return [spec for _, spec in sorted(self._latest.items()) if spec.exists]
+
+    def with_deleted(self) -> list[Spec]:
+        return [*self._latest.values()]
 
     @contextmanager
     def watch(self) -> Iterator[list[Spec]]:

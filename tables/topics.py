@@ -34,6 +34,11 @@ class Topics:
     def cluster_id(self) -> str | None:
         return self._kafka.id
 
+    @property
+    def brokers(self) -> int:
+        """How many there were when Kafka was last asked."""
+        return len(self._kafka.brokers) or 1
+
     async def ensure(self) -> None:
         """Create what is missing. A topic that someone else made must not let specs expire."""
         for name, topic in self._topics.items():

@@ -1,0 +1,1 @@
+"""The ConnectorService of Yandex Managed Kafka, over REST and gRPC."""

@@ -1,0 +1,65 @@
+"""Between Yandex's messages and what the service layer takes and gives."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from yandex.cloud.mdb.kafka.v1.connector_pb2 import Connector, UpdateConnectorSpec
+
+from tailrace.config.yandex_updates import CANNOT_CHANGE, IMMUTABLE
+from tailrace.core.errors import InvalidConfig
+
+MAX_PATHS = 200
+
+
+def as_dict(message: Message) -> dict[str, Any]:
+    return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+def connector(spec: dict[str, Any], status: dict[str, Any], cluster_id: str) -> Connector:
+    """From a spec without secrets, and a status in Kafka Connect's shape."""
+    own = status["connector"]["state"]
+    has_failed = "FAILED" in (own, *(task["state"] for task in status["tasks"]))
+    condition = {
+        "health": "DEAD" if own == "FAILED" else "ALIVE",
+        "status": "PAUSED"
+        if own in ("PAUSED", "STOPPED")
+        else "ERROR"
+        if has_failed
+        else "RUNNING",
+        "cluster_id": cluster_id,
+        "name": status["name"],
+    }
+    return json_format.ParseDict(spec | condition, Connector())
+
+
+def mask_paths(paths: Iterable[str]) -> list[str]:
+    """The paths within `connector_spec`, or none if all of it is meant."""
+    paths = [path.strip() for path in paths]
+    if len(paths) > MAX_PATHS:
+        raise InvalidConfig({"update_mask": f"has over {MAX_PATHS} paths"})
+    inner = [_checked(path[:300]) for path in paths]
+    return [] if "" in inner else inner
+
+
+def _checked(path: str) -> str:
+    snake = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", path)
+    first, *steps = snake.split(".")
+    inner = ".".join(steps)
+    if any(f"{inner}.".startswith(f"{fixed}.") for fixed in IMMUTABLE):
+        raise InvalidConfig({snake: CANNOT_CHANGE})
+    message = UpdateConnectorSpec.DESCRIPTOR
+    for step in steps:
+        if not message or step not in message.fields_by_name:
+            break
+        field = message.fields_by_name[step]
+        is_leaf = (
+            field.is_repeated or not field.message_type or field.message_type.file != message.file
+        )
+        message = None if is_leaf else field.message_type
+    else:
+        if first == "connector_spec":
+            return inner
+    raise InvalidConfig({"update_mask": f"{path!r} is not a field of connector_spec"})
