@@ -16,6 +16,7 @@ from tailrace.core.records import Records
 from tailrace.targets.objects.base import ArchiveSettings
 from tailrace.targets.objects.cut import Cut
 from tailrace.targets.objects.labels import Labels, joint_shapes
+from tailrace.targets.objects.probe import probe
 from tailrace.targets.objects.stamps import source_of
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.sweep import Sweeper
@@ -236,4 +237,4 @@ def _close(writers: Iterable[CutWriter]) -> None:
         writer.close()
 
 
-S3_CONNECTOR = Connector(S3Settings, archive)
+S3_CONNECTOR = Connector(S3Settings, archive, probe=probe)

@@ -3,5 +3,6 @@
 from tailrace.agents.archive import archive
 from tailrace.agents.job import Connector
 from tailrace.targets.confluent.settings import ConfluentSettings
+from tailrace.targets.objects.probe import probe
 
-CONNECTOR = Connector(ConfluentSettings, archive)
+CONNECTOR = Connector(ConfluentSettings, archive, probe=probe)

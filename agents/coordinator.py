@@ -14,8 +14,6 @@ from tailrace.targets.iceberg.protocol import Answer, Message, Outcome
 from tailrace.targets.iceberg.rounds import Rounds
 from tailrace.targets.iceberg.settings import IcebergSettings
 
-POLL_SECONDS = 0.05
-
 
 class Control:
     """One connector's messages on a topic that many connectors share."""
@@ -52,7 +50,7 @@ class Coordinator:
         self._task = task
         self._catalog = catalog
         self._control = control
-        self._answered = asyncio.Event()
+        self._has_news = asyncio.Event()
         self._rounds = Rounds(
             partitions,
             interval=task.settings.commit_interval_ms / 1000,
@@ -66,11 +64,16 @@ class Coordinator:
 
     def receive(self, answer: Answer) -> None:
         self._rounds.receive(answer)
-        self._answered.set()
+        self._has_news.set()
+
+    def check_clock(self) -> None:
+        """It may have jumped since the coordinator began to wait."""
+        if self._rounds.due_in(self._task.clock()) <= 0:
+            self._has_news.set()
 
     async def run(self) -> None:
         while True:
-            self._answered.clear()
+            self._has_news.clear()
             if claims := self._rounds.collect(self._task.clock()):
                 through = self._rounds.valid_through_ms
                 verdicts = await commit(self._catalog, self._task.settings, claims, through)
@@ -78,5 +81,5 @@ class Coordinator:
             if start := self._rounds.start(self._task.clock()):
                 await self._control.send(start)
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._answered.wait()
+                async with asyncio.timeout(self._rounds.due_in(self._task.clock())):
+                    await self._has_news.wait()

@@ -47,6 +47,7 @@ class Flow:
         self._screen = screen
         self._hold = hold
         self._dropped: set[TopicPartition] = set()
+        self._wait: asyncio.Timeout | None = None
 
     def drop(self, tp: TopicPartition) -> None:
         """Prepare no more of a partition. One batch may be ready already."""
@@ -71,15 +72,22 @@ class Flow:
         self._memory.add(-self._lent)
         self._lent = 0
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as self._wait:
                 item = await self._ready.get()
         except TimeoutError:
             return None
+        finally:
+            self._wait = None
         if item is None:
             self.has_ended = True
             return None
         self._lent = item.nbytes
         return item
+
+    def wake(self) -> None:
+        """End the wait of `next`, if it is waiting."""
+        if self._wait and not self._wait.expired():
+            self._wait.reschedule(0)
 
     async def _pump(self) -> None:
         try:

@@ -3,5 +3,6 @@
 from tailrace.agents.archive import archive
 from tailrace.agents.job import Connector
 from tailrace.targets.gcs.settings import GcsSettings
+from tailrace.targets.objects.probe import probe
 
-CONNECTOR = Connector(GcsSettings, archive)
+CONNECTOR = Connector(GcsSettings, archive, probe=probe)

@@ -117,6 +117,7 @@ class _Sink:
             self._upkeep.hear(message)
             if not isinstance(message, Answer):
                 self._inbox.append(message)
+                self._task.wake()
             elif coordinator:
                 coordinator.receive(message)
 
@@ -180,6 +181,8 @@ class _Sink:
         for background in self._background:
             if background.done():
                 background.result()
+        if self._coordinator:
+            self._coordinator.check_clock()
         start = None
         while self._inbox:
             if isinstance(message := self._inbox.popleft(), Start):

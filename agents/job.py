@@ -10,6 +10,7 @@ from tailrace.agents.link import Link, SinkLink
 from tailrace.config.connector import ConnectorSettings
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account
+from tailrace.core.checklist import Checklist
 from tailrace.core.events import Event
 from tailrace.core.holds import Held
 from tailrace.core.positions import Pending, TopicPartition
@@ -105,6 +106,8 @@ class Task(Generic[S]):
     clock: Callable[[], float] = time.time
     #: Shows in status when tables were last committed to, by name and in the clock's seconds.
     report_commits: Callable[[Mapping[str, float]], None] = lambda times: None
+    #: Asks for a `Tick` at once, for a job that hears of work from elsewhere.
+    wake: Callable[[], None] = lambda: None
 
 
 #: Periodic work that needs no partitions. It returns the problems to show in status, and is tried
@@ -133,6 +136,8 @@ class Connector(Generic[S]):
     #: For the first task that is not stopped, beside its job or in place of one. What they put
     #: on the stack closes with it.
     chores: Callable[[S, WorkerSettings, ExitStack], Schedule] | None = None
+    #: For validation: tries the target and the rights to it, and changes nothing that users see.
+    probe: Callable[[S, WorkerSettings, Checklist], Awaitable[None]] | None = None
 
     @property
     def has_job(self) -> bool:

@@ -31,6 +31,11 @@ class Ledger:
         self._saving = asyncio.Lock()
         self._delivered: dict[TopicPartition, deque[_Delivered]] = {tp: deque() for tp in positions}
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether all that was read is committed."""
+        return not any(self._delivered.values())
+
     def delivering(self, origin: TopicPartition, end: int, epoch: int, records: int) -> None:
         """Note a batch before the job sees it. `epoch` is the leader epoch at its end."""
         self._delivered[origin].append(_Delivered(end, epoch, records))

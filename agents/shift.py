@@ -26,6 +26,7 @@ from tailrace.agents.outlet import open_outlet
 from tailrace.agents.post import Post
 from tailrace.agents.store import PositionStore
 from tailrace.core import metrics
+from tailrace.core.concurrency import beside, unless
 from tailrace.core.events import Assigned, Drain, Revoked, Tick
 from tailrace.core.holds import Held
 from tailrace.core.plugins import on_plugin_thread
@@ -40,6 +41,8 @@ from tailrace.wire.produce import Producer
 from tailrace.wire.topics import TopicTraits, topic_traits
 
 TICK = 0.1
+#: Ticks are this far apart once no batch has come for `IDLE_AFTER`, and all is committed.
+IDLE_TICK, IDLE_AFTER = 1.0, 1.0
 LOOK_AROUND_INTERVAL = 0.5
 
 logger = logging.getLogger(__name__)
@@ -64,6 +67,7 @@ class Shift:
         self._replayed = post.plan.settings.replayed_topic if post.plan.pipeline else None
         self._rules_are_kept = False
         self._flow: Flow | None = None
+        self._is_woken = False
         self._lags: dict[TopicPartition, int] = {}
         self._rewinds: dict[TopicPartition, Truncated] = {}
 
@@ -120,14 +124,14 @@ class Shift:
         memory = stack.enter_context(post.budget.account())
         report = partial(post.health.set, "job")
         task = Task(plan.settings, post.index, plan.worker, ledger, memory, self, report)
-        task = replace(task, report_commits=post.report_commits)
+        task = replace(task, report_commits=post.report_commits, wake=self._wake)
         stack.callback(self._clear_gauges)
         async with running(post.app, plan.connector, task) as exchange:
             await deliver(exchange, Assigned(starts, self._assignment.all_partitions))
             self.has_begun = True
             post.health.set("start", None)
             async with flow.running():
-                await self._feed(exchange, flow, fetcher)
+                await beside(self._feed(exchange, flow, fetcher), self._wake_at_end())
             await deliver(exchange, Drain())
             await deliver(exchange, Revoked())
         await self._rewind()
@@ -136,24 +140,42 @@ class Shift:
 
     async def _feed(self, exchange: Exchange, flow: Flow, fetcher: Fetcher) -> None:
         post = self._post
-        tick_at = look_at = time.monotonic() + TICK
+        busy_at = time.monotonic()
+        tick_at = look_at = busy_at + TICK
         lulls = Lulls(fetcher, flow, post.link.lull_pause)
         while self._assignment.is_current and not (
             post.stop.is_set() or flow.has_ended or post.holds.are_due or self._rewinds
         ):
-            batch = await flow.next(min(tick_at, lulls.due_at) - time.monotonic())
+            wait = 0 if self._is_woken else min(tick_at, lulls.due_at) - time.monotonic()
+            batch = await flow.next(wait)
             if batch is not None:
+                busy_at = time.monotonic()
+                tick_at = min(tick_at, busy_at + TICK)
                 await self._intake.deliver(exchange, batch)
                 del batch
                 lulls.note_batch()
-            if (is_lull := lulls.has_come()) or time.monotonic() >= tick_at:
+            if (is_lull := lulls.has_come()) or self._is_woken or time.monotonic() >= tick_at:
+                self._is_woken = False
                 await deliver(exchange, Tick(is_lull))
-                tick_at = time.monotonic() + TICK
+                tick_at = time.monotonic() + (IDLE_TICK if self._is_idle(busy_at) else TICK)
                 if is_lull:
                     lulls.note_commit()
             if time.monotonic() >= look_at:
                 self._look_around(fetcher)
                 look_at = time.monotonic() + LOOK_AROUND_INTERVAL
+
+    def _is_idle(self, busy_at: float) -> bool:
+        is_quiet = time.monotonic() - busy_at >= IDLE_AFTER
+        return is_quiet and self._ledger.is_settled and not self._post.holds.shown
+
+    def _wake(self) -> None:
+        self._is_woken = True
+        if self._flow:
+            self._flow.wake()
+
+    async def _wake_at_end(self) -> None:
+        await unless(self._post.stop.wait(), self._assignment.ending)
+        self._wake()
 
     def _look_around(self, fetcher: Fetcher) -> None:
         post, positions = self._post, self._ledger.positions
@@ -258,6 +280,7 @@ class Shift:
             self._post.holds.add(held)
         if self._flow:
             self._flow.drop(held.partition)
+            self._wake()
 
     async def _rewind(self) -> None:
         """Take the way out of each truncation of the source. The next shift reads on."""

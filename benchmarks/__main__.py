@@ -12,6 +12,7 @@ import click
 import orjson
 
 from benchmarks.commits import measure_commits
+from benchmarks.idle import measure_idle
 from benchmarks.jobs import FRANZ, JOBS, SIDES, TAILRACE, Job, Options
 from benchmarks.latency import measure_latency
 from benchmarks.measure import measure, say
@@ -113,7 +114,7 @@ def _compare(rig: Rig, job: Job, side_names: list[str], runs: int, options: Opti
         if side.problem:
             say(job, name, side.problem)
     run = measure_latency if job.steady_rate else measure_restore if job.restores else measure
-    run = measure_commits if job.commits else run
+    run = measure_commits if job.commits else measure_idle if job.idles else run
     # The sides take turns, so that a drift in the machine's speed reaches both.
     for name in [*sides] * runs:
         if sides[name].problem:

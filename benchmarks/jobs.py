@@ -54,6 +54,7 @@ class Job:
     One with a `steady_rate` has no backlog: it is fed so many records a second.
     One that `restores` times the way back from its output.
     One that `commits` makes as many commits as it has `records`, with no worker.
+    One that `idles` runs as many connectors as it has `records`, on topics that stay empty.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Job:
     warm_up_share: float = 0.3
     restores: bool = False
     commits: bool = False
+    idles: bool = False
 
 
 def _mirror(
@@ -248,5 +250,6 @@ JOBS = {
         *_variants(_ICEBERG, "iceberg", {PEER: ICEBERG_AVRO}),
         *_TABLES,
         *_FILES,
+        replace(_MIRRORS[0], name="idle", peers={}, records=200, idles=True),
     )
 }

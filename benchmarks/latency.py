@@ -33,7 +33,7 @@ class LatencyRun(Usage):
         return 100 * self.cpu_seconds / self.seconds
 
 
-class _Traffic:
+class Traffic:
     """A producer and a reader in one thread, so that neither waits for the other's lock."""
 
     def __init__(self, output: MirroredTopics, reader: Consumer, rate: int) -> None:
@@ -76,6 +76,11 @@ class _Traffic:
         self._producer.flush(_PATIENCE_SECONDS)
         return [self._delays[number] for number in range(first, self.sent)]
 
+    def longest_gap(self, first: int) -> float:
+        """The seconds between two arrivals, among the records from number `first` on."""
+        arrivals = [self._sent_at[n] + self._delays[n] for n in range(first, self.sent)]
+        return float(np.diff(np.sort(arrivals)).max())
+
     def _send_batch(self) -> None:
         first = self.sent
         partition = first // _BATCH_RECORDS % PARTITIONS
@@ -116,7 +121,7 @@ def measure_latency(rig: Rig, job: Job, side: str, options: Options) -> LatencyR
         wait_until(lambda: has_settled(worker, output), "both tasks to run")
         rig.settle()
         reader = cleanup.enter_context(rig.target.reader({}))
-        traffic = _Traffic(output, reader, job.steady_rate)
+        traffic = Traffic(output, reader, job.steady_rate)
         try:
             traffic.feed(round(warm_up * min(1, timed / job.records)))
             say(job, side, f"timing starts, worker pid {worker.pid}")

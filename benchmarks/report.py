@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from benchmarks.commits import CommitRun
+from benchmarks.idle import IdleRun
 from benchmarks.jobs import TAILRACE, Job
 from benchmarks.latency import LatencyRun
 from benchmarks.measure import Run
@@ -40,9 +41,19 @@ _COMMITS = (
     _Column("wall_growth", "Last / 10th", decimals=2),
     _Column("longest_wall_ms", "Longest, ms"),
 )
+_IDLE = (
+    _Column("cpu_percent", "Busiest worker, % of a core", decimals=1),
+    _MEMORY,
+    _Column("listing_ms", "Listing, ms"),
+    _Column("command_ms", "`tailrace list`, ms"),
+    _Column("usual_gap_ms", "Longest gap, ms"),
+    _Column("changing_gap_ms", "The same during changes, ms"),
+)
 
 
 def _columns(job: Job) -> tuple[_Column, ...]:
+    if job.idles:
+        return _IDLE
     return _COMMITS if job.commits else _LATENCY if job.steady_rate else _THROUGHPUT
 
 
@@ -50,7 +61,7 @@ def _columns(job: Job) -> tuple[_Column, ...]:
 class Side:
     """`problem` says why there is no figure. One failed run voids the others."""
 
-    runs: list[Run | LatencyRun | CommitRun] = field(default_factory=list)
+    runs: list[Run | LatencyRun | CommitRun | IdleRun] = field(default_factory=list)
     problem: str | None = None
 
     def figures(self) -> dict[str, float]:
@@ -60,7 +71,9 @@ class Side:
         if isinstance(self.runs[0], CommitRun):
             fastest = min(self.runs, key=lambda run: run.mean_cpu_ms)
             return {column.figure: getattr(fastest, column.figure) for column in _COMMITS}
-        if isinstance(self.runs[0], LatencyRun):
+        if isinstance(self.runs[0], IdleRun):
+            columns, best = _IDLE, min(self.runs, key=lambda run: run.cpu_percent)
+        elif isinstance(self.runs[0], LatencyRun):
             columns, best = _LATENCY, min(self.runs, key=lambda run: run.p99_ms)
         else:
             columns, best = _THROUGHPUT, max(self.runs, key=lambda run: run.records_per_second)
@@ -83,6 +96,7 @@ def as_markdown(comparisons: list[Comparison]) -> str:
         (_THROUGHPUT, "Records"),
         (_LATENCY, "Records"),
         (_COMMITS, "Commits"),
+        (_IDLE, "Connectors"),
     ):
         rows = [
             row

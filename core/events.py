@@ -27,7 +27,10 @@ class Batch(Generic[Data]):
 
 @dataclass(frozen=True, slots=True)
 class Tick:
-    """Time has passed. It comes about ten times a second, also under load."""
+    """Time has passed. It comes about ten times a second, also under load.
+
+    While nothing arrives and all is committed, it comes once a second.
+    """
 
     #: For a Kafka target: it comes early, as the job has been given all that there is to read.
     is_lull: bool = False

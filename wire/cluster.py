@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from tailrace.config.clients import Client
@@ -23,6 +24,8 @@ from tailrace.wire.schema import Api
 
 #: How long a request is repeated, through an election for instance, before its task hears of it.
 PATIENCE = 5.0
+#: Listings of all topics up to this size are decoded once for all of a worker's connectors.
+SHARED_LISTING_BYTES = 256 << 10
 _MISSING = (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE)
 
 
@@ -41,6 +44,11 @@ class Topic:
     leaders: Mapping[int, Leader]
     #: The client's rights to it, as a bit for each operation, if they were asked for.
     rights: int = 0
+
+
+@lru_cache(maxsize=8)
+def _shared_listing(version: int, after_correlation_id: bytes) -> Any:
+    return apis.METADATA.decode(version, memoryview(bytes(4) + after_correlation_id), Prefix())
 
 
 class Cluster:
@@ -72,6 +80,10 @@ class Cluster:
         return self._client.bootstrap[0]
 
     @property
+    def request_timeout(self) -> float:
+        return self._client.request_timeout
+
+    @property
     def user(self) -> str:
         """Who the brokers take this client for, as far as it can tell."""
         if isinstance(login := self._client.login, Password):
@@ -95,6 +107,10 @@ class Cluster:
         connection = Connection(address, self._client, self._client_id, self.prefix)
         await connection.open(self._tls)
         return connection
+
+    def hang_up(self, address: str, lane: object) -> None:
+        if connection := self._connections.get((address, lane)):
+            connection.close()
 
     def close_lane(self, lane: object) -> None:
         for key in [key for key in self._opening if key[1] is lane]:
@@ -126,7 +142,11 @@ class Cluster:
         connection = await self.any_broker()
         wanted = None if names is None else [{"name": name} for name in set(names)]
         frame = await connection.send(apis.METADATA, {"topics": wanted, "topic_rights": rights})
-        response = await compute(connection.decode, apis.METADATA, frame)
+        if names is None and len(frame) <= SHARED_LISTING_BYTES and not self._client.prefix:
+            version = connection.version(apis.METADATA)
+            response = await compute(_shared_listing, version, bytes(frame[4:]))
+        else:
+            response = await compute(connection.decode, apis.METADATA, frame)
         self.id, self.controller = response.cluster_id, response.controller
         self.brokers = {broker.node: f"{broker.host}:{broker.port}" for broker in response.brokers}
         found = {}

@@ -24,7 +24,9 @@ from tailrace.wire.rights import grant
 
 log = logging.getLogger(__name__)
 
-MAX_WAIT_MS = 500
+#: How long a broker may hold a fetch: longer after `IDLE_AFTER` empty ones. Records end the wait.
+WAIT_MS, IDLE_WAIT_MS = 500, 5000
+IDLE_AFTER = 4
 #: A partition gets this much of a fetch, or more if it has few to share it with.
 PARTITION_SHARE = 1 << 20
 RETRY_PAUSE = 0.25
@@ -121,14 +123,15 @@ class Fetcher:
 
     async def _collect(self) -> list[RawBatch]:
         if not self._flights:
-            await asyncio.sleep(RETRY_PAUSE)
+            await (asyncio.sleep(RETRY_PAUSE) if self._unrouted else asyncio.Future())
             return []
+        pause = RETRY_PAUSE if self._unrouted else None
         done, _ = await asyncio.wait(
-            self._flights, timeout=RETRY_PAUSE, return_when=asyncio.FIRST_COMPLETED
+            self._flights, timeout=pause, return_when=asyncio.FIRST_COMPLETED
         )
         for flight in done:
             del self._flights[flight]
-        return [raw for flight in done for raw in flight.result()]
+        return [raw for flight in done if not flight.cancelled() for raw in flight.result()]
 
     async def _start_fetches(self, memory: Account) -> None:
         now = time.monotonic()
@@ -161,8 +164,22 @@ class Fetcher:
             self._names[self._ids[tp.topic]] = tp.topic
             cursor.session = self._sessions[leader]
             cursor.leader_epoch = topic.leaders[tp.partition].epoch
+            self._cut_short(leader)
             cursor.session.move_on(tp)
             del self._unrouted[tp]
+
+    def _cut_short(self, leader: str) -> None:
+        """Give up a long wait, so that a partition that has moved here need not sit it out."""
+        session = self._sessions[leader]
+        if leader in self._asked_at and session.idle_fetches >= IDLE_AFTER:
+            next(flight for flight, to in self._flights.items() if to == leader).cancel()
+            self._cluster.hang_up(leader, self)
+            session.restart()
+
+    def _wait_ms(self, session: Session) -> int:
+        if session.idle_fetches < IDLE_AFTER:
+            return WAIT_MS
+        return max(WAIT_MS, min(IDLE_WAIT_MS, int(1000 * self._cluster.request_timeout / 4)))
 
     def _unroute(self, tp: TopicPartition) -> None:
         self.behind.discard(tp)
@@ -256,7 +273,7 @@ class Fetcher:
         for topic in (*topics, *forgotten):
             topic["id"] = self._ids[topic["name"]]
         return {
-            "max_wait_ms": MAX_WAIT_MS,
+            "max_wait_ms": self._wait_ms(session),
             "max_bytes": size,
             "isolation": apis.READ_COMMITTED if self._committed else apis.READ_UNCOMMITTED,
             "session": ask.session,

@@ -22,12 +22,15 @@ class Session:
     def __init__(self) -> None:
         #: In the order of their turns: a broker fills its response in request order.
         self.partitions: dict[TopicPartition, None] = {}
+        #: How many fetches in a row have left every partition where it was.
+        self.idle_fetches = 0
         self._id = self._epoch = 0
         self._changed: dict[TopicPartition, None] = {}
         self._forgotten: dict[TopicPartition, None] = {}
 
     def move_on(self, tp: TopicPartition) -> None:
         """Add a partition, or note that its offset has changed. It goes to the back."""
+        self.idle_fetches = 0
         self.partitions.pop(tp, None)
         self._forgotten.pop(tp, None)
         self.partitions[tp] = self._changed[tp] = None
@@ -47,6 +50,7 @@ class Session:
         return ask
 
     def answered(self, session: int) -> None:
+        self.idle_fetches += 1
         self._id, self._epoch = session, self._epoch % (2**31 - 1) + 1 if session else 0
 
     def restart(self) -> None:

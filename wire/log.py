@@ -127,9 +127,11 @@ class MessageTopic:
         return await compute(_pairs, received[0])
 
     async def _watch(self, is_gone: asyncio.Event) -> None:
-        """To its reader, a deleted topic is only silent."""
+        """To its reader, a deleted topic is only silent, but the failed fetches renew metadata."""
         while not is_gone.is_set():
             await asyncio.sleep(WATCH_SECONDS)
+            if (known := self._cluster.topics.get(self._topic)) and known.id == self._id:
+                continue
             with suppress(Transient):
                 topic = (await self._cluster.refresh([self._topic])).get(self._topic)
                 if topic is None or topic.id != self._id:

@@ -65,7 +65,9 @@ class TopicTraits(NamedTuple):
     may_be_compacted: bool
 
 
-async def create_topics(cluster: Cluster, shapes: Mapping[str, Shape]) -> Failures:
+async def create_topics(
+    cluster: Cluster, shapes: Mapping[str, Shape], *, dry_run: bool = False
+) -> Failures:
     """It is no error if someone else was first."""
     topics = [
         {
@@ -78,7 +80,7 @@ async def create_topics(cluster: Cluster, shapes: Mapping[str, Shape]) -> Failur
     ]
     return {
         name: _failure(cluster, outcome, "create", name, "Create")
-        for name, outcome in (await _change(cluster, apis.CREATE_TOPICS, topics)).items()
+        for name, outcome in (await _change(cluster, apis.CREATE_TOPICS, topics, dry_run)).items()
         if outcome.error not in (0, Code.TOPIC_ALREADY_EXISTS)
     }
 
@@ -214,7 +216,9 @@ def _as_asked(cluster: Cluster, names: Collection[str], topics: list[Any]) -> di
     return {name: answers[cluster.prefix.full(name)] for name in names}
 
 
-async def _change(cluster: Cluster, api: Api, topics: Sequence[dict[str, Any]]) -> dict[str, Any]:
+async def _change(
+    cluster: Cluster, api: Api, topics: Sequence[dict[str, Any]], dry_run: bool = False
+) -> dict[str, Any]:
     if not topics:
         return {}
     await cluster.refresh([])
@@ -222,7 +226,7 @@ async def _change(cluster: Cluster, api: Api, topics: Sequence[dict[str, Any]]) 
     broker = await (cluster.connect(address) if address else cluster.any_broker())
     outcomes = []
     for part in _in_parts(topics):
-        request = {"topics": part, "timeout_ms": ADMIN_TIMEOUT_MS}
+        request = {"topics": part, "timeout_ms": ADMIN_TIMEOUT_MS, "validate_only": dry_run}
         outcomes += (await broker.call(api, request)).topics
     return _as_asked(cluster, [topic["name"] for topic in topics], outcomes)
 

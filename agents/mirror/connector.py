@@ -6,6 +6,7 @@ from tailrace.agents.job import Connector, Schedule
 from tailrace.agents.mirror import lag, trim, upkeep
 from tailrace.agents.mirror.job import mirror
 from tailrace.agents.mirror.link import MirrorLink
+from tailrace.agents.mirror.probe import probe
 from tailrace.config.worker import WorkerSettings
 from tailrace.targets.kafka.settings import MirrorSettings
 
@@ -15,4 +16,6 @@ def chores(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -
     return {chore: interval for schedule in schedules for chore, interval in schedule.items()}
 
 
-CONNECTOR = Connector(MirrorSettings, mirror, kind="source", link=MirrorLink, chores=chores)
+CONNECTOR = Connector(
+    MirrorSettings, mirror, kind="source", link=MirrorLink, chores=chores, probe=probe
+)

@@ -60,6 +60,11 @@ class SchemaCache:
         entries = ((name, self._entries.get(name)) for name in ids)
         return {name: entry for name, entry in entries if entry and not _expired(entry, now)}
 
+    async def probe(self) -> None:
+        """Raise `Transient` unless a registry answers. Whether it has the schema is no matter."""
+        async with self._registry.connect() as connection:
+            await Client(connection).schema(1)
+
     async def fetch(self, ids: Collection[SchemaId]) -> dict[SchemaId, Entry]:
         """Raises `Transient`."""
         with self._lock:

@@ -34,6 +34,10 @@ class Rounds:
             return None
         return f"commits keep timing out: no task answers for {min(self._last_silent)}"
 
+    def due_in(self, now: float) -> float:
+        """The seconds until a round must start or time out."""
+        return (self._timeout if self._round else self._interval) - abs(now - self._started)
+
     def receive(self, answer: Answer) -> None:
         self._answers[answer.sender] = answer
         if answer.round == self._round:

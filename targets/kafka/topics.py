@@ -42,7 +42,7 @@ class Copies:
     source: Cluster
     target: Cluster
 
-    async def create(self, partitions: Mapping[str, int]) -> Failures:
+    async def create(self, partitions: Mapping[str, int], dry_run: bool = False) -> Failures:
         """With their configs from the start: compacted records must not meet retention."""
         sources, failures = await describe_configs(self.source, partitions, writable=True)
 
@@ -50,7 +50,8 @@ class Copies:
             return {name: self._shape(name, partitions[name], sources[name]) for name in sources}
 
         by_copy = {self._copy(name): shape for name, shape in (await compute(shapes)).items()}
-        return failures | self._by_source(sources, await create_topics(self.target, by_copy))
+        refused = await create_topics(self.target, by_copy, dry_run=dry_run)
+        return failures | self._by_source(sources, refused)
 
     async def grow(self, partitions: Mapping[str, int]) -> Failures:
         by_copy = {self._copy(name): count for name, count in partitions.items()}

@@ -214,6 +214,11 @@ class S3Upload:
         self._id: str | None = None
         self._etags: dict[int, str] = {}
 
+    @property
+    def id(self) -> str | None:
+        """While the store holds it as unfinished."""
+        return self._id
+
     async def send(self, number: int, part: bytes) -> None:
         async with self._starting:
             if self._id is None:

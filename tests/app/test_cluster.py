@@ -73,6 +73,29 @@ def test_concurrent_changes_all_count(workers, probe):
         assert {f"note{n}": str(n) for n in range(9)}.items() <= config.items()
 
 
+def test_changing_one_connector_restarts_no_other(workers, probe, tmp_path_factory):
+    other = Probe(f"{probe.name}-other", probe.topic, tmp_path_factory.mktemp("other"))
+    other.put(workers[0])
+    eventually(other.is_working)
+    probe.put(workers[0], {"tasks.max": 3})
+    await_running(probe, workers)
+    for worker, (method, path, body) in zip(
+        workers * 2,
+        (
+            ("PATCH", "/config", {"note": "new"}),
+            ("POST", "/restart?includeTasks=true", None),
+            ("PUT", "/pause", None),
+            ("PUT", "/resume", None),
+            ("PUT", "/stop", None),
+            ("DELETE", "", None),
+        ),
+        strict=True,
+    ):
+        assert worker.request(method, probe.path + path, body)[0] < 300
+    eventually(lambda: not probe.is_working())
+    assert other.events() == ["start"]
+
+
 def test_a_frozen_worker_loses_its_tasks_and_comes_back(workers, probe):
     probe.put(workers[0], {"tasks.max": 3})
     await_running(probe, workers)
