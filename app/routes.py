@@ -7,6 +7,8 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tailrace.app.schemas import Schema
+
 CONNECTOR = "/connectors/{name:[^/]+}"
 #: For `Route.replies`.
 ACCEPTED: Mapping[int, str | None] = {202: None}
@@ -22,11 +24,11 @@ class Route(NamedTuple):
     #: Whether the read-only token may call it. By default it may call a GET, so one that shows
     #: what records hold must say False.
     reads: bool | None = None
-    #: The name of a schema in `openapi_schemas`, if it takes a body. "Object" stands for any.
-    body: str | None = None
+    #: If it takes a body: a `Schema`, or the name of one in `connect_schemas`, such as "Object".
+    body: Schema | str | None = None
     query: Sequence[str] = ()
-    #: The statuses of success, each with the name of its schema, or None if it has no body.
-    replies: Mapping[int, str | None] = {200: "Object"}
+    #: The statuses of success, each with its schema, or None if it has no body.
+    replies: Mapping[int, Schema | str | None] = {200: "Object"}
 
     @property
     def only_reads(self) -> bool:

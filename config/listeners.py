@@ -2,6 +2,8 @@
 
 import ipaddress
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
@@ -84,10 +86,20 @@ class WorkerListeners(WorkerClients):
     def api_port(self) -> int:
         return self.listeners[0].port
 
+    @property
+    def has_https(self) -> bool:
+        return any(listener.is_https for listener in self.listeners)
+
     def https_context(self) -> ssl.SSLContext:
         """It blocks. Raises `InvalidConfig`."""
+        with self.https_stores() as keys:
+            return RenewingContext(keys, server_context)
+
+    @contextmanager
+    def https_stores(self) -> Iterator[dict[str, str]]:
+        """The bare `ssl.*` keys of https. A refusal names them as the worker's file does."""
         prefix = "listeners.https." if self.https_keys else ""
         try:
-            return RenewingContext(self.keys_under(prefix), server_context)
+            yield self.keys_under(prefix)
         except InvalidConfig as error:
             raise InvalidConfig({prefix + k: text for k, text in error.problems.items()}) from None

@@ -11,7 +11,13 @@ from typing import Any
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, pkcs12
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    pkcs12,
+)
 
 from tailrace.config import jks
 
@@ -20,7 +26,7 @@ _PEM_START = b"-----BEGIN "
 _JCEKS_MAGIC = bytes.fromhex("cececece")
 
 
-def trusted_certificates(store: bytes, password: str | None) -> bytes:
+def trusted_certificates(store: bytes, password: str | None) -> list[bytes]:
     """As DER, and left to OpenSSL to parse: it is the more lenient with old roots."""
     if store.startswith(jks.MAGIC):
         found = [der for entry in jks.read_entries(store, password) for der in entry.chain[:1]]
@@ -30,13 +36,13 @@ def trusted_certificates(store: bytes, password: str | None) -> bytes:
         found = [each.public_bytes(Encoding.DER) for each in _open_pkcs12(store, password)[1]]
     if not found:
         raise ValueError("it holds no certificate")
-    return b"".join(found)
+    return found
 
 
 def identity(
-    store: bytes, password: str | None, key_password: str | None, passphrase: bytes
+    store: bytes, password: str | None, key_password: str | None, passphrase: bytes | None
 ) -> tuple[bytes, bytes]:
-    """The certificate chain, and the first private key encrypted with `passphrase`, as PEM."""
+    """The certificate chain, and the first private key under any `passphrase`, as PEM."""
     key, chain = None, []
     if store.startswith(jks.MAGIC):
         for sealed, certificates in jks.read_entries(store, password):
@@ -53,7 +59,7 @@ def identity(
     own = [certificate for certificate in chain if certificate.public_key() == key.public_key()]
     if not own:
         raise ValueError("it holds no certificate for its private key")
-    sealing = serialization.BestAvailableEncryption(passphrase)
+    sealing = BestAvailableEncryption(passphrase) if passphrase else NoEncryption()
     text = b"".join(each.public_bytes(Encoding.PEM) for each in dict.fromkeys([own[0], *chain]))
     return text, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, sealing)
 

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from tailrace.core.errors import InvalidConfig
 
@@ -31,6 +32,13 @@ _CLIENT_AUTH = {
     "requested": ssl.CERT_OPTIONAL,
     "required": ssl.CERT_REQUIRED,
 }
+
+
+class ServerPem(NamedTuple):
+    chain: bytes
+    key: bytes
+    #: Whom a client's certificate must come from, if one is required.
+    trusted: bytes | None
 
 
 def ssl_context(keys: Mapping[str, str]) -> ssl.SSLContext:
@@ -60,6 +68,16 @@ def server_context(keys: Mapping[str, str]) -> ssl.SSLContext:
     return context
 
 
+def server_pem(keys: Mapping[str, str]) -> ServerPem:
+    """What `server_context` loads, for a server that takes only PEM in memory."""
+    context = server_context(keys)
+    chain, key = _identity(keys, KEY_TEXT if keys.get(KEY_TEXT) else KEY_FILE, None)
+    if context.verify_mode != ssl.CERT_REQUIRED:
+        return ServerPem(chain, key, None)
+    trusted = _trusted(keys, TRUST_TEXT if keys.get(TRUST_TEXT) else TRUST_FILE)
+    return ServerPem(chain, key, "".join(map(ssl.DER_cert_to_PEM_cert, trusted)).encode())
+
+
 def read_small_file(location: str) -> bytes:
     """A store or a token. Raises `OSError` or `ValueError`."""
     path = Path(location)
@@ -83,13 +101,16 @@ def _context(side: int, keys: Mapping[str, str]) -> ssl.SSLContext:
 def _load_trust(context: ssl.SSLContext, keys: Mapping[str, str]) -> bool:
     if not (source := _source(keys, TRUST_FILE, TRUST_TEXT)):
         return False
+    with _blaming(source):
+        context.load_verify_locations(cadata=b"".join(_trusted(keys, source)))
+    return True
+
+
+def _trusted(keys: Mapping[str, str], source: str) -> list[bytes]:
     from tailrace.config.stores import trusted_certificates
 
     with _blaming(source):
-        store = _contents(keys, source)
-        trusted = trusted_certificates(store, keys.get("ssl.truststore.password"))
-        context.load_verify_locations(cadata=trusted)
-    return True
+        return trusted_certificates(_contents(keys, source), keys.get("ssl.truststore.password"))
 
 
 def _load_identity(context: ssl.SSLContext, keys: Mapping[str, str]) -> bool:
@@ -97,16 +118,22 @@ def _load_identity(context: ssl.SSLContext, keys: Mapping[str, str]) -> bool:
         raise InvalidConfig({KEY_TEXT: f"and {CHAIN_TEXT} must be set together"})
     if not (source := _source(keys, KEY_FILE, KEY_TEXT)):
         return False
+    passphrase = secrets.token_hex().encode()
+    chain, key = _identity(keys, source, passphrase)
+    with _blaming(source), _nameless_file(chain) as chain_path, _nameless_file(key) as key_path:
+        context.load_cert_chain(chain_path, key_path, passphrase)
+    return True
+
+
+def _identity(
+    keys: Mapping[str, str], source: str, passphrase: bytes | None
+) -> tuple[bytes, bytes]:
     from tailrace.config.stores import identity
 
     passwords = keys.get("ssl.keystore.password"), keys.get("ssl.key.password")
-    passphrase = secrets.token_hex().encode()
     with _blaming(source):
         store = _contents(keys, source) + keys.get(CHAIN_TEXT, "").encode()
-        chain, key = identity(store, *passwords, passphrase)
-        with _nameless_file(chain) as chain_path, _nameless_file(key) as key_path:
-            context.load_cert_chain(chain_path, key_path, passphrase)
-    return True
+        return identity(store, *passwords, passphrase)
 
 
 def _source(keys: Mapping[str, str], file: str, text: str) -> str | None:

@@ -184,7 +184,7 @@ class WorkerSettings(WorkerYandex, WorkerExtensions, WorkerListeners):
     def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
         settings, notes = super().parse(config)
         idle = {"ssl", "sasl"} - set(settings.protocol.split("_"))
-        if any(listener.is_https for listener in settings.listeners):
+        if settings.has_https:
             settings.https_context()
             idle.discard("ssl")
         unused = [name for name in config if name.partition(".")[0] in idle]
