@@ -1,77 +1,88 @@
-"""The verbs that take connector files."""
+"""The verb that makes connectors match their files."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import click
-
+from tailrace.app.changes import DRY_RUN, Changes, Outcome, advise
 from tailrace.app.client import Refused, connector_path
-from tailrace.app.verbs import Session, client_verb
-from tailrace.config.files import Definition
-from tailrace.config.mm2_file import Mm2File, read_connector_files
+from tailrace.app.verbs import FILES, Session, client_verb, remark
+from tailrace.config.files import SUFFIXES, Definition
+from tailrace.config.mm2_file import ConnectorFiles, Mm2File, read_connector_files
 from tailrace.core.errors import TailraceError
-
-FILES = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 
 
 @client_verb("apply")
 @FILES
-def apply(session: Session, files: Sequence[Path]) -> None:
-    """Create or update the connectors in .properties or JSON files, or in folders of them.
+@DRY_RUN
+def apply(session: Session, files: Sequence[Path], dry_run: bool) -> None:
+    """Create or update connectors from files, and show what changes.
 
-    An mm2.properties file gives its flows' connectors, and deletes those of disabled flows.
+    FILES are properties, JSON or YAML files, or folders of them. An mm2.properties file gives its
+    flows' connectors, and deletes those of disabled flows.
     """
     found = read_connector_files(files)
     if not (found.plain or found.mm2):
-        raise TailraceError("there are no .properties or .json files there")
-    results = []
-    for path, file in found.plain.items():
-        try:
-            result, info = _create_or_update(session, file)
-        except Refused as error:
-            click.echo(f"Error: {path}: {error}", err=True)
-            result, info = "refused", {}
-        for warning in info.get("warnings", ()):
-            click.echo(f"Warning: {path}: {warning}", err=True)
-        for note in info.get("notes", ()):
-            click.echo(f"Note: {path}: {note}", err=True)
-        results.append({"name": file.name, "result": result})
-    for flows in found.mm2:
-        results += _apply_flows(session, flows, found.names)
-    session.show(results, (), [("{name}: {result}".format_map(each),) for each in results])
-    if any(each["result"] == "refused" for each in results):
+        raise TailraceError(f"there are no files there that end in {', '.join(SUFFIXES)}")
+    changes = Changes(session, dry_run=dry_run)
+    outcomes = []
+    try:
+        for outcome in _apply_all(changes, found):
+            changes.tell(outcome)
+            outcomes.append(outcome)
+    finally:
+        # Also if the worker has gone, since what was done stays done.
+        session.show(outcomes, (), ())
+    if any(outcome.error for outcome in outcomes):
         sys.exit(1)
 
 
-def _apply_flows(session: Session, flows: Mm2File, kept: set[str]) -> list[dict[str, str]]:
-    results, errors = {}, []
+def _apply_all(changes: Changes, found: ConnectorFiles) -> Iterator[Outcome]:
+    for path, file in found.plain.items():
+        yield (outcome := _apply_one(changes, file))
+        advise(outcome, path)
+        if outcome.error:
+            remark("Error", f"{path}: {outcome.error}")
+    for flows in found.mm2:
+        yield from _apply_flows(changes, flows, found.names)
+
+
+def _apply_flows(changes: Changes, flows: Mm2File, kept: set[str]) -> Iterator[Outcome]:
+    errors = []
     for file in flows.definitions:
-        try:
-            results[file.name], info = _create_or_update(session, file)
-        except Refused as error:
-            results[file.name] = "refused"
-            errors.append(flows.reword(file.name, str(error)))
-        else:
-            warnings = (each.partition(" has no effect: ") for each in info.get("warnings", ()))
-            flows.notes[file.name] = {key: why for key, _, why in warnings}
+        outcome = _apply_one(changes, file)
+        if outcome.error:
+            outcome.error = flows.reword(file.name, outcome.error)
+            errors.append(outcome.error)
+        warnings = (each.partition(" has no effect: ") for each in outcome.warnings)
+        flows.notes[file.name] = {key: why for key, _, why in warnings}
+        yield outcome
     for message in dict.fromkeys(errors):
-        click.echo(f"Error: {flows.path}: {message}", err=True)
-    if not errors:
-        for key, why in flows.idle_keys().items():
-            click.echo(f"Warning: {flows.path}: {key} has no effect: {why}", err=True)
-        for name in session.call("GET", "/connectors"):
-            if flows.speaks_for(name) and name not in kept:
-                session.call("DELETE", connector_path(name))
-                results[name] = "deleted"
-    return [{"name": name, "result": result} for name, result in results.items()]
+        remark("Error", f"{flows.path}: {message}")
+    if errors:
+        return
+    for key, why in flows.idle_keys().items():
+        remark("Warning", f"{flows.path}: {key} has no effect: {why}")
+    for name in changes.session.call("GET", "/connectors"):
+        if flows.speaks_for(name) and name not in kept:
+            if not changes.dry_run:
+                changes.session.call("DELETE", connector_path(name))
+            yield Outcome(name, "deleted", changes.dry_run)
 
 
-def _create_or_update(session: Session, file: Definition) -> tuple[str, Any]:
+def _apply_one(changes: Changes, file: Definition) -> Outcome:
     try:
-        return "created", session.call("POST", "/connectors", file)
+        outcome = changes.attempt("PUT", file.name, file.config)
+        try:
+            changes.make(outcome, "created", "POST", "/connectors", file)
+        except Refused as error:
+            if error.status != 409:
+                raise
+            path = connector_path(file.name, "config")
+            changes.make(outcome, "updated", "PUT", path, file.config)
     except Refused as error:
-        if error.status != 409:
-            raise
-    return "updated", session.call("PUT", connector_path(file.name, "config"), file.config)
+        # A change that timed out may still take effect.
+        is_unclear = error.status in (500, 502, 504) and not changes.dry_run
+        result = "unknown" if is_unclear else "refused"
+        return Outcome(file.name, result, changes.dry_run, error=str(error))
+    return outcome

@@ -7,11 +7,9 @@ import click
 from click.shell_completion import shell_complete
 
 from tailrace.app.allocator import return_memory_promptly
-from tailrace.app.verbs import main
+from tailrace.app.verbs import COMPLETE, FILES, main
 
 __all__ = ["main"]
-
-FILES = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 
 
 class _RunCommand(click.Command):
@@ -70,4 +68,4 @@ def settings(plugin: str | None) -> None:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print the script with which a shell completes verbs, flags and connectors' names."""
-    shell_complete(main, {}, "tailrace", "_TAILRACE_COMPLETE", f"{shell}_source")
+    shell_complete(main, {}, "tailrace", COMPLETE, f"{shell}_source")

@@ -1,8 +1,9 @@
 """A client of a worker's API."""
 
+import os
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
@@ -14,6 +15,7 @@ from tailrace.core.errors import TailraceError
 
 TIMEOUT_SECONDS = 90
 SCHEMES = ("http", "https")
+KEY_PASSWORD = "TAILRACE_KEY_PASSWORD"
 
 
 class Refused(TailraceError):
@@ -31,6 +33,7 @@ def connector_path(name: str, *rest: object) -> str:
 
 
 def _split_url(text: str) -> SplitResult:
+    text = text.strip()
     with suppress(ValueError):
         url = urlsplit(text if "://" in text else f"http://{text}")
         if url.scheme in SCHEMES and url.hostname and url.username is None and url.port != 0:
@@ -48,12 +51,40 @@ def _parse(status: int, data: bytes) -> Any:
     return reply
 
 
+def _encode(body: object) -> bytes | None:
+    try:
+        return None if body is None else orjson.dumps(body)
+    except orjson.JSONEncodeError as error:
+        raise TailraceError(f"a value cannot be sent: {error}") from None
+
+
+def _advice(url: SplitResult, error: Exception) -> str:
+    """A worker that dislikes the start of a connection only hangs up."""
+    if isinstance(error, ConnectionRefusedError):
+        return "; --url or TAILRACE_URL says where it is"
+    if isinstance(error, TimeoutError):
+        return "; a change may still take effect"
+    if not isinstance(error, ConnectionError | ssl.SSLError):
+        return ""
+    if url.scheme == "http":
+        return "; if it listens with TLS, start --url with https://"
+    return "; it may listen without TLS, or ask for a --cert-file that it trusts"
+
+
+def _key_password() -> str:
+    if not os.environ.get(KEY_PASSWORD):
+        raise TailraceError(f"the client's key is encrypted: set {KEY_PASSWORD}")
+    return os.environ[KEY_PASSWORD]
+
+
 @dataclass(frozen=True)
 class Client:
     url: str
     token: str | None = field(repr=False)
     ca_file: str | None = None
     timeout: float = TIMEOUT_SECONDS
+    cert_file: str | None = None
+    key_file: str | None = None
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """The reply's JSON, or None if it has no body."""
@@ -75,24 +106,35 @@ class Client:
                 raise TailraceError("the token holds a control character")
             headers["Authorization"] = f"Bearer {self.token.strip()}".encode()
         try:
-            connection = self._connection(url)
-            data = None if body is None else orjson.dumps(body)
-            connection.request(method, url.path.rstrip("/") + path, data, headers)
-            with connection.getresponse() as response:
-                yield response
+            with closing(self._connection(url)) as connection:
+                connection.request(method, url.path.rstrip("/") + path, _encode(body), headers)
+                with connection.getresponse() as response:
+                    yield response
         except ssl.SSLCertVerificationError as error:
             problem = f"{error.verify_message}; --ca-file names the authority to trust"
             raise TailraceError(f"the worker at {self.url} is not trusted: {problem}") from None
         except (OSError, HTTPException, UnicodeError) as error:
-            raise TailraceError(f"no answer from a worker at {self.url}: {error}") from None
+            problem = f"{error}{_advice(url, error)}"
+            raise TailraceError(f"no answer from a worker at {self.url}: {problem}") from None
 
     def _connection(self, url: SplitResult) -> HTTPConnection:
         if url.scheme == "http":
-            if self.ca_file:
-                raise TailraceError("--ca-file needs a --url that starts with https://")
+            if self.ca_file or self.cert_file:
+                raise TailraceError("--ca-file and --cert-file need a --url with https://")
             return HTTPConnection(url.netloc, timeout=self.timeout)
+        return HTTPSConnection(url.netloc, timeout=self.timeout, context=self._tls())
+
+    def _tls(self) -> ssl.SSLContext:
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
             raise TailraceError(f"--ca-file must hold PEM certificates: {error}") from None
-        return HTTPSConnection(url.netloc, timeout=self.timeout, context=context)
+        if self.cert_file:
+            try:
+                context.load_cert_chain(self.cert_file, self.key_file, _key_password)
+            except OSError as error:
+                needs = f"a PEM certificate and its key, which {KEY_PASSWORD} opens if encrypted"
+                raise TailraceError(f"--cert-file and --key-file need {needs}: {error}") from None
+        elif self.key_file:
+            raise TailraceError("--key-file needs --cert-file")
+        return context

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -80,6 +80,21 @@ def keys_from_flags(
                 raise _wrong(other, f"{name} is given twice")
             keys[name] = read(place)
     return keys
+
+
+def removed(
+    flag: str, texts: Iterable[str], present: Collection[str], also_set: Collection[str]
+) -> list[str]:
+    """The keys to take out. One that is not there is most likely misspelt."""
+    names = [name.strip() for text in texts for name in text.split(",")]
+    for name in names:
+        if not re.fullmatch(KEY, name):
+            raise _wrong(flag, "must be of the form KEY,KEY")
+        if name in also_set:
+            raise _wrong(flag, f"{name} is also given a value")
+        if name not in present:
+            raise InvalidConfig({flag: f"the connector has no key {name}"})
+    return names
 
 
 def secret(name: str, typed: str | None, path: str | None, variable: str | None) -> str | None:

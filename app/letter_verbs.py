@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tailrace.app.client import connector_path
-from tailrace.app.verbs import Session, client_verb
+from tailrace.app.verbs import Session, client_verb, remark
 
 LETTERS_PER_CALL = 1000
 
@@ -29,7 +29,7 @@ def dead_letters(session: Session, name: str, from_start: bool, limit: int) -> N
     rows = [[letter[column] for column in columns] for letter in letters]
     session.show(page | {"letters": letters}, [column.upper() for column in columns], rows)
     if page["next"]:
-        click.echo(f"There may be more than these {limit}: raise --limit.", err=True)
+        remark("Note", f"there may be more than these {limit}: raise --limit")
 
 
 @client_verb("replay")

@@ -3,6 +3,13 @@
 VERB_FILES = {
     "cli": ("run", "demo", "sandbox", "settings", "completion"),
     "apply_verbs": ("apply",),
+    "config_verbs": ("create", "update"),
+    "yc_verbs": (
+        "connector",
+        "connector-mirrormaker",
+        "connector-s3-sink",
+        "connector-iceberg-sink",
+    ),
     "connector_verbs": ("list", "get", "status", "pause", "resume", "delete", "topics"),
     "worker_verbs": ("plugins", "loggers"),
     "letter_verbs": ("dead-letters", "replay"),

@@ -1,17 +1,21 @@
 """What the verbs of the `tailrace` command share: client options and output."""
 
+import os
+import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import wraps
 from importlib import import_module
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import click
 import orjson
 from click.shell_completion import CompletionItem
 
-from tailrace.app.client import Client, Refused
+from tailrace.app.client import TIMEOUT_SECONDS, Client, Refused
 from tailrace.app.verb_files import VERB_FILES
 from tailrace.core.errors import TailraceError
 
@@ -19,14 +23,27 @@ DEFAULT_URL = "http://127.0.0.1:8083"
 #: The exit code when the call worked and what it shows has failed.
 SOMETHING_FAILED = 3
 COMPLETION_SECONDS = 2
+#: The variable by which a shell asks for completions.
+COMPLETE = "_TAILRACE_COMPLETE"
 #: In `Context.meta`, while the caller waits for its one JSON document.
 OWES_JSON = "tailrace.owes_json"
 
+FILES = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+
+
+def _setting(flag: str, variable: str, metavar: str, what: str) -> click.Option:
+    kind = click.Path(readable=False) if metavar == "PATH" else None
+    text = f"{what} Or ${variable}."
+    return click.Option([flag], type=kind, envvar=variable, metavar=metavar, help=text)
+
+
 CLIENT_OPTIONS = (
-    click.option("--url", envvar="TAILRACE_URL", help=f"A worker's API.  [default: {DEFAULT_URL}]"),
-    click.option("--token", envvar="TAILRACE_API_TOKEN", help="Default: $TAILRACE_API_TOKEN."),
-    click.option("--ca-file", envvar="TAILRACE_CA_FILE", help="PEM certificates to trust."),
-    click.option("--output", "-o", type=click.Choice(["table", "json"]), help="Default: table."),
+    click.Option(["--output", "-o"], type=click.Choice(["table", "json"]), help="Default: table."),
+    _setting("--url", "TAILRACE_URL", "URL", f"A worker, if not {DEFAULT_URL}."),
+    _setting("--token", "TAILRACE_API_TOKEN", "TOKEN", "Its token."),
+    _setting("--ca-file", "TAILRACE_CA_FILE", "PATH", "PEM certificates to trust."),
+    _setting("--cert-file", "TAILRACE_CERT_FILE", "PATH", "A PEM client certificate."),
+    _setting("--key-file", "TAILRACE_KEY_FILE", "PATH", "Its key, if in another file."),
 )
 
 
@@ -36,9 +53,11 @@ def _option(context: click.Context, name: str) -> str | None:
     return (context if is_typed else context.find_root()).params.get(name)
 
 
-def _client(context: click.Context, **more: float) -> Client:
-    url, token, ca_file = (_option(context, name) for name in ("url", "token", "ca_file"))
-    return Client(url or DEFAULT_URL, token, ca_file or None, **more)
+def _client(context: click.Context, timeout: float = TIMEOUT_SECONDS) -> Client:
+    names = ("token", "ca_file", "cert_file", "key_file")
+    given = {name: _option(context, name) or None for name in names}
+    url = _option(context, "url")
+    return Client(DEFAULT_URL if url is None else url, timeout=timeout, **given)
 
 
 class Session:
@@ -72,7 +91,9 @@ class Session:
 
 
 def printable(cell: object) -> str:
-    return "".join(char if char.isprintable() else " " for char in str(cell))
+    """One line, with nothing that a terminal would obey."""
+    text = "-" if cell is None else str(cell)
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def remark(kind: str, text: str) -> None:
@@ -81,22 +102,25 @@ def remark(kind: str, text: str) -> None:
 
 
 def _echo_json(document: Any) -> None:
-    click.echo(orjson.dumps(document, option=orjson.OPT_INDENT_2))
-
-
-def _with_client_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in CLIENT_OPTIONS:
-        function = option(function)
-    return function
+    """JSON lets the 8-bit control characters through, and terminals obey those too."""
+    text = orjson.dumps(document, option=orjson.OPT_INDENT_2).decode()
+    click.echo(re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text).encode())
 
 
 class _ConnectorName(click.types.StringParamType):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        """A script's unset variable must not stand for every connector."""
+        return value.strip() or self.fail("is empty", param, ctx)
+
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
+        # Bash alone inserts a name as it is, and would run the `>` in that of an mm2 flow.
+        quote = shlex.quote if os.environ.get(COMPLETE, "").startswith("bash") else str
         with suppress(TailraceError):
-            names = _client(ctx, timeout=COMPLETION_SECONDS).call("GET", "/connectors")
-            return [CompletionItem(name) for name in names if name.startswith(incomplete)]
+            names = _client(ctx, COMPLETION_SECONDS).call("GET", "/connectors")
+            fitting = (name for name in names if name.startswith(incomplete) and name.isprintable())
+            return [CompletionItem(quote(name)) for name in fitting]
         return []
 
 
@@ -137,11 +161,29 @@ def _as_shown(error: TailraceError) -> click.ClickException:
     return click.ClickException("\n".join(map(printable, str(error).splitlines())))
 
 
-@click.group(cls=Tailrace)
+@click.group(
+    "tailrace",
+    cls=Tailrace,
+    params=[*CLIENT_OPTIONS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="tailrace")
-@_with_client_options
 def main(**_: str | None) -> None:
     """Kafka connectors on Faust: mirror topics, archive to S3, commit to Iceberg."""
+
+
+class Verb(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As in the clouds' commands, a `Switch` takes a value only after `=`."""
+        switches = {flag for each in self.params if isinstance(each, Switch) for flag in each.opts}
+        return super().parse_args(ctx, [arg + "=true" * (arg in switches) for arg in args])
+
+
+class Switch(click.Option):
+    """`--flag` or `--flag=false`. It is None if it is not given."""
+
+    def __init__(self, *flags: Any, **more: Any) -> None:
+        super().__init__(*flags, type=bool, metavar="[=false]", **more)
 
 
 def client_verb(
@@ -151,10 +193,13 @@ def client_verb(
 
     def declare(function: Callable[..., None]) -> click.Command:
         @wraps(function)
-        def invoke(url: Any, token: Any, ca_file: Any, output: Any, **rest: Any) -> None:
-            function(Session(click.get_current_context()), **rest)
+        def invoke(**given: Any) -> None:
+            shared = {option.name for option in CLIENT_OPTIONS}
+            own = {key: value for key, value in given.items() if key not in shared}
+            function(Session(click.get_current_context()), **own)
 
-        command = group.command(name)(_with_client_options(invoke))
+        command = group.command(name, cls=Verb)(invoke)
+        command.params += CLIENT_OPTIONS
         for parameter in command.params:
             if group is main and parameter.name == "name" and parameter.type is click.STRING:
                 parameter.type = CONNECTOR_NAME

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import click
 
 from tailrace.app.flag_values import pairs, secret
+from tailrace.app.verbs import Switch
 from tailrace.config.yandex import ICEBERG, MIRROR, S3, STORE, value_at
 
 
@@ -16,8 +17,7 @@ class Flag(NamedTuple):
 
     def option(self, name: str) -> click.Option:
         if self.kind is bool:
-            # As in `yc`, both `--flag` and `--flag=false`.
-            return click.Option([name], type=bool, is_flag=False, flag_value=True, help=self.help)
+            return Switch([name], help=self.help)
         return click.Option([name], type=self.kind, help=self.help)
 
 

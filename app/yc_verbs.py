@@ -8,14 +8,17 @@ from urllib.parse import urlencode
 import click
 
 from tailrace.app.client import Refused, segment
-from tailrace.app.flag_values import FROM_ENV, FROM_FILE, keys_from_flags
-from tailrace.app.verbs import CONNECTOR_NAME, Session, client_verb, main, remark
+from tailrace.app.flag_values import FROM_ENV, FROM_FILE, keys_from_flags, removed
+from tailrace.app.verbs import CLIENT_OPTIONS, CONNECTOR_NAME, Session, client_verb, main
 from tailrace.app.yc_flags import FLAGS, fields_from, options_of
 from tailrace.config.yandex import ICEBERG, MIRROR, S3
 from tailrace.core.errors import TailraceError
 
 CLUSTERS = "/managed-kafka/v1/clusters"
 NAME = click.argument("name", type=CONNECTOR_NAME)
+REMOVE = click.option(
+    "--remove-properties", multiple=True, metavar="KEY,...", help="Properties to take out."
+)
 FORMATS = click.Choice(["text", "yaml", "json", "json-rest"])
 COMMON_OPTIONS = (
     click.Option(["--cluster-id"], help="Refuse a cluster with another id."),
@@ -34,7 +37,7 @@ class Cluster:
         self.session, self._given = session, given
         if given["form"] in ("json", "json-rest"):
             session.answer_in_json()
-        self._id = given["cluster_id"]
+        self._id: str | None = None
 
     def call(self, method: str, path: str = "", body: object = None) -> Any:
         self._id = self._id or self._find_id()
@@ -45,8 +48,9 @@ class Cluster:
 
     def _find_id(self) -> str:
         [own] = self.session.call("GET", CLUSTERS)["clusters"]
-        if self._given["cluster_name"] not in (None, own["name"]):
-            raise TailraceError(f"--cluster-name: the worker's cluster is {own['name']}")
+        for part in ("id", "name"):
+            if self._given[f"cluster_{part}"] not in (None, own[part]):
+                raise TailraceError(f"--cluster-{part}: that of the worker is {own[part]}")
         return own["id"]
 
     def show(self, reply: Any, rows: list[tuple[str, str]] | None = None) -> None:
@@ -92,7 +96,8 @@ def _nested(fields: Mapping[str, Any]) -> dict[str, Any]:
 def _verb(name: str, group: click.Group) -> Callable[[Callable[..., None]], click.Command]:
     def declare(function: Callable[..., None]) -> click.Command:
         command = client_verb(name, group)(function)
-        command.params += COMMON_OPTIONS
+        first_shared = -len(CLIENT_OPTIONS)
+        command.params[first_shared:first_shared] = COMMON_OPTIONS
         return command
 
     return declare
@@ -100,7 +105,7 @@ def _verb(name: str, group: click.Group) -> Callable[[Callable[..., None]], clic
 
 @main.group()
 def connector() -> None:
-    """Connectors as `yc managed-kafka connector` shows them."""
+    """List, show, pause, resume or delete connectors as `yc` does."""
 
 
 @_verb("list", connector)
@@ -146,10 +151,14 @@ _state_verb("pause", "Drain a connector's tasks and hold them.")
 _state_verb("resume", "Run a paused connector.")
 
 
-def _properties(given: Mapping[str, Any]) -> dict[str, Any]:
-    typed = [text for text in given["properties"] if text]
-    keys = keys_from_flags("--properties", typed, given["from_file"], given["from_env"])
-    return {"properties": keys} if keys or given["properties"] else {}
+def _properties(given: Mapping[str, Any], old: Mapping[str, str]) -> dict[str, Any]:
+    """The API replaces the map as a whole, so those that stay are sent too."""
+    keys = keys_from_flags(
+        "--properties", given["properties"], given["from_file"], given["from_env"]
+    )
+    gone = removed("--remove-properties", given.get("remove_properties", ()), old, keys)
+    kept = {name: value for name, value in old.items() if name not in gone}
+    return {"properties": kept | keys} if keys or gone else {}
 
 
 def _send(cluster: Cluster, kind: str, method: str, path: str, body: object) -> None:
@@ -169,34 +178,34 @@ def _declare_kind(kind: str, group_name: str, what: str) -> None:
     def create(session: Session, name: str, **given: Any) -> None:
         """Create a connector."""
         cluster = Cluster(session, given)
-        spec = {"name": name, kind: {}} | _nested(fields_from(kind, given)) | _properties(given)
+        fields = fields_from(kind, given) | _properties(given, {})
+        spec = {"name": name, kind: {}} | _nested(fields)
         _send(cluster, kind, "POST", "", {"connectorSpec": spec})
 
     def update(session: Session, name: str, **given: Any) -> None:
-        """Change what the flags name. --properties replaces all the properties."""
-        if (given["from_file"] or given["from_env"]) and not given["properties"]:
-            raise click.UsageError("--from-file and --from-env replace --properties: give it too.")
+        """Change what the flags name, and nothing else."""
         cluster, path = Cluster(session, given), f"/{segment(name)}"
         current = _in_snake_case(cluster.call("GET", path))
         if kind not in current:
             raise TailraceError(f"Connector {name} is not {what}")
-        fields = fields_from(kind, given, current) | _properties(given)
+        fields = fields_from(kind, given, current) | _properties(
+            given, current.get("properties", {})
+        )
         if not fields:
             raise click.UsageError("Give a flag that says what to change.")
         mask = ",".join(_in_camel_case(f"connector_spec.{field}") for field in fields)
         _send(cluster, kind, "PATCH", path, {"updateMask": mask, "connectorSpec": _nested(fields)})
-        old = current.get("properties", {})
-        if dropped := sorted(old.keys() - fields.get("properties", old).keys()):
-            remark("Warning", f"--properties has removed {', '.join(dropped)}")
 
     group = click.Group(group_name, help=f"Create or update {what} with Yandex's flags.")
     main.add_command(group)
-    for function, argument in ((create, click.argument("name")), (update, NAME)):
-        command = _verb(function.__name__, group)(argument(FROM_FILE(FROM_ENV(function))))
+    for function in (create, REMOVE(update)):
+        command = _verb(function.__name__, group)(NAME(FROM_FILE(FROM_ENV(function))))
         command.params[:0] = [
             *options_of(kind),
             click.Option(["--tasks-max"], type=int, help="Default: the number of brokers."),
-            click.Option(["--properties"], multiple=True, metavar="KEY=VALUE,...", help="More keys."),
+            click.Option(
+                ["--properties"], multiple=True, metavar="KEY=VALUE,...", help="More keys."
+            ),
         ]
 
 

@@ -17,7 +17,7 @@ TargetState = Literal["RUNNING", "PAUSED", "STOPPED"]
 MAX_CONFIG_BYTES = 256 << 10
 SUFFIXES = (".properties", ".json", ".yaml", ".yml")
 #: What a reply holds beside the name, so that a saved reply can be applied again.
-CONFIG_AND_INFO = ("config", "tasks", "type", "warnings")
+CONFIG_AND_INFO = ("config", "tasks", "type", "warnings", "notes")
 METADATA_COMMENT = re.compile(r"(?<!\\\n)(?<!\\\r\n)^([ \t]*[#!]):", re.MULTILINE)
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
