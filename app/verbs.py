@@ -16,6 +16,7 @@ import orjson
 from click.shell_completion import CompletionItem
 
 from tailrace.app.client import TIMEOUT_SECONDS, Client, Refused
+from tailrace.app.help_text import write_options, write_verbs
 from tailrace.app.verb_files import VERB_FILES
 from tailrace.core.errors import TailraceError
 
@@ -139,6 +140,10 @@ class Tailrace(click.Group):
             import_module(f"tailrace.app.{file}")
         return super().get_command(ctx, cmd_name)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        found = ((verb, self.get_command(ctx, verb)) for verb in self.list_commands(ctx))
+        write_verbs(formatter, {verb: command for verb, command in found if command})
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A command line that cannot be parsed may still ask for its error as JSON."""
         asks = {"-ojson", "--output=json", "-o json", "--output json"}
@@ -173,6 +178,9 @@ def main(**_: str | None) -> None:
 
 
 class Verb(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_options(ctx, formatter, CLIENT_OPTIONS)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As in the clouds' commands, a `Switch` takes a value only after `=`."""
         switches = {flag for each in self.params if isinstance(each, Switch) for flag in each.opts}

@@ -35,7 +35,7 @@ def test_a_connectors_life(tailrace, worker, probe, file, tmp_path):
     saved = tmp_path / "saved.json"
     saved.write_text(tailrace("get", probe.name, "--output", "json").stdout)
     assert "pin-1234" not in saved.read_text() + tailrace("get", probe.name).stdout
-    assert tailrace("apply", saved).stdout == f"{probe.name}: updated\n"
+    assert tailrace("apply", saved).stdout == f"{probe.name}: unchanged\n"
 
     for verb, states in (("pause", ["PAUSED"]), ("stop", []), ("resume", ["RUNNING"])):
         assert tailrace(verb, probe.name).exit_code == 0
@@ -49,6 +49,70 @@ def test_a_connectors_life(tailrace, worker, probe, file, tmp_path):
     assert tailrace("delete", probe.name).exit_code == 0
     assert tailrace("list", "-o", "json").stdout == "[]\n"
     assert "probe" in tailrace("plugins").stdout
+
+
+def test_apply_shows_what_changes_in_a_folder(tailrace, worker, probe, tmp_path):
+    (folder := tmp_path / "connectors").mkdir()
+    (folder / "README.md").write_text("Not a connector.")
+
+    def write(keys):
+        config = probe.config | keys
+        write_properties(folder / "a.properties", config | {"name": "a"})
+        for file in ("b.json", "c.yml"):
+            document = {"name": file[0], "config": config, "initial_state": "stopped"}
+            (folder / file).write_text(json.dumps(document))
+
+    def stored():
+        listed = worker.request("GET", "/connectors?expand=info")[1]
+        return {name: each["info"]["config"] for name, each in listed.items()}
+
+    write({"probe.pin": "pin-1234", "tasks.max": "1"})
+    assert (
+        "c: would be created\n  + connector.class=probe"
+        in tailrace("apply", folder, "--dry-run").stdout
+    )
+    assert stored() == {}
+    assert tailrace("apply", folder).stdout == "a: created\nb: created\nc: created\n"
+    assert tailrace("list").stdout.count("STOPPED") == 2
+
+    before = stored()
+    write({"probe.pin": "pin-5678", "probe.endpoint": "db://me:pin-9@h"})
+    diff = [
+        "  + probe.endpoint=db://me:********@h",
+        "  - probe.pin=********",
+        "  + probe.pin=********",
+        "  - tasks.max=1",
+    ]
+    tried = tailrace("apply", folder, "--dry-run")
+    assert tried.stdout.splitlines()[:5] == ["a: would be updated", *diff]
+    assert "pin-" not in tailrace("apply", folder, "--dry-run", "-o", "json").output
+    assert stored() == before
+    assert tailrace("apply", folder).stdout == tried.stdout.replace("would be ", "")
+    assert "tasks.max" not in stored()["c"]
+
+
+def test_a_dry_run_deletes_no_flow(tailrace, worker, probe, tmp_path):
+    flow = {"name": "a->b.MirrorSourceConnector", "config": probe.config}
+    assert worker.request("POST", "/connectors", flow | {"initial_state": "STOPPED"})[0] == 201
+    keys = {f"{alias}.bootstrap.servers": f"127.0.0.1:{free_port()}" for alias in "ab"}
+    file = write_properties(
+        tmp_path / "mm2.properties", keys | {"clusters": "a,b", "b->a.enabled": True}
+    )
+    shown = tailrace("apply", file, "--dry-run").stdout
+    assert "b->a.MirrorSourceConnector: would be created" in shown
+    assert "a->b.MirrorSourceConnector: would be deleted" in shown
+    assert worker.request("GET", "/connectors")[1] == [flow["name"]]
+
+
+def test_topics_plugins_and_loggers(tailrace, worker, probe):
+    probe.put(worker)
+    listed = json.loads(tailrace("topics", probe.name, "-o", "json").stdout)
+    assert listed.keys() == {probe.name}
+    assert tailrace("topics", probe.name, "--reset").stdout == f"{probe.name}: topics reset\n"
+    assert "probe.pin" in tailrace("plugins", "probe").stdout
+    assert tailrace("loggers", "a.b", "--level", "warn").stdout == "a.b: WARN\n"
+    assert tailrace("loggers", "a.b").stdout.split() == ["LOGGER", "LEVEL", "a.b", "WARN"]
+    assert tailrace("loggers", "--level", "warn").exit_code == 2
 
 
 def test_exit_codes(tailrace, worker, probe, file, tmp_path):
@@ -74,7 +138,7 @@ def test_exit_codes(tailrace, worker, probe, file, tmp_path):
         assert (result.exit_code, message in result.stderr) == (1, True)
 
 
-def test_client_verbs_import_nothing_heavy():
+def test_the_command_imports_nothing_heavy():
     heavy = "{'faust', 'pyarrow', 'numba', 'pydantic', 'aiohttp'}"
     check = f"import sys, tailrace.app.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
