@@ -7,7 +7,16 @@ from urllib.parse import quote
 from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 
-from tailrace.app import failover_routes, partition_routes, restore_routes, takeover_routes
+from tailrace.app import (
+    failover_routes,
+    logger_routes,
+    openapi,
+    partition_routes,
+    plugin_routes,
+    restore_routes,
+    takeover_routes,
+    topic_routes,
+)
 from tailrace.app.guard import Guard
 from tailrace.app.metrics import WorkerMetrics
 from tailrace.app.routes import (
@@ -20,11 +29,12 @@ from tailrace.app.routes import (
     json_reply,
     query_flag,
 )
+from tailrace.app.yandex import rest as yandex_rest
 from tailrace.config.files import definition, flatten, parse_json, without_nulls
 from tailrace.service.connectors import Connectors
 from tailrace.service.health import Health
 from tailrace.service.letters import MAX_PAGE, parse_cursor
-from tailrace.service.plugins import list_plugins
+from tailrace.service.loggers import Loggers
 from tailrace.tables.cluster import Cluster
 
 HEALTH_CODES = {"healthy": 200, "starting": 503, "stopping": 503, "unhealthy": 500}
@@ -46,29 +56,41 @@ def _is_dry_run(request: web.Request) -> bool:
 
 
 class Api:
-    def __init__(self, cluster: Cluster, connectors: Connectors, health: Health) -> None:
+    def __init__(
+        self, cluster: Cluster, connectors: Connectors, health: Health, loggers: Loggers
+    ) -> None:
         self._cluster = cluster
         self._connectors = connectors
         self._health = health
         self._metrics = WorkerMetrics(cluster)
+        self._loggers = loggers
 
     def application(self) -> web.Application:
         routes: list[Route] = [
             *self._worker_routes(),
             *self._connector_routes(),
             *self._running_routes(),
+            *topic_routes.routes(self._cluster, self._connectors),
+            *plugin_routes.routes(self._cluster),
+            *logger_routes.routes(self._loggers),
         ]
         for module in (failover_routes, partition_routes, restore_routes, takeover_routes):
             routes += module.routes(self._connectors)
-        dialects: list[Dialect] = []
+        dialects: list[Dialect] = [yandex_rest.dialect(self._cluster)]
+        routes.append(openapi.route(routes, dialects))
         return Guard(self._cluster, self._connectors, self._health).application(routes, dialects)
 
     def _worker_routes(self) -> list[Route]:
         return [
-            Route("GET", "/", self._get_root, "Show the version and the Kafka cluster's id"),
-            Route("GET", "/health", self._get_health, "Say whether this worker is fit to serve"),
+            Route("GET", "/", self._get_root, "Show the version", replies={200: "Version"}),
+            Route(
+                "GET",
+                "/health",
+                self._get_health,
+                "Say whether this worker is fit to serve",
+                replies=dict.fromkeys(HEALTH_CODES.values(), "Health"),
+            ),
             Route("GET", "/metrics", self._get_metrics, "Give metrics", replies={200: "Text"}),
-            Route("GET", "/connector-plugins", self._get_plugins),
         ]
 
     def _connector_routes(self) -> list[Route]:
@@ -159,11 +181,6 @@ class Api:
     async def _get_metrics(self, _: web.Request) -> web.Response:
         page = self._metrics.page()
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    async def _get_plugins(self, request: web.Request) -> web.Response:
-        return json_reply(
-            await list_plugins(connectors_only=query_flag(request, "connectorsOnly", "true"))
-        )
 
     async def _list(self, request: web.Request) -> web.Response:
         names = self._connectors.names()

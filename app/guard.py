@@ -10,11 +10,11 @@ from tailrace.app.access import admit
 from tailrace.app.routes import Dialect, Route, json_reply
 from tailrace.config.files import MAX_CONFIG_BYTES
 from tailrace.core.errors import InvalidConfig, TailraceError, Transient
-from tailrace.service.connectors import Conflict, Connectors, NotFound
+from tailrace.service.connectors import Conflict, Connectors, Forbidden, NotFound
 from tailrace.service.health import Health
 from tailrace.tables.cluster import Cluster
 
-ERROR_CODES = {InvalidConfig: 400, NotFound: 404, Conflict: 409, Transient: 503}
+ERROR_CODES = {InvalidConfig: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Transient: 503}
 #: What these paths start with is answered without the cluster's tables.
 ALWAYS_READY = ("health", "metrics", "openapi.json", "connector-plugins", "admin", "")
 
@@ -77,7 +77,10 @@ class Guard:
         if (request.content_length or 0) > MAX_CONFIG_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_CONFIG_BYTES, request.content_length or 0)
         if route and route.path.split("/")[1] not in ALWAYS_READY:
-            if self._health.state == "starting" or not self._cluster.workers:
-                raise Transient(self._health.message)
-            if request.method == "GET" and self._health.state == "healthy":
-                await self._connectors.refresh()
+            await self.require_ready(refresh=request.method == "GET")
+
+    async def require_ready(self, *, refresh: bool) -> None:
+        if self._health.state == "starting" or not self._cluster.workers:
+            raise Transient(self._health.message)
+        if refresh and self._health.state == "healthy":
+            await self._connectors.refresh()

@@ -20,10 +20,12 @@ from yarl import URL
 
 from tailrace.agents.commands import add_command_agent
 from tailrace.agents.supervisor import Supervisor
+from tailrace.agents.used_topics import publish_topics
 from tailrace.app.access import require_token_off_loopback, worker_address
 from tailrace.app.api import Api
 from tailrace.app.credentials import broker_credentials
 from tailrace.app.flows import apply_flow, check_flows, remove_old_flows
+from tailrace.app.guard import Guard
 from tailrace.config.clients import store_files, worker_client
 from tailrace.config.environment import load_worker_settings
 from tailrace.config.files import Definition, blaming
@@ -34,6 +36,7 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.service.connectors import Conflict, Connectors, NotFound, TimedOut
 from tailrace.service.health import Health
+from tailrace.service.loggers import Loggers
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster, worker_id
 from tailrace.tables.shared import LosslessTableManager
@@ -108,6 +111,7 @@ class WorkerApp(faust.App):
         self._connectors = Connectors(self.cluster)
         self._supervisor = Supervisor(self.cluster)
         self._health = Health(self.cluster)
+        self._loggers = Loggers(self.cluster)
         add_command_agent(self.cluster)
 
     async def on_first_start(self) -> None:
@@ -141,6 +145,8 @@ class WorkerApp(faust.App):
     async def _work(self) -> None:
         cluster = self.cluster
         await cluster.changes.until(lambda: cluster.workers)
+        self._loggers.obey_cluster()
+        self.add_future(publish_topics(cluster))
         await self._apply_files()
         self._health.enter("healthy")
         log.info("Worker %s of cluster %s is ready", worker_id(cluster.me), cluster.settings.group)
@@ -161,7 +167,7 @@ class WorkerApp(faust.App):
         listeners = [first._replace(host=self.conf.web_bind, port=self.conf.web_port), *others]
         for listener in listeners:
             require_token_off_loopback(listener.host, settings.api_token)
-        api = Api(self.cluster, self._connectors, self._health)
+        api = Api(self.cluster, self._connectors, self._health, self._loggers)
         runner = web.AppRunner(api.application(), access_log=None)
         await runner.setup()
         for is_https, host, port in listeners:
@@ -171,6 +177,12 @@ class WorkerApp(faust.App):
             except OSError as error:
                 raise Fatal(f"cannot listen on {host} port {port}: {error.strerror}") from None
             log.info("The API listens on %s port %d", host, port)
+        if settings.grpc_port:
+            from tailrace.app.yandex.grpc_server import serve
+
+            guard = Guard(self.cluster, self._connectors, self._health)
+            own_host = self.conf.canonical_url.host
+            self._grpc_server = await serve(self.cluster, guard, listeners, own_host)
 
     async def _apply_files(self) -> None:
         cluster, connectors, alone = self.cluster, self._connectors, self._standalone

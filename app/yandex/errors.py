@@ -1,7 +1,7 @@
 """Failures as the status codes of gRPC, which Yandex's REST API uses too."""
 
 from tailrace.core.errors import InvalidConfig, TailraceError, Transient
-from tailrace.service.connectors import Conflict, NotFound, TimedOut
+from tailrace.service.connectors import Conflict, Forbidden, NotFound, TimedOut
 
 INTERNAL = 13
 LONGEST_MESSAGE = 2000
@@ -11,19 +11,25 @@ class AlreadyExists(TailraceError):
     pass
 
 
+class Unauthenticated(TailraceError):
+    pass
+
+
 #: Each failure's code, and its HTTP status.
 _CODES: dict[type[TailraceError], tuple[int, int]] = {
     InvalidConfig: (3, 400),
     TimedOut: (4, 504),
     NotFound: (5, 404),
     AlreadyExists: (6, 409),
+    Forbidden: (7, 403),
     Conflict: (9, 400),
     Transient: (14, 503),
+    Unauthenticated: (16, 401),
 }
-_BY_STATUS = {400: 3, 401: 16, 403: 7, 404: 5, 405: 12, 413: 3, 503: 14}
+_BY_STATUS = {400: 3, 401: 16, 403: 7, 404: 5, 405: 12, 413: 8}
 
 
-def codes_of(error: TailraceError) -> tuple[int, int]:
+def codes_of(error: Exception) -> tuple[int, int]:
     return next((pair for kind, pair in _CODES.items() if isinstance(error, kind)), (INTERNAL, 500))
 
 
