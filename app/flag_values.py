@@ -56,9 +56,9 @@ def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
 
 
 def in_file(path: str) -> str:
-    """Less the line end that an editor or `echo` adds."""
+    """Less the blanks and line ends that an editor or `echo` adds."""
     with blaming(Path(path)):
-        if text := read_text(Path(path)).rstrip("\r\n"):
+        if text := read_text(Path(path)).rstrip():
             return text
     raise InvalidConfig({path: "is empty"})
 
