@@ -31,12 +31,14 @@ from tailrace.core.events import Assigned, Drain, Revoked, Tick
 from tailrace.core.holds import Held
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.core.usage import note_use
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.group import Assignment, Member
 from tailrace.wire.log_faults import Truncated
+from tailrace.wire.messages import message_topic
 from tailrace.wire.produce import Producer
 from tailrace.wire.topics import TopicTraits, topic_traits
 
@@ -151,6 +153,8 @@ class Shift:
             if batch is not None:
                 busy_at = time.monotonic()
                 tick_at = min(tick_at, busy_at + TICK)
+                if self._plan.connector.kind == "sink" and len(batch.batch):
+                    note_use(batch.batch.origin.topic)
                 await self._intake.deliver(exchange, batch)
                 del batch
                 lulls.note_batch()
@@ -254,7 +258,7 @@ class Shift:
         await self._store.save(complete)
 
     async def messages(self, topic: str) -> Messages:
-        return await self._stack.enter_async_context(log.message_topic(self._post.home, topic))
+        return await self._stack.enter_async_context(message_topic(self._post.home, topic))
 
     async def topic_traits(self, topic: str) -> TopicTraits:
         return await topic_traits(self._post.home, topic)

@@ -14,6 +14,7 @@ from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.agents.restarts import RestartBackoff
 from tailrace.agents.task import run_task
+from tailrace.agents.used_topics import track_topics
 from tailrace.config.pipeline import REPLAY
 from tailrace.config.providers import Unresolved
 from tailrace.config.worker import WorkerSettings
@@ -88,6 +89,7 @@ class Run:
 
     async def _run(self, budget: Budget, spec: Spec, index: int) -> None:
         app = self._cluster.app
+        track_topics(self._cluster, spec, index)
         rest = self._show_fault, self._show_holds, spec.first_task, self._note_commits
         for restarts in count():
             if (plan := await self._plan(spec)) is None:

@@ -11,6 +11,7 @@ from tailrace.app import (
     failover_routes,
     logger_routes,
     openapi,
+    move_routes,
     partition_routes,
     plugin_routes,
     restore_routes,
@@ -71,6 +72,7 @@ class Api:
             *self._connector_routes(),
             *self._running_routes(),
             *topic_routes.routes(self._cluster, self._connectors),
+            *move_routes.routes(self._cluster, self._connectors),
             *plugin_routes.routes(self._cluster),
             *logger_routes.routes(self._loggers),
         ]

@@ -3,6 +3,7 @@
 import logging
 
 from tailrace.config.secrets import Scrubber
+from tailrace.service.loggers import LIBRARY_FLOOR, OWN, is_within
 
 FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 QUIET_SECONDS = 30.0
@@ -37,13 +38,18 @@ class FewerRepeats(logging.Filter):
         return True
 
 
+def _is_safe(record: logging.LogRecord) -> bool:
+    """Whatever level a library has given its own logger."""
+    return record.levelno >= LIBRARY_FLOOR or is_within(record.name, OWN)
+
+
 def set_up_logging(root: logging.Logger, level: int, scrubber: Scrubber) -> None:
-    """Libraries never log at debug level, where they print specs, records and credentials."""
-    root.setLevel(max(level, logging.INFO))
+    root.setLevel(max(level, LIBRARY_FLOOR))
     # Faust's default level is warning, which would hide a worker's few notices.
-    logging.getLogger("tailrace").setLevel(logging.INFO if level == logging.WARNING else level)
+    logging.getLogger(OWN).setLevel(logging.INFO if level == logging.WARNING else level)
     logging.captureWarnings(True)
     for handler in root.handlers:
         handler.setLevel(logging.NOTSET)
         handler.setFormatter(ScrubbingFormatter(scrubber))
+        handler.addFilter(_is_safe)
         handler.addFilter(FewerRepeats())

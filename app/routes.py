@@ -27,7 +27,7 @@ class Route(NamedTuple):
     #: If it takes a body: a `Schema`, or the name of one in `connect_schemas`, such as "Object".
     body: Schema | str | None = None
     query: Sequence[str] = ()
-    #: The statuses of success, each with its schema, or None if it has no body.
+    #: Its own statuses, each with its schema, or None if it has no body.
     replies: Mapping[int, Schema | str | None] = {200: "Object"}
 
     @property

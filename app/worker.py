@@ -21,6 +21,7 @@ from yarl import URL
 from tailrace.agents.commands import add_command_agent
 from tailrace.agents.supervisor import Supervisor
 from tailrace.agents.used_topics import publish_topics
+from tailrace.agents.vault import finish_edits
 from tailrace.app.access import require_token_off_loopback, worker_address
 from tailrace.app.api import Api
 from tailrace.app.credentials import broker_credentials
@@ -156,6 +157,7 @@ class WorkerApp(faust.App):
         await super().on_start()
         self.add_future(self._health.watch())
         self.add_future(self._work())
+        self.add_future(finish_edits(self.cluster))
 
     async def drain(self) -> None:
         self._health.enter("stopping")

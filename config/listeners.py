@@ -4,10 +4,10 @@ import ipaddress
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from tailrace.config.client_keys import WorkerClients
 from tailrace.config.keys import CommaSeparated, key
@@ -66,6 +66,13 @@ class WorkerListeners(WorkerClients):
     advertised_port: int | None = key(
         "rest.advertised.port", None, "The port in this worker's id.", ge=1, le=65535
     )
+
+    @model_validator(mode="after")
+    def _read_token_limits_something(self) -> Self:
+        if self.api_read_token and self.api_token in (None, self.api_read_token):
+            problem = "needs a different tailrace.api.token, or its holder could change anything"
+            raise InvalidConfig({"tailrace.api.read.token": problem})
+        return self
 
     @property
     def listeners(self) -> list[Listener]:

@@ -29,7 +29,7 @@ _WORKERS = (
     *("config.providers", "plugin.", "listeners", "rest.", "task.", "worker.", "offset.flush."),
     *("session.timeout.ms", "heartbeat.interval.ms", "rebalance.timeout.ms", "connect.protocol"),
     *("scheduled.rebalance.", "exactly.once.source.support", "topic.tracking."),
-    *(f"tailrace.{name}" for name in ("group", "memory", "api.token", "store.paths", "prefix")),
+    *(f"tailrace.{name}" for name in ("group", "memory", "api.", "store.paths", "prefix")),
 )
 _NOT_FOR_ALL_FLOWS = (
     *(f"{name}." for name in (*_CLIENTS, "source", "target")),

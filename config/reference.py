@@ -81,28 +81,28 @@ def _by_reason(reasons: Mapping[str, str]) -> list[tuple[str, ...]]:
 def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
-    text = _as_written(field.default)
+    text = as_written(field.default)
     return f"`{text}`" if text else ""
 
 
-def _as_written(value: Any) -> str:
+def as_written(value: Any) -> str:
     match value:
         case None | dict():
             return ""
         case bool():
             return str(value).lower()
         case tuple():
-            return ",".join(map(_as_written, value))
+            return ",".join(map(as_written, value))
         case re.Pattern():
             return value.pattern
         case Enum():
-            return _as_written(value.value)
+            return as_written(value.value)
     return str(value)
 
 
 def _meaning(field: FieldInfo) -> str:
     sentences = [field.description or ""]
-    if choices := _choices(field.annotation):
+    if choices := choices_of(field.annotation):
         sentences.append(f"Values: {_code(choices)}.")
     if formerly := trait(field, "formerly"):
         sentences.append(f"Formerly `{formerly}`.")
@@ -111,10 +111,10 @@ def _meaning(field: FieldInfo) -> str:
     return " ".join(sentences)
 
 
-def _choices(annotation: Any) -> list[str]:
+def choices_of(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
-        return [_as_written(choice) for choice in get_args(annotation)]
-    return [choice for argument in get_args(annotation) for choice in _choices(argument)]
+        return [as_written(choice) for choice in get_args(annotation)]
+    return [choice for argument in get_args(annotation) for choice in choices_of(argument)]
 
 
 def _code(names: Iterable[str]) -> str:

@@ -45,40 +45,42 @@ PLUGIN_KEYS: tuple[tuple[re.Pattern[str], plugins.Kind, str], ...] = (
 )
 
 
-def secret_keys(settings: type[Settings], config: Mapping[str, str]) -> list[str]:
+def secret_keys(
+    settings: type[Settings], config: Mapping[str, str], looks: re.Pattern[str] = SECRET_NAME
+) -> list[str]:
     """The keys declared secret, and those without a declaration of their own that look it.
 
     It imports those plugins that the config gives keys to, for their declarations.
     """
-    nested = {name: scope for name in config if (scope := _plugin_scope(name))}
+    nested = {name: scope for name in config if (scope := plugin_scope(name))}
 
     def is_secret(name: str) -> bool:
         is_switch = config[name].strip().lower() in ("true", "false")
         fields = [settings.field_for(name)] + [
-            _declared(kind, config[owner]).field_for(name.removeprefix(prefix))
+            plugin_settings(kind, config[owner]).field_for(name.removeprefix(prefix))
             for owner, (prefix, kind) in nested.items()
             if name.startswith(prefix) and not is_switch
         ]
         if any(field and trait(field, "secret") for field in fields):
             return True
         declared = any(field and not (field.alias or "").endswith(".*") for field in fields)
-        return not (declared or is_switch or name in nested) and bool(SECRET_NAME.search(name))
+        return not (declared or is_switch or name in nested) and bool(looks.search(name))
 
     return [name for name in config if is_secret(name)]
 
 
 def connector_secret_keys(config: Mapping[str, str]) -> list[str]:
-    return secret_keys(_declared("connector", config.get("connector.class", "")), config)
+    return secret_keys(plugin_settings("connector", config.get("connector.class", "")), config)
 
 
-def _declared(kind: plugins.Kind, name: str) -> type[Settings]:
+def plugin_settings(kind: plugins.Kind, name: str) -> type[Settings]:
     with suppress(InvalidConfig):
         if plugins.named(kind, name):
             return plugins.load(kind, name, kind).settings
     return Settings
 
 
-def _plugin_scope(name: str) -> tuple[str, plugins.Kind] | None:
+def plugin_scope(name: str) -> tuple[str, plugins.Kind] | None:
     """If a key names a plugin: what that plugin's own keys start with, and its kind."""
     for pattern, kind, separator in PLUGIN_KEYS:
         if match := pattern.fullmatch(name):
@@ -132,7 +134,7 @@ def unmasked(
         old, new = stored.get(name, ""), restored.get(name, "")
         if not masks or old == new:
             continue
-        scope = _plugin_scope(name)
+        scope = plugin_scope(name)
         is_owner = scope and any(mask.startswith(scope[0]) for mask in masks)
         if is_owner or DESTINATION_NAME.search(name) or "://" in old + new:
             raise InvalidConfig(dict.fromkeys(masks, f"must be sent again, as {name} has changed"))

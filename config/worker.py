@@ -13,9 +13,11 @@ from tailrace.config.connections import CLIENT_TUNING
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.config.creation import Count, NewTopic
 from tailrace.config.extensions import WorkerExtensions
+from tailrace.config.google_worker import WorkerGoogle
 from tailrace.config.keys import Names, key
 from tailrace.config.listeners import WorkerListeners
 from tailrace.config.private import CONFIG_FILE, CONNECTOR_FILES
+from tailrace.config.vault import WorkerVault
 from tailrace.config.yandex_worker import WorkerYandex
 
 MAX_GROUP_LENGTH = 100
@@ -60,7 +62,7 @@ def _own_topic(replicas: int | None, configs: Mapping[str, str]) -> NewTopic:
     return NewTopic(1, replicas, {name: value for name, value in configs.items() if value})
 
 
-class WorkerSettings(WorkerYandex, WorkerExtensions, WorkerListeners):
+class WorkerSettings(WorkerVault, WorkerYandex, WorkerGoogle, WorkerExtensions, WorkerListeners):
     group: Annotated[str, AfterValidator(_check_group)] = key(
         "tailrace.group", "tailrace", "The name of this cluster of workers."
     )
@@ -124,6 +126,12 @@ class WorkerSettings(WorkerYandex, WorkerExtensions, WorkerListeners):
         "How often sinks look for new topics and partitions.",
         ge=100,
     )
+    tracks_topics: bool = key(
+        "topic.tracking.enable", True, "Whether to record the topics that each connector uses."
+    )
+    resets_topics: bool = key(
+        "topic.tracking.allow.reset", True, "Whether the API may reset that record."
+    )
     specs_replicas: Count | None = key(
         "config.storage.replication.factor",
         None,
@@ -171,7 +179,6 @@ class WorkerSettings(WorkerYandex, WorkerExtensions, WorkerListeners):
         "worker.*sync.*": "workers share out tasks by a hash",
         "inter.worker.*": "workers never call each other",
         "admin.listeners*": "there are no separate routes for administrators",
-        "topic.tracking.*": "the topics in use are not tracked",
         "access.control.*": "requests from other origins are always refused",
         "metric*": "metrics are served at /metrics",
     }

@@ -10,6 +10,7 @@ from typing import Any
 from tailrace.agents.commands import submit
 from tailrace.agents.plan import Plan
 from tailrace.agents.supervisor import plan_of
+from tailrace.agents.vault import claim_uses
 from tailrace.config.files import Definition, TargetState, named, without_nulls
 from tailrace.config.secrets import masked, unmasked
 from tailrace.core.compute import compute
@@ -45,6 +46,10 @@ class NotFound(TailraceError):
 
 
 class Conflict(TailraceError):
+    pass
+
+
+class Forbidden(TailraceError):
     pass
 
 
@@ -127,6 +132,17 @@ class Connectors:
         """Change a connector that exists, atomically. `revise` sees its secrets unmasked."""
         return (await self._configure(name, lambda spec: revise(_existing(spec))))[0]
 
+    async def amend(self, name: str, edit: Edit) -> None:
+        """Change any fields at once. A `config` among them is checked, as by `put`."""
+
+        async def checked(spec: Spec) -> Mapping[str, Any]:
+            fields = dict(await edit(spec))
+            if "config" in fields:
+                fields |= (await self._config_fields(spec, fields.pop("config")))[0]
+            return fields
+
+        await self._change(name, checked)
+
     async def patch(self, name: str, changes: Mapping[str, str | None]) -> Json:
         def revise(spec: Spec) -> tuple[Mapping[str, str], Origin]:
             return without_nulls({**_info(spec)["config"], **changes}), None
@@ -169,9 +185,17 @@ class Connectors:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             _existing(spec)
             orders = {"replay": "", "resolved": [], "stopped_tasks": [], **_origin_fields(None, {})}
+            orders |= {"topics_era": spec.topics_era + 1}
+            orders |= {"move": None}
             return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": "", **orders}
 
         await self._change(name, edit, even_if_unreadable=True)
+
+    async def forget_topics(self, name: str) -> None:
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            return {"topics_era": _existing(spec).topics_era + 1}
+
+        await self._change(name, edit)
 
     async def set_state(self, name: str, state: TargetState) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
@@ -343,6 +367,7 @@ class Connectors:
                     wanted = before.model_copy(update=await edit(before))
                     if wanted == before:
                         return before, before
+                    await claim_uses(cluster, before, wanted)
                     if after := await submit(cluster, wanted):
                         log.info("Connector %s: revision %d, %s", name, after.revision, after.state)
                         return before, after

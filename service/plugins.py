@@ -1,9 +1,20 @@
 """The installed plugins, as Kafka Connect lists them."""
 
 from importlib.metadata import EntryPoint
+from typing import get_args
 
 from tailrace.core.errors import InvalidConfig
-from tailrace.core.plugins import Kind, installed, load, on_plugin_thread
+from tailrace.core.plugins import (
+    MAX_NAME_LENGTH,
+    Kind,
+    explain_unknown,
+    installed,
+    load,
+    named,
+    on_plugin_thread,
+)
+from tailrace.service.connectors import NotFound
+from tailrace.service.definitions import definitions
 from tailrace.service.status import Json
 
 #: Kafka Connect's name for each kind but connectors. It has no partitioners of its own.
@@ -42,3 +53,15 @@ async def list_plugins(*, connectors_only: bool) -> list[Json]:
             for name, entry in installed(kind).items()
         ]
     return sorted(listed, key=lambda plugin: plugin["class"])
+
+
+async def plugin_keys(name: str) -> list[Json]:
+    """The definitions of the keys of a plugin of any kind."""
+    return await on_plugin_thread(_keys_of, name[:MAX_NAME_LENGTH])
+
+
+def _keys_of(name: str) -> list[Json]:
+    for kind in get_args(Kind):
+        if named(kind, name):
+            return [*definitions(load(kind, name, "plugin").settings).values()]
+    raise NotFound(explain_unknown("connector", name))

@@ -28,12 +28,16 @@ class Checked:
     remarks: list[str]
 
 
-async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
-    """Raises `InvalidConfig`, with no secret in its messages."""
+def check_size(config: Mapping[str, str]) -> None:
     if len(config) > MAX_KEYS or len(orjson.dumps(config)) > MAX_CONFIG_BYTES:
         raise InvalidConfig({"config": f"is over {MAX_KEYS} keys or {MAX_CONFIG_BYTES >> 10} KiB"})
     if any(len(name) > MAX_KEY_LENGTH for name in config):
         raise InvalidConfig({"config": f"has a key of over {MAX_KEY_LENGTH} characters"})
+
+
+async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
+    """Raises `InvalidConfig`, with no secret in its messages."""
+    check_size(config)
     if config["name"] in (".", ".."):
         raise InvalidConfig({"name": "cannot be part of a URL"})
     try:

@@ -18,6 +18,7 @@ from pydantic import Field
 from tailrace.config.files import TargetState
 from tailrace.config.secrets import Scrubber
 from tailrace.core.errors import Fatal
+from tailrace.tables.moves import Move
 from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.stored import Stored
 
@@ -56,6 +57,10 @@ class Spec(Stored):
     origin_digest: str = ""
     #: The id, verb and time of its latest changes through an API that tells of operations.
     operations: list[tuple[str, str, float]] = Field(default_factory=list)
+    #: How often the record of the topics that it has used was reset.
+    topics_era: int = 0
+    #: If it was imported or cut over. A new config leaves it alone.
+    move: Move | None = None
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import faust
 import orjson
 
+from tailrace.tables.notices import Notices
 from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.specs import Spec
 from tailrace.tables.stored import Stored
@@ -43,6 +44,7 @@ class Report(Stored):
 class Statuses(SharedTable):
     def __init__(self, app: faust.App, changes: Changes, read: Read) -> None:
         super().__init__(app, "status", changes, read)
+        self.notices = Notices(self._write)
         self._reports: dict[TaskId, dict[str, Report]] = {}
 
     def of(self, task: TaskId) -> Mapping[str, Report]:
@@ -67,6 +69,8 @@ class Statuses(SharedTable):
         await self._write(orjson.dumps([*task, worker]), report.encode() if report else None)
 
     def _index(self, key: bytes, value: bytes | None) -> None:
+        if key.startswith(b"{"):
+            return self.notices.index(key, value)
         connector, index, worker = orjson.loads(key)
         task = TaskId(connector, index)
         reports = {other: report for other, report in self.of(task).items() if other != worker}

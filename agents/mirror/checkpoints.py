@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 
 from tailrace.agents.job import Connector, Schedule
 from tailrace.agents.mirror.link import MirrorLink
+from tailrace.agents.mirror.probe import probe_checkpoints
 from tailrace.agents.mirror.notes import checkpoint_of
 from tailrace.agents.mirror.passage import Move, Passage, Place
 from tailrace.agents.mirror.ways import Way, may_be_two_way, way_out
@@ -15,6 +16,7 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.positions import TopicPartition
+from tailrace.core.usage import note_use
 from tailrace.targets.kafka.checkpoint_log import CheckpointLog, Stamped
 from tailrace.targets.kafka.failover_settings import CheckpointSettings
 from tailrace.targets.kafka.translation import AHEAD, MIXED
@@ -87,6 +89,7 @@ class Checkpointer:
         await self._log.catch_up()
         if news := await compute(self._news, moves):
             await self._log.write(news)
+            note_use(settings.checkpoints_topic)
         return problems
 
     async def sync(self) -> list[str]:
@@ -174,5 +177,8 @@ class Returns:
 
 
 CONNECTOR = Connector(
-    CheckpointSettings, kind="source", chores=lambda *given: Checkpointer(*given).schedule()
+    CheckpointSettings,
+    kind="source",
+    chores=lambda *given: Checkpointer(*given).schedule(),
+    probe=probe_checkpoints,
 )

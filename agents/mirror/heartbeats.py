@@ -5,7 +5,9 @@ from contextlib import ExitStack
 
 from tailrace.agents.job import Connector, Schedule
 from tailrace.agents.mirror.link import MirrorLink
+from tailrace.agents.mirror.probe import probe_heartbeats
 from tailrace.config.worker import WorkerSettings
+from tailrace.core.usage import note_use
 from tailrace.targets.kafka import mirrormaker
 from tailrace.targets.kafka.failover_settings import HeartbeatSettings
 from tailrace.targets.kafka.topic_settings import HEARTBEATS
@@ -24,9 +26,10 @@ def heartbeats(settings: HeartbeatSettings, worker: WorkerSettings, stack: ExitS
         now = int(time.time() * 1000)
         record = mirrormaker.heartbeat(settings.source_alias, settings.target_alias, now)
         await log.write(target, HEARTBEATS, [record])
+        note_use(HEARTBEATS)
         return []
 
     return {beat: settings.emit_interval} if settings.enabled and settings.emits else {}
 
 
-CONNECTOR = Connector(HeartbeatSettings, kind="source", chores=heartbeats)
+CONNECTOR = Connector(HeartbeatSettings, kind="source", chores=heartbeats, probe=probe_heartbeats)

@@ -13,6 +13,7 @@ from tailrace.core.compute import compute
 from tailrace.core.errors import Transient
 from tailrace.core.events import Assigned, Batch, Drain, Event, Tick
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.core.usage import note_use
 from tailrace.targets.kafka import offset_map
 from tailrace.targets.kafka.offset_map import OffsetMap
 from tailrace.targets.kafka.settings import MirrorSettings
@@ -94,6 +95,7 @@ class _Copy:
             else:
                 for batch in await compute(routed.packed, share, await self._size_limit(target)):
                     await self._writer.send(target, batch, verdicts.on_refusal)
+                    note_use(target.topic)
         self._sent[origin] = routed.end
         if routed.is_suspect:
             await self.commit()
@@ -116,6 +118,7 @@ class _Copy:
                 for batch in batches:
                     await self._writer.send(target, batch, verdicts.on_refusal)
                     unsent = int(batch.offsets[-1]) + 1
+                    note_use(target.topic)
         except Unreadable as batch:
             rest = raw.since(unsent)
             self._sent[raw.origin] = unsent
