@@ -23,6 +23,7 @@ from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.catalogs.base import Catalog, blocking
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
 from tailrace.targets.iceberg.ledger import Ledger
+from tailrace.targets.iceberg.probe import probe
 from tailrace.targets.iceberg.protocol import Answer, Outcome, Start, Verdict, earliest
 from tailrace.targets.iceberg.routing import Router, Routes
 from tailrace.targets.iceberg.settings import IcebergSettings
@@ -251,4 +252,4 @@ class _Sink:
         return f"the coordinator has not committed to table {table} within {seconds} seconds"
 
 
-CONNECTOR = Connector(IcebergSettings, iceberg, link=IcebergLink)
+CONNECTOR = Connector(IcebergSettings, iceberg, link=IcebergLink, probe=probe)

@@ -8,7 +8,9 @@ from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 
 from tailrace.app import (
+    check_routes,
     failover_routes,
+    google_routes,
     logger_routes,
     openapi,
     move_routes,
@@ -17,6 +19,7 @@ from tailrace.app import (
     restore_routes,
     takeover_routes,
     topic_routes,
+    vault_routes,
 )
 from tailrace.app.guard import Guard
 from tailrace.app.metrics import WorkerMetrics
@@ -74,11 +77,14 @@ class Api:
             *topic_routes.routes(self._cluster, self._connectors),
             *move_routes.routes(self._cluster, self._connectors),
             *plugin_routes.routes(self._cluster),
+            *check_routes.routes(self._cluster),
             *logger_routes.routes(self._loggers),
+            *vault_routes.routes(self._cluster),
         ]
         for module in (failover_routes, partition_routes, restore_routes, takeover_routes):
             routes += module.routes(self._connectors)
         dialects: list[Dialect] = [yandex_rest.dialect(self._cluster)]
+        dialects.append(google_routes.dialect(self._cluster, self._connectors))
         routes.append(openapi.route(routes, dialects))
         return Guard(self._cluster, self._connectors, self._health).application(routes, dialects)
 

@@ -3,6 +3,7 @@
 VERB_FILES = {
     "cli": ("run", "demo", "sandbox", "settings", "completion"),
     "apply_verbs": ("apply",),
+    "check_verbs": ("validate",),
     "config_verbs": ("create", "update"),
     "yc_verbs": (
         "connector",
@@ -12,10 +13,12 @@ VERB_FILES = {
     ),
     "connector_verbs": ("list", "get", "status", "pause", "resume", "delete", "topics"),
     "worker_verbs": ("plugins", "loggers"),
+    "vault_verbs": ("connection", "secret"),
     "letter_verbs": ("dead-letters", "replay"),
     "task_verbs": ("stop", "start", "restart"),
     "failover_verbs": ("failover",),
     "partition_verbs": ("lag", "holds", "resolve"),
     "restore_verbs": ("restore",),
+    "move_verbs": ("import", "cutover"),
     "takeover_verbs": ("handback", "takeover"),
 }

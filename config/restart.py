@@ -10,7 +10,8 @@ from tailrace.core.errors import InvalidConfig
 
 POLICY = "tailrace.restart.policy"
 MIN_BACKOFF, MAX_BACKOFF = "tailrace.restart.backoff.min.ms", "tailrace.restart.backoff.max.ms"
-DEFAULT_MIN_MS, DEFAULT_MAX_MS, WEEK_MS = 60_000, 1_800_000, 604_800_000
+DEFAULT_MIN_MS, DEFAULT_MAX_MS = 60_000, 1_800_000
+SHORTEST_MS, WEEK_MS = 100, 604_800_000
 
 
 class RestartSettings(Settings):
@@ -21,14 +22,14 @@ class RestartSettings(Settings):
         MIN_BACKOFF,
         None,
         "The wait before the first restart. It doubles with each failure. Default: a minute.",
-        ge=100,
+        ge=SHORTEST_MS,
         le=WEEK_MS,
     )
     restart_max_ms: int | None = key(
         MAX_BACKOFF,
         None,
         "The longest wait before a restart. Default: 30 minutes.",
-        ge=100,
+        ge=SHORTEST_MS,
         le=WEEK_MS,
     )
 

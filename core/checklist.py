@@ -10,6 +10,10 @@ from tailrace.core.errors import TailraceError
 
 Result = Literal["ok", "warning", "failed", "not_checkable"]
 
+#: The name of the checks of the config itself.
+CONFIG = "config"
+DEFAULT_SECONDS, MAX_SECONDS = 20, 60
+
 
 @dataclass
 class Check:

@@ -113,7 +113,7 @@ class MirrorLink(Link):
         reasons = found.refused | {name: str(error) for name, error in failures.items()}
         unasked = {n: reasons.pop(n) for n in list(reasons) if self._settings.is_unasked(n)}
         self._notices.tell(_held_back(unasked))
-        return Discovered(ready, _held_back(reasons) + await self._left_out(found, source, home))
+        return Discovered(ready, _held_back(reasons) + await self.left_out(found, source, home))
 
     async def _prepare(self, found: Survey, home: Cluster) -> tuple[dict[str, int], Failures]:
         """Create and grow copies. Returns how many partitions of each topic can be copied."""
@@ -137,7 +137,7 @@ class MirrorLink(Link):
         ready = {name: present.get(name) if name in failures else wanted[name] for name in wanted}
         return {name: count for name, count in ready.items() if count}, failures
 
-    async def _left_out(self, found: Survey, source: Cluster, home: Cluster) -> list[str]:
+    async def left_out(self, found: Survey, source: Cluster, home: Cluster) -> list[str]:
         """Topics that someone expects: those listed by name, and those that were copied before."""
         settings = self._settings
         absent = [name for name in settings.listed if name not in found.sources]

@@ -1,56 +1,74 @@
-"""Trying a mirror's two clusters."""
+"""Trying the two clusters of a mirror, and of its checkpoints and heartbeats."""
 
-import re
+import asyncio
+from collections.abc import Mapping
 
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.survey import Survey, survey
 from tailrace.agents.store import POSITIONS_TOPIC
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.checklist import Checklist
-from tailrace.core.concurrency import together
 from tailrace.targets.kafka import offset_map
-from tailrace.targets.kafka.probe import CLIENT_ID, KafkaProbe, fail_for, some
+from tailrace.targets.kafka.failover_settings import CheckpointSettings, HeartbeatSettings
+from tailrace.targets.kafka.probe import CLIENT_ID, COMPACTED, KafkaProbe, fail_for, some
 from tailrace.targets.kafka.settings import MirrorSettings
-from tailrace.wire import log
+from tailrace.targets.kafka.topic_settings import HEARTBEATS
 from tailrace.wire.cluster import Cluster
-from tailrace.wire.topics import Shape, missing_rights
-
-COMPACTED = Shape(1, 0, log.COMPACTED)
 
 
 async def probe(settings: MirrorSettings, worker: WorkerSettings, checks: Checklist) -> None:
     link = MirrorLink(settings, worker)
     with Cluster(link.source, CLIENT_ID) as read, Cluster(link.home, CLIENT_ID) as written:
         source, target = KafkaProbe(read, checks, "source"), KafkaProbe(written, checks, "target")
-        reached = []
-
-        async def reach(side: KafkaProbe) -> None:
-            reached.append(await side.reach())
-
-        await together(reach(source), reach(target))
-        if not all(reached):
+        has_source, has_target = await asyncio.gather(source.reach(), target.reach())
+        if has_target:
+            await target.group(link.group)
+            await target.transactions(link.transactional_prefix or "", link.transactions_required)
+            await target.own_topic("positions topic", POSITIONS_TOPIC, COMPACTED, "Read", "Write")
+            await target.own_topic("offset map", offset_map.TOPIC, COMPACTED, "Write")
+        if not (has_source and has_target):
             checks.skip("topics", "both clusters must be reached first")
             return
-        await target.group(link.group)
-        first_id = f"{link.transactional_prefix}0"
-        await target.transactions(first_id, required=link.transactions_required)
-        await target.own_topic("positions topic", POSITIONS_TOPIC, COMPACTED, "Read", "Write")
-        await target.own_topic("offset map", offset_map.TOPIC, COMPACTED, "Write")
         found = await _choose(settings, link, read, written, checks)
-        if not found.copies:
-            return
-        await source.topics("read rights", found.copies, "Read")
-        await target.topics("write rights", list(found.copies.values()), "Read", "Write")
+        if found.copies:
+            await source.topics("read rights", found.copies, "Read")
+            await target.topics("write rights", list(found.copies.values()), "Read", "Write")
         new = {
             name: len(found.sources[name].leaders)
             for name, copy in found.copies.items()
             if written.prefix.full(copy) not in found.targets
         }
         if new:
-            tried = f"have the target validate the creation of {some(map(link.home_topic, new))}"
-            with checks.trying("target create rights", tried) as check, link.open_copies() as own:
-                failures = await own.create(new, dry_run=True)
-                fail_for(check, failures.values(), "check replication.factor, or create the copies")
+            await _try_creating(link, new, checks)
+
+
+async def probe_checkpoints(
+    settings: CheckpointSettings, worker: WorkerSettings, checks: Checklist
+) -> None:
+    link = MirrorLink(settings, worker)
+    with (
+        Cluster(link.source_admin, CLIENT_ID) as read,
+        Cluster(link.home, CLIENT_ID) as written,
+        Cluster(link.home_admin, CLIENT_ID) as admin,
+    ):
+        source, target = KafkaProbe(read, checks, "source"), KafkaProbe(written, checks, "target")
+        _, has_target = await asyncio.gather(source.reach(), target.reach())
+        if has_target:
+            await target.topics("mirror's topics", [POSITIONS_TOPIC, offset_map.TOPIC], "Read")
+            topic, needed = settings.checkpoints_topic, ("Read", "Write")
+            shape = COMPACTED._replace(replicas=settings.replicas or 0)
+            await target.own_topic("checkpoints topic", topic, shape, *needed, admin=admin)
+    checks.skip("groups", "a group that the client may not describe is not seen")
+
+
+async def probe_heartbeats(
+    settings: HeartbeatSettings, worker: WorkerSettings, checks: Checklist
+) -> None:
+    link, shape = MirrorLink(settings, worker), COMPACTED._replace(replicas=settings.replicas or 0)
+    with Cluster(link.home, CLIENT_ID) as written, Cluster(link.home_admin, CLIENT_ID) as admin:
+        target = KafkaProbe(written, checks, "target")
+        if await target.reach():
+            await target.own_topic("heartbeats topic", HEARTBEATS, shape, "Write", admin=admin)
 
 
 async def _choose(
@@ -59,16 +77,20 @@ async def _choose(
     found = Survey({}, {})
     with checks.trying("source topics", "list the topics to copy") as check:
         found = await survey(settings, link.selects, source, target)
-        # A dot in a name matches any character, so it may have meant another topic.
-        absent = [n for n in settings.listed if not any(map(re.compile(n).fullmatch, found.sources))]
-        hidden = await missing_rights(source, absent)
-        failures = [hidden.get(n) or LookupError(f"topic {n} does not exist") for n in absent]
-        failures += [
-            LookupError(f"topic {name} would be held back: {reason}")
+        problems = await link.left_out(found, source, target)
+        problems += [
+            f"topic {name} would be held back: {reason}"
             for name, reason in found.refused.items()
             if not settings.is_unasked(name)
         ]
         if not found.copies:
-            check.end("warning", "no topic would be copied yet", "check topics and topics.exclude")
-        fail_for(check, failures, "check topics, or create what is missing")
+            check.end("warning", "no topic would be copied yet", "check topics, and the rights")
+        fail_for(check, problems, "check topics and topics.exclude, or create what is missing")
     return found
+
+
+async def _try_creating(link: MirrorLink, new: Mapping[str, int], checks: Checklist) -> None:
+    tried = f"have the target validate the creation of {some(map(link.home_topic, new))}"
+    with checks.trying("target create rights", tried) as check, link.open_copies() as copies:
+        failures = await copies.create(new, dry_run=True)
+        fail_for(check, failures.values(), "check replication.factor, or create the copies")

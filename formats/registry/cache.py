@@ -63,7 +63,7 @@ class SchemaCache:
     async def probe(self) -> None:
         """Raise `Transient` unless a registry answers. Whether it has the schema is no matter."""
         async with self._registry.connect() as connection:
-            await Client(connection).schema(1)
+            await Client(connection).schema(2**31 - 1)
 
     async def fetch(self, ids: Collection[SchemaId]) -> dict[SchemaId, Entry]:
         """Raises `Transient`."""

@@ -30,6 +30,7 @@ class GcsStore:
 
     part_size = 8 << 20
     max_parts = MAX_OBJECT_BYTES // part_size
+    replacing_right = "storage.objects.delete"
 
     def __init__(self, connection: Connection, settings: GcsSettings) -> None:
         self.patience = connection.patience
@@ -50,6 +51,12 @@ class GcsStore:
 
         find = partial(self.find, name)
         return GcsUpload(self._connection, self.url(name), metadata, new_blob, find)
+
+    async def rehearse(self, name: str) -> None:
+        """An upload that is given no bytes shows nowhere, and cancelling it takes no right."""
+        upload = self.upload(name, {})
+        await upload.send(1, b"")
+        await upload.abort()
 
     async def find(self, name: str) -> Found | None:
         get = partial(

@@ -1,7 +1,12 @@
 """Trying an Iceberg sink's catalog, tables and warehouse, and creating nothing in them."""
 
-from contextlib import suppress
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
+from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
 
 from pyiceberg.table import Table
 
@@ -12,21 +17,39 @@ from tailrace.core.checklist import Checklist
 from tailrace.core.concurrency import together
 from tailrace.core.errors import Transient
 from tailrace.targets.iceberg.catalogs import open_catalog
-from tailrace.targets.iceberg.catalogs.base import Catalog, attempting, blocking
+from tailrace.targets.iceberg.catalogs.base import Catalog, attempting
 from tailrace.targets.iceberg.fitting import MISSING
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.storage import Warehouse
 from tailrace.targets.kafka.probe import CLIENT_ID, KafkaProbe
-from tailrace.targets.objects.probe import probe_store
+from tailrace.targets.objects.patience import Backoff
+from tailrace.targets.objects.probe import GRANT, trial_name, try_writing
+from tailrace.targets.s3.connection import Connection
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.topics import Shape
 
+T = TypeVar("T")
+
 MAX_TABLES = 20
 CATALOG_FIX = "check iceberg.catalog.type, iceberg.catalog.uri and the catalog's credentials"
+#: The store's client words its advice for the S3 sink.
+OWN_KEYS = {
+    "aws.access.key.id": "iceberg.catalog.s3.access-key-id",
+    "aws.secret.access.key": "iceberg.catalog.s3.secret-access-key",
+}
 
 
 async def probe(settings: IcebergSettings, worker: WorkerSettings, checks: Checklist) -> None:
-    await together(_control_topic(settings, worker, checks), _tables(settings, checks))
+    await together(_control_topic(settings, worker, checks), _catalog(settings, checks))
+
+
+async def _apart(function: Callable[..., T], *arguments: Any) -> T:
+    """On a thread of its own: a catalog that hangs must not take one from running connectors."""
+    thread = ThreadPoolExecutor(1, thread_name_prefix="check")
+    try:
+        return await asyncio.get_running_loop().run_in_executor(thread, function, *arguments)
+    finally:
+        thread.shutdown(wait=False)
 
 
 async def _control_topic(
@@ -39,35 +62,37 @@ async def _control_topic(
             await kafka.own_topic("control topic", topic, Shape(1, 0, {}), "Read", "Write")
 
 
-async def _tables(settings: IcebergSettings, checks: Checklist) -> None:
-    with checks.trying("catalog", f"open the {settings.catalog_kind} catalog", CATALOG_FIX) as check:
-        catalog = await blocking(_open_as_it_is, settings)
+async def _catalog(settings: IcebergSettings, checks: Checklist) -> None:
+    names = _known_tables(settings)
+    tried = f"open the {settings.catalog_kind} catalog"
+    with checks.trying("catalog", tried, CATALOG_FIX) as check:
+        catalog = await _apart(_open_as_it_is, settings)
         if catalog is None:
             cause = "its database has no catalog yet, and the first task will create one"
             check.end("warning", cause, "if it should have one, check iceberg.catalog.uri")
-        elif settings.catalog_kind != "jdbc":
-            # Some clients connect only when they are first asked.
-            await blocking(_find, catalog, next(iter(settings.tables), "tailrace.check"))
+        elif not names:
+            await _apart(_find, catalog, "tailrace.check")  # Some connect only when first asked.
     if check.result == "failed":
         checks.skip("tables and warehouse", "the catalog was not reached")
         return
-    names = _known_tables(settings)
     tables = [await _table(settings, catalog, name, checks) for name in names[:MAX_TABLES]]
     if len(names) > MAX_TABLES:
         checks.skip("other tables", f"only the first {MAX_TABLES} of {len(names)} are tried")
     elif not names:
         checks.skip("tables", "the records name their tables")
+    checks.skip("commit right", "only a commit would show the right to make one")
     # One place in each bucket stands for the others.
-    places = {t.location().split("/")[2]: (t.io, t.location()) for t in tables if t and _is_remote(t)}
+    folders = {t.location_provider().new_data_location(""): t.io for t in tables if t}
+    places = {urlsplit(folder).netloc: (folder, files) for folder, files in folders.items()}
     if settings.auto_create and not (tables and all(tables)):
         if settings.warehouse and settings.catalog_kind != "rest":
-            warehouse = catalog.warehouse if catalog else await blocking(Warehouse.of, settings)
-            places[""] = warehouse, settings.warehouse
+            new = names[tables.index(None)] if tables else ""
+            folder = f"{settings.warehouse.rstrip('/')}/{new.replace('.', '/')}"
+            places.setdefault(urlsplit(folder).netloc, (folder, Warehouse.of(settings)))
         else:
             checks.skip("warehouse", "the catalog chooses the place of each new table")
-    for files, location in places.values():
-        assert isinstance(files, Warehouse)
-        await _warehouse(files, location, checks)
+    for folder, files in places.values():
+        await _warehouse(cast(Warehouse, files), folder, checks)
 
 
 def _known_tables(settings: IcebergSettings) -> list[str]:
@@ -77,10 +102,6 @@ def _known_tables(settings: IcebergSettings) -> list[str]:
             with suppress(ValueError):  # The notes on routing tell of it.
                 names += settings.tables_for(topic, None)
     return list(dict.fromkeys(names))
-
-
-def _is_remote(table: Table) -> bool:
-    return "://" in table.location()
 
 
 def _open_as_it_is(settings: IcebergSettings) -> Catalog | None:
@@ -111,11 +132,11 @@ async def _table(
     settings: IcebergSettings, catalog: Catalog | None, name: str, checks: Checklist
 ) -> Table | None:
     table = None
-    fix = "check the rights to the table, and the warehouse's endpoint and credentials"
+    fix = "check the address and the credentials of the catalog and of the store, and their rights"
     with checks.trying("table", f"load {name}", fix) as check:
-        table = await blocking(_find, catalog, name) if catalog else None
+        table = await _apart(_find, catalog, name) if catalog else None
         if table is None and settings.auto_create:
-            cause = "it does not exist yet, and only creating it would show the right to do so"
+            cause = f"{name} does not exist yet, and only creating it would show the right to"
             check.end("not_checkable", cause)
         elif table is None:
             cause, _, fix = MISSING.partition(": ")
@@ -123,14 +144,35 @@ async def _table(
     return table
 
 
-async def _warehouse(files: Warehouse, location: str, checks: Checklist) -> None:
-    from tailrace.targets.s3.connection import Connection
-    from tailrace.targets.s3.store import open_store
-
-    _, path = await blocking(files.locate, location)
-    bucket, _, folder = path.rstrip("/").partition("/")
-    access = await blocking(files.access, location)
+async def _warehouse(files: Warehouse, folder: str, checks: Checklist) -> None:
+    """Through the S3 sink's client, which can rehearse a write."""
+    fix = "check the iceberg.catalog.s3.* keys"
+    with checks.trying("warehouse access", f"find the way to {folder}", fix) as check:
+        _, path = await _apart(files.locate, folder)
+        access = await _apart(files.access, folder)
+    if not check.is_ok:
+        return
+    bucket, _, start = f"{path.rstrip('/')}/".partition("/")
     connection = Connection(
-        CONNECTION
+        bucket,
+        access.region,
+        access.endpoint,
+        "iceberg.catalog.warehouse, or the table's location",
+        "iceberg.catalog.client.region",
+        Backoff(),
+        sweeps=False,
+        key_pair=access.keys,
+        links=None,
+        role=None,
+        path_style=not access.bucket_in_host,
     )
-    await probe_store(open_store(connection), folder and f"{folder}/", checks, label="warehouse")
+    name = trial_name(start)
+    async with AsyncExitStack() as stack:
+        if store := await try_writing(stack, connection.open(), name, checks, "warehouse"):
+            # A missing object is refused to a reader who may not list, which the sink can bear.
+            tried = f"look for {store.url(name)}"
+            with checks.trying("warehouse read right", tried, GRANT, optional=True):
+                await store.find(name)
+    for each in checks:
+        for theirs, ours in OWN_KEYS.items():
+            each.cause = each.cause.replace(theirs, ours)

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable
 from tailrace.core.checklist import Check, Checklist
 from tailrace.core.concurrency import together
 from tailrace.core.errors import Fatal
-from tailrace.wire import apis
+from tailrace.wire import apis, log
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codes import Code
 from tailrace.wire.rights import grant, require_membership
-from tailrace.wire.topics import Failures, Shape, create_topics, missing_rights
+from tailrace.wire.topics import Shape, create_topics, missing_rights
 
 CLIENT_ID = "tailrace-checks"
+COMPACTED = Shape(1, 0, log.COMPACTED)
 MAX_NAMED = 5
 _BEFORE_COMMAND = ": run "
 
@@ -22,7 +23,7 @@ def some(texts: Iterable[str], separator: str = ", ") -> str:
     return separator.join(distinct[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def fail_for(check: Check, failures: Iterable[Exception], fix: str = "") -> None:
+def fail_for(check: Check, failures: Iterable[Exception | str], fix: str = "") -> None:
     """The commands that the failures end with become the fix."""
     parts = [str(failure).partition(_BEFORE_COMMAND) for failure in failures]
     if parts:
@@ -60,11 +61,10 @@ class KafkaProbe:
             self._checks.skip(f"{self._label}rights", "the login failed")
         return not refusal
 
-    async def topics(self, name: str, topics: Collection[str], *needed: str) -> Check:
+    async def topics(self, name: str, topics: Collection[str], *needed: str) -> None:
         tried = f"ask for the right to {' and '.join(needed)} {some(topics)}"
         with self._checks.trying(self._label + name, tried) as check:
             fail_for(check, await self._lacking(topics, needed))
-        return check
 
     async def own_topic(
         self, name: str, topic: str, shape: Shape, *needed: str, admin: Cluster | None = None
@@ -72,7 +72,7 @@ class KafkaProbe:
         """One that a task creates if it is missing. With 0 replicas, it gets up to three."""
         tried = f"ask whether {topic} exists or may be created, and for {' and '.join(needed)}"
         with self._checks.trying(self._label + name, tried) as check:
-            failures = await self._lacking([topic], needed)
+            failures: list[Exception | str] = [*await self._lacking([topic], needed)]
             if not (failures or await self.cluster.refresh([topic])):
                 shape = shape._replace(replicas=shape.replicas or min(3, len(self.cluster.brokers)))
                 creator = admin or self.cluster
@@ -84,8 +84,9 @@ class KafkaProbe:
         with self._checks.trying(f"{self._label}group", f"ask for the right to join {group}", fix):
             await require_membership(self.cluster, group)
 
-    async def transactions(self, transactional_id: str, *, required: bool) -> None:
+    async def transactions(self, prefix: str, required: bool) -> None:
         """A request from no producer is judged by the ACLs, and fences no task that is running."""
+        transactional_id = f"{prefix}0"
         tried = f"ask for the right to the transactional id {transactional_id}"
         name = f"{self._label}transactions"
         with self._checks.trying(name, tried, optional=not required) as check:
@@ -98,7 +99,7 @@ class KafkaProbe:
                 await broker.call(apis.ADD_OFFSETS_TO_TXN, request)
             ).error == Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
                 cause = f"no right to Write transactional id {transactional_id}"
-                fix = grant(self.cluster, "Write", "transactional-id", transactional_id[:-1])
+                fix = grant(self.cluster, "Write", "transactional-id", prefix)
                 fix += " --resource-pattern-type prefixed"
             else:
                 return
@@ -106,6 +107,10 @@ class KafkaProbe:
                 cause += ", so records would be copied at least once"
             check.end("failed" if required else "warning", cause, fix)
 
-    async def _lacking(self, topics: Collection[str], needed: Iterable[str]) -> list[Exception]:
-        found: list[Failures] = [await missing_rights(self.cluster, topics, op) for op in needed]
-        return [failure for failures in found for failure in failures.values()]
+    async def _lacking(self, topics: Collection[str], needed: Iterable[str]) -> list[str]:
+        """Read and Write each bring Describe, so that is never asked for by itself."""
+        return [
+            f"no right to {right} topic {topic}: run {grant(self.cluster, right, 'topic', topic)}"
+            for right in needed
+            for topic in await missing_rights(self.cluster, topics, right)
+        ]

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ T = TypeVar("T")
 
 #: After so long the task starts afresh, with new connections and credentials.
 PATIENCE_SECONDS = 300
+#: Set by an asyncio task that someone is waiting for: its requests are repeated only once.
+HURRIED = ContextVar("hurried", default=False)
 
 
 class Busy(Transient):
@@ -54,7 +57,7 @@ class Patience:
                     return await request()
                 except Busy as error:
                     failures += 1
-                    if failures > self._backoff.retries:
+                    if failures > (1 if HURRIED.get() else self._backoff.retries):
                         if self._report is None or time.monotonic() >= deadline:
                             raise
                         self._show(waiter, f"waiting for the store: {error}")

@@ -47,6 +47,8 @@ class Store(Protocol):
     max_parts: int
     #: Every request goes through its `insist`.
     patience: Patience
+    #: What replacing an object takes beyond the rights to create and read one, if anything.
+    replacing_right: str
 
     def url(self, name: str) -> str:
         """How messages refer to an object."""
@@ -57,6 +59,9 @@ class Store(Protocol):
         Where equal bytes would bring a version back, an object without parts avoids those in
         `unlike`: the earlier ones, if it cannot avoid all.
         """
+
+    async def rehearse(self, name: str) -> None:
+        """Raise what writing a new object would for lack of a right, and leave nothing."""
 
     async def find(self, name: str) -> Found | None:
         """None if there is no such object. Raises `Unreadable` if we may not ask."""

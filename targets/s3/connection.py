@@ -118,8 +118,8 @@ class Connection:
     region_key: str
     backoff: Backoff
     sweeps: bool
-    #: Who asks: the key pair, or else what these links of the worker's chain find.
-    key_pair: tuple[str, str] | None = field(repr=False)
+    #: Who asks: the key pair and its session token, or else what these links of the chain find.
+    key_pair: tuple[str, str] | tuple[str, str, str | None] | None = field(repr=False)
     links: tuple[str, ...] | None
     role: Role | None
     part_size: int = MIN_PART_SIZE

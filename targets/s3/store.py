@@ -30,6 +30,7 @@ MAX_CONNECTIONS = 64
 
 RIGHTS = {
     "abort_multipart_upload": "s3:AbortMultipartUpload",
+    "delete_object": "s3:DeleteObject",
     "get_object": "s3:GetObject",
     "list_multipart_uploads": "s3:ListBucketMultipartUploads",
     "list_objects_v2": "s3:ListBucket",
@@ -79,6 +80,7 @@ async def open_store(connection: Connection) -> AsyncIterator[Store]:
 
 class S3Store:
     max_parts = 10_000
+    replacing_right = ""
 
     def __init__(self, client: Any, credentials: Any, connection: Connection) -> None:
         self.part_size = connection.part_size
@@ -104,6 +106,14 @@ class S3Store:
     def upload(self, name: str, metadata: Mapping[str, str], unlike: Sequence[str] = ()) -> Upload:
         creation = {"Metadata": metadata, **self._connection.creation}
         return S3Upload(self, name, creation, self._unlocking, unlike)
+
+    async def rehearse(self, name: str) -> None:
+        """A store judges the rights before the digest, and keeps no body that does not match."""
+        request = {"Body": b"check", "ContentMD5": _content_md5(b""), **self._connection.creation}
+        reply = await self.call("put_object", {"BadDigest"}, Key=name, **request, **self._unlocking)
+        if not isinstance(reply, str):  # This one ignores digests.
+            version = {key: reply[key] for key in {"VersionId"}.intersection(reply)}
+            await self.call("delete_object", Key=name, **version)
 
     async def find(self, name: str) -> Found | None:
         missing, denied = {"404", "NoSuchKey"}, {"403", "AccessDenied"}
@@ -164,7 +174,7 @@ class S3Store:
     async def call(self, operation: str, expected: Collection[str] = (), **request: Any) -> Any:
         """The reply, or the store's error code if it is one of the `expected`."""
         body = request.get("Body")
-        if body is not None:
+        if body is not None and "ContentMD5" not in request:
             request["ContentMD5"] = await compute_unless_brief(len(body), _content_md5, body)
         send = self._senders.get(operation) or getattr(self._client, operation)
         seconds = CALL_SECONDS + len(body or b"") / SLOWEST_BYTES_PER_SECOND
@@ -213,11 +223,6 @@ class S3Upload:
         self._starting = asyncio.Lock()
         self._id: str | None = None
         self._etags: dict[int, str] = {}
-
-    @property
-    def id(self) -> str | None:
-        """While the store holds it as unfinished."""
-        return self._id
 
     async def send(self, number: int, part: bytes) -> None:
         async with self._starting:
