@@ -103,6 +103,12 @@ def read_text(path: Path) -> str:
     return data.decode("utf-8-sig")
 
 
+def without_line_end(text: str) -> str:
+    """Editors and `echo` end a one-line secret with a line break that is no part of it."""
+    line, _, rest = text.partition("\n")
+    return text if rest.strip() else line.removesuffix("\r")
+
+
 def parse_properties(text: str) -> dict[str, str]:
     properties = Properties()
     # The library takes a comment that starts with a colon for metadata, which must then parse.

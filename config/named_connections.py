@@ -7,70 +7,88 @@ the wrong cluster. The config may then set nothing that decides where the creden
 
 import difflib
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from tailrace.config.connections import BOOTSTRAP, SECURITY_KEYS, make_client
-from tailrace.config.secrets import PROVIDED, REFERENCE, SECRET_NAME, Scrubber, masked
-from tailrace.config.vault import CONNECTION, Connection, Name, WorkerVault, names_in
-from tailrace.core.errors import Fatal, InvalidConfig
+from tailrace.config.secret_places import CREDENTIAL_NAME, check_places
+from tailrace.config.secrets import REFERENCE, Scrubber, masked
+from tailrace.config.vault import CONNECTION, Connection, Name, names_in
+from tailrace.core.errors import InvalidConfig
 
-#: Where a Kafka connection may stand, each with the prefixes of keys that never reach its clients.
-KAFKA_PLACES = {
-    "source.cluster.": ("target.", "producer."),
-    "target.cluster.": ("source.", "consumer."),
-    "consumer.override.": ("producer.override.", "admin.override.", "reporter."),
-    "producer.override.": ("source.", "consumer.", "admin.override."),
-    "admin.override.": ("source.cluster.", "consumer.", "producer.override."),
-}
-KAFKA_ACCESS = re.compile(
+#: Starts the keys that tell any of a connector's Kafka clients where and how to connect.
+KAFKA_ACCESS = (
     r"(source|target|consumer|producer|admin|reporter|iceberg\.kafka)\.(.*\.)?"
     r"(bootstrap\.servers|security\.protocol|ssl\.|sasl\.)"
 )
-#: These only look secret.
-PLAIN_NAME = re.compile(r"\.(source|url|uri|provider|id|type|urlencode)$|enabled$")
+REGISTRY_KEYS = r"(schema\.registry|basic\.auth|bearer\.auth|proxy|request\.header|ssl|sasl)\."
+S3_KEYS = r"aws[._](access|secret|credentials|sts|s3[._](endpoint|region))|s3\.(proxy|credentials)"
+GCS_KEYS = r"gcs\.(endpoint|credentials)"
+CATALOG_KEYS = r"iceberg\.(catalog\.(?!table-)|hadoop)|tailrace\.iceberg\.rest\."
+#: The keys that connectors declare secret, though their names do not end so.
+ALSO_SECRET = re.compile(
+    r"header\.|(access\.key\.id|external\.id|credentials\.json|catalog\.uri|server-uri|proxy\.url)$"
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """What happens when a connection stands in one key of a connector."""
+
+    #: Matches the start of the keys that the connector may then not set.
+    reserved: str
+    prefix: str = ""
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Type:
-    address: str
-    #: The prefixes under which the address may hold the reference.
-    places: Collection[str]
-    #: Matches the start of the keys that the connection may hold, and so its users may not.
-    owns: str
-    needs_address: bool = False
+    #: Matches the start of the keys that such a connection may hold.
+    keys: str
+    places: Mapping[str, Place]
+    required: str | None = None
 
+
+def _kafka_place(prefix: str, other_clients: str) -> dict[str, Place]:
+    return {prefix + BOOTSTRAP: Place(f"(?!{other_clients}){KAFKA_ACCESS}", prefix)}
+
+
+_S3_RESERVED = rf"{S3_KEYS}|store\.url|s3\.region"
+_AS_CONFLUENTS = {"aws.s3.endpoint": "store.url", "aws.s3.region": "s3.region"}
 
 TYPES = {
-    "kafka": Type(BOOTSTRAP, KAFKA_PLACES, r"bootstrap\.|security\.|ssl\.|sasl\.", True),
+    "kafka": Type(
+        f"({'|'.join(map(re.escape, (BOOTSTRAP, *SECURITY_KEYS)))})$",
+        _kafka_place("source.cluster.", r"target\.|producer\.|admin\.override\.")
+        | _kafka_place("target.cluster.", r"source\.|consumer\.")
+        | _kafka_place("consumer.override.", r"(producer|admin)\.override\.|reporter\.")
+        | _kafka_place("producer.override.", r"source\.|consumer\.|admin\.override\.")
+        | _kafka_place("admin.override.", r"source\.|consumer\.|producer\.override\."),
+        BOOTSTRAP,
+    ),
     "registry": Type(
+        REGISTRY_KEYS,
+        {
+            f"{prefix}schema.registry.url": Place(re.escape(prefix) + REGISTRY_KEYS, prefix)
+            for prefix in ("key.converter.", "value.converter.")
+        },
         "schema.registry.url",
-        ("key.converter.", "value.converter."),
-        r"(schema\.registry|basic\.auth|bearer\.auth|proxy|request\.header|ssl|sasl)\.",
-        True,
     ),
     "s3": Type(
-        "aws.s3.endpoint",
-        ("",),
-        r"aws[._](access|secret|credentials|sts|s3[._]endpoint|s3[._]region)"
-        r"|store\.url|s3\.(proxy|credentials)",
+        S3_KEYS,
+        {
+            "aws.s3.endpoint": Place(_S3_RESERVED),
+            "store.url": Place(_S3_RESERVED, renamed=_AS_CONFLUENTS),
+        },
     ),
-    "gcs": Type("gcs.endpoint", ("",), r"gcs\.(endpoint|credentials)"),
-    "catalog": Type(
-        "iceberg.catalog.uri",
-        ("",),
-        r"iceberg\.(catalog\.(?!table-)|hadoop)|tailrace\.iceberg\.rest\.",
-    ),
+    "gcs": Type(GCS_KEYS, {"gcs.endpoint": Place(GCS_KEYS)}),
+    "catalog": Type(CATALOG_KEYS, {"iceberg.catalog.uri": Place(CATALOG_KEYS)}),
 }
 
 
 def credential_keys(config: Mapping[str, str]) -> list[str]:
     """Those of a connection's keys that are never shown."""
-    return [
-        name
-        for name in config
-        if "header." in name or (SECRET_NAME.search(name) and not PLAIN_NAME.search(name))
-    ]
+    return [name for name in config if CREDENTIAL_NAME.search(name) or ALSO_SECRET.search(name)]
 
 
 def shown(config: Mapping[str, str]) -> dict[str, str]:
@@ -80,16 +98,17 @@ def shown(config: Mapping[str, str]) -> dict[str, str]:
 def check_connection(connection: Connection) -> None:
     """Raises `InvalidConfig`. What needs files, references or plugins is checked by its users."""
     config = connection.config
-    if connection.type not in TYPES:
+    if (declared := TYPES.get(connection.type)) is None:
         raise InvalidConfig({"type": f"should be one of {', '.join(TYPES)}"})
-    problems = {name: problem for name in config if (problem := _misfit(connection.type, name))}
+    problems = {k: _misfit(connection.type, k) for k in config if not re.match(declared.keys, k)}
     for used, name in names_in(config, ()).items():
         if used.kind == CONNECTION:
             problems[name] = "a connection cannot use another"
-    if TYPES[connection.type].needs_address and not config.get(TYPES[connection.type].address):
-        problems[TYPES[connection.type].address] = "is required"
+    if declared.required and not config.get(declared.required):
+        problems[declared.required] = "is required"
     if problems or not config:
         raise InvalidConfig(problems or {"config": "is empty"})
+    check_places(config, credential_keys(config))
     if connection.type == "kafka" and not any(map(REFERENCE.search, config.values())):
         try:
             make_client(config, "")
@@ -97,60 +116,30 @@ def check_connection(connection: Connection) -> None:
             raise Scrubber(config, credential_keys(config)).refusal(error) from None
 
 
-def _misfit(type_name: str, name: str) -> str | None:
+def _misfit(type_name: str, name: str) -> str:
     known = (BOOTSTRAP, *SECURITY_KEYS) if type_name == "kafka" else ()
-    if name in known if known else re.match(TYPES[type_name].owns, name):
-        return None
     nearest = difflib.get_close_matches(name, known, 1, 0.8)
     hint = f"did you mean {nearest[0]}?" if nearest else "set it in the connector"
     return f"is not a key of a {type_name} connection; {hint}"
 
 
-def with_connections(
-    config: Mapping[str, str], worker: WorkerVault, providers: Collection[str]
+def keys_brought(
+    config: Mapping[str, str], name: str, used: Name, connection: Connection
 ) -> dict[str, str]:
-    """The config with each connection's keys in place of its reference.
-
-    Raises `InvalidConfig`, whose cause is a `Fatal` if the connection may yet become readable.
-    """
-    whole = dict(config)
-    for name, value in config.items():
-        for used in names_in({name: value}, providers):
-            if used.kind == CONNECTION:
-                try:
-                    connection = worker.vault.connection(used.name)
-                except Fatal as error:
-                    problem = f"{used.reference} cannot be read: {error}"
-                    raise InvalidConfig({name: problem}) from error
-                PROVIDED.learn(connection.config, credential_keys(connection.config))
-                place = _place(config, name, used, connection.type)
-                _refuse_overrides(config, name, used, connection.type, place)
-                del whole[name]
-                whole |= {place + own: text for own, text in connection.config.items()}
-    return whole
-
-
-def _place(config: Mapping[str, str], name: str, used: Name, type_name: str) -> str:
-    if type_name not in TYPES:
-        raise InvalidConfig({name: f"{used} has the type {type_name}, unknown here: upgrade"})
-    places = {place + TYPES[type_name].address: place for place in TYPES[type_name].places}
+    """What replaces the key `name`, which names a connection. Raises `InvalidConfig`."""
+    if connection.type not in TYPES:
+        raise InvalidConfig({name: f"{used} has the type {connection.type}, unknown here: upgrade"})
+    places = TYPES[connection.type].places
     if name not in places or config[name].strip() != used.reference:
-        problem = f"{used} is of type {type_name}, and must be the whole of {' or '.join(places)}"
-        raise InvalidConfig({name: problem})
-    converter = places[name].removesuffix(".")
-    if converter.endswith(".converter") and not config.get(converter, "").strip():
-        raise InvalidConfig({converter: f"must be set beside {name}"})
-    return places[name]
-
-
-def _refuse_overrides(
-    config: Mapping[str, str], own: str, used: Name, type_name: str, place: str
-) -> None:
-    def overrides(name: str) -> bool:
-        if type_name == "kafka":
-            return bool(KAFKA_ACCESS.match(name)) and not name.startswith(KAFKA_PLACES[place])
-        return bool(re.match(f"{re.escape(place)}(?:{TYPES[type_name].owns})", name))
-
-    if clashes := [name for name in config if name != own and overrides(name.lower())]:
-        problem = f"cannot be set beside {used} in {own}, which alone says where and how to connect"
+        problem = f"is of type {connection.type}, so must be the whole of {' or '.join(places)}"
+        raise InvalidConfig({name: f"{used} {problem}"})
+    place = places[name]
+    owner = place.prefix.removesuffix(".")
+    if owner.endswith(".converter") and not config.get(owner, "").strip():
+        raise InvalidConfig({owner: f"must be set beside {name}"})
+    if clashes := [k for k in config if k != name and re.match(place.reserved, k, re.IGNORECASE)]:
+        problem = (
+            f"cannot be set beside {used} in {name}, which alone says where and how to connect"
+        )
         raise InvalidConfig(dict.fromkeys(clashes, problem))
+    return {place.prefix + place.renamed.get(k, k): text for k, text in connection.config.items()}

@@ -9,7 +9,10 @@ from typing import Self, TypeGuard
 
 from tailrace.config.extensions import PROVIDERS, WorkerExtensions
 from tailrace.config.keys import Settings
+from tailrace.config.named_connections import credential_keys, keys_brought
 from tailrace.config.plugin_path import survey
+from tailrace.config.sealing import KEYS, key_texts
+from tailrace.config.secret_places import CREDENTIAL_NAME, as_text_in, check_places
 from tailrace.config.secrets import (
     MASK,
     PROVIDED,
@@ -18,21 +21,25 @@ from tailrace.config.secrets import (
     SHORTEST_SCRUBBED,
     Scrubber,
     connector_secret_keys,
+    plugin_settings,
     secret_keys,
 )
 from tailrace.config.sources import Limits
+from tailrace.config.vault import CONNECTION, SECRET, TEMPLATE_KEYS, Name, names_in
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
-from tailrace.core.errors import InvalidConfig, TailraceError
+from tailrace.core.errors import Fatal, InvalidConfig, TailraceError
 
 MAX_REFERENCES = 256
 MAX_PROVIDED_LENGTH = 1 << 20
 #: Shorter values are mostly names and numbers, which messages need. A secret is hidden anyway.
 SHORTEST_HIDDEN = 16
-#: Under these keys `${a:b}` may be a plugin's own template.
-TEMPLATE_KEYS = ("transforms.", "predicates.")
 USUAL_ALIASES = ("file", "dir", "directory", "env", "secret", "secrets", "vault")
 USER_NAME = re.compile(r"user(.?name)?$", re.IGNORECASE)
+WITHHELD = (
+    "is refused with the value of {}. The reason might quote that, so it shows only if you"
+    " validate the config with the value written out"
+)
 
 
 class Unresolved(InvalidConfig):
@@ -89,6 +96,27 @@ def resolve(config: Mapping[str, str], worker: WorkerSettings) -> dict[str, str]
     return Resolution.of_connector(config, worker).config
 
 
+def _with_connections(
+    config: Mapping[str, str], worker: WorkerSettings
+) -> tuple[dict[str, str], dict[str, Name]]:
+    """The config with its connections written out, and where each key so brought is from."""
+    whole, origins = dict(config), {}
+    for name, value in config.items():
+        for used in names_in({name: value}, worker.providers):
+            if used.kind != CONNECTION:
+                continue
+            try:
+                connection = worker.vault.connection(used.name)
+            except Fatal as error:
+                raise Unresolved({name: f"{used.reference} cannot be read: {error}"}) from None
+            PROVIDED.learn(connection.config, credential_keys(connection.config))
+            brought = keys_brought(config, name, used, connection)
+            del whole[name]
+            whole |= brought
+            origins |= dict.fromkeys(brought, used)
+    return whole, origins
+
+
 class Resolution:
     """One reading of a config's references. Making it blocks, and may raise `InvalidConfig`."""
 
@@ -97,10 +125,13 @@ class Resolution:
         written: Mapping[str, str],
         worker: WorkerExtensions,
         find_secrets: Callable[[Mapping[str, str]], list[str]],
-        shielded: Mapping[str, str] | None = None,
+        host: WorkerSettings | None = None,
     ) -> None:
-        """`shielded` holds the worker's keys, if the config is not the worker's own."""
-        self._shielded = shielded
+        """`host` is the whole worker, if the config is a connector's and not the worker's own."""
+        self._host = host
+        self._origins: dict[str, Name] = {}
+        if host:
+            written, self._origins = _with_connections(written, host)
         self._written = written
         self._worker = worker
         self._find_secrets = find_secrets
@@ -111,10 +142,11 @@ class Resolution:
             raise InvalidConfig({"config": f"has over {MAX_REFERENCES} references"})
         #: By the text of each reference.
         self._values = self._read()
-        self.config = {
-            name: REFERENCE.sub(lambda match: self._values.get(match[0], match[0]), value)
-            for name, value in written.items()
-        }
+        #: The keys that hold a stored secret, each with its reference.
+        self._stored = {name: m[0] for name, m in self._references if self._is_stored(m[1])}
+        if self._stored:
+            self._refuse_misplaced()
+        self.config = {name: self._filled(name) for name in written}
         if self._values:
             self._teach_scrubbers()
         self._refuse_leftovers()
@@ -123,12 +155,15 @@ class Resolution:
     def of_connector(cls, config: Mapping[str, str], worker: WorkerSettings) -> Self:
         if REFERENCE.search(config.get("name", "")):
             raise InvalidConfig({"name": "cannot hold a reference"})
-        resolution = cls(config, worker, connector_secret_keys, worker.keys_under(""))
-        # By value, since the token may lie in any file or variable, escaped or among other text.
-        if token := (worker.api_token or "").replace("\\", ""):
-            for name, match in resolution._references:
-                if token in resolution._values.get(match[0], "").replace("\\", ""):
-                    raise InvalidConfig({name: f"{match[0]} holds the worker's API token"})
+        resolution = cls(config, worker, connector_secret_keys, worker)
+        own = dict.fromkeys(filter(None, (worker.api_token, worker.api_read_token)), "API token")
+        own |= {text.rstrip("="): KEYS for text in key_texts(worker.sealing_keys)}
+        # By value, since they may lie in any file or variable, escaped or among other text.
+        for name, match in resolution._references:
+            value = resolution._values.get(match[0], "").replace("\\", "")
+            for text, what in own.items():
+                if (plain := text.replace("\\", "")) and plain in value:
+                    raise InvalidConfig({name: f"{match[0]} holds the worker's {what}"})
         return resolution
 
     @cached_property
@@ -145,7 +180,7 @@ class Resolution:
         try:
             yield
         except InvalidConfig as error:
-            problems = {name: self.hide(name, text) for name, text in error.problems.items()}
+            problems = {name: self._problem(name, text) for name, text in error.problems.items()}
             kind = Unresolved if isinstance(error, Unresolved) else InvalidConfig
             raise kind(problems) from None
 
@@ -155,6 +190,8 @@ class Resolution:
         parts = {
             part.strip().lower(): match[0]
             for key, match in self._references
+            # Hiding the parts of a stored secret would confirm guesses at each of them.
+            if not self._is_stored(match[1])
             for part in _parts(self._values.get(match[0], ""), finely=key == name)
             if part.strip() and part.strip().lower() in message.lower()
         }
@@ -164,14 +201,38 @@ class Resolution:
         words = re.compile(rf"{REFERENCE.pattern}|(?<![\w.])(?:{either})(?!\.?\w)", re.IGNORECASE)
         return words.sub(lambda match: parts.get(match[0].lower(), match[0]), message)
 
+    def _problem(self, name: str, message: str) -> str:
+        is_stored = name in self._stored
+        message = WITHHELD.format(self._stored[name]) if is_stored else self.hide(name, message)
+        return f"{message} (in {self._origins[name]})" if name in self._origins else message
+
+    def _is_stored(self, alias: str) -> bool:
+        return bool(self._host) and alias == SECRET and alias not in self._worker.providers
+
+    def _filled(self, name: str, *, with_stored: bool = True) -> str:
+        def text(match: re.Match[str]) -> str:
+            value = self._values.get(match[0], match[0])
+            if not self._is_stored(match[1]):
+                return value
+            return as_text_in(name, match.string, match[0], value) if with_stored else match[0]
+
+        return REFERENCE.sub(text, self._written[name])
+
+    def _refuse_misplaced(self) -> None:
+        config = {name: self._filled(name, with_stored=False) for name in self._written}
+        declared = plugin_settings("connector", config.get("connector.class", ""))
+        credentials = secret_keys(declared, config, CREDENTIAL_NAME)
+        check_places({name: config[name] for name in self._stored}, credentials)
+
     def _read(self) -> dict[str, str]:
         by_source = defaultdict(list)
         for name, match in self._references:
-            if match[1] in self._worker.providers:
-                by_source[match[1], match[2] or ""].append((name, match))
+            if match[1] in self._worker.providers or self._is_stored(match[1]):
+                apart = match[0] if self._is_stored(match[1]) else ""
+                by_source[match[1], match[2] or "", apart].append((name, match))
         problems: dict[str, str] = {}
         values, length = {}, 0
-        for (alias, path), references in by_source.items():
+        for (alias, path, _), references in by_source.items():
             try:
                 found = self._ask(alias, path, sorted({match[3] for _, match in references}))
             except TailraceError as error:
@@ -189,12 +250,15 @@ class Resolution:
         return values
 
     def _ask(self, alias: str, path: str, keys: Collection[str]) -> Mapping[str, str]:
+        if self._host and self._is_stored(alias):
+            prefix = f"{path}:" if path else ""
+            return {name: self._host.vault.secret(prefix + name) for name in keys}
         provider = self._worker.provider(alias)
         settings, _ = self._worker.provider_settings(alias)
         try:
-            if self._shielded is not None and _is_unlimited(settings):
+            if self._host and _is_unlimited(settings):
                 for name in keys:
-                    settings.shield(self._shielded, path, name)
+                    settings.shield(self._host.keys_under(""), path, name)
             return dict(provider.get(settings, path, keys))
         except TailraceError:
             raise
@@ -208,7 +272,8 @@ class Resolution:
             if value := self._values.get(match[0], "").strip():
                 is_user = USER_NAME.search(match[3]) and self._written[name].strip() != match[0]
                 is_secret = SECRET_NAME.search(match[3]) or name in self.secret_keys
-                if (is_secret and not is_user) or len(value) >= SHORTEST_HIDDEN:
+                is_hidden = self._is_stored(match[1]) or len(value) >= SHORTEST_HIDDEN
+                if is_hidden or (is_secret and not is_user):
                     stand_ins[value] = match[0]
                 changed[name] = self.config[name]
         PROVIDED.replace(stand_ins)
@@ -218,7 +283,7 @@ class Resolution:
         """Kafka Connect leaves these as they are, and so sends `${...}` as a password."""
         aliases, problems = self._worker.providers, {}
         for name, match in self._references:
-            if match[1] not in aliases and not self._may_be_template(name, match[1]):
+            if match[0] not in self._values and not self._may_be_template(name, match[1]):
                 listed = ", ".join(aliases) or "none"
                 # A secret that only looks like a reference must not be shown.
                 shown = MASK if name in self.secret_keys else match[0]
@@ -228,7 +293,8 @@ class Resolution:
                 )
         for name, value in self._written.items():
             rest = REFERENCE.sub("", value)
-            if any(f"${{{alias}:" in rest for alias in aliases):
+            built_in = () if name.startswith(TEMPLATE_KEYS) else (CONNECTION, SECRET)
+            if any(f"${{{alias}:" in rest for alias in (*aliases, *built_in)):
                 problems[name] = "holds a reference that is not closed, or one inside another"
         if problems:
             raise InvalidConfig(problems)

@@ -17,8 +17,8 @@ SECRET: Kind = "secret"
 #: Under these keys `${a:b}` may be a plugin's own template.
 TEMPLATE_KEYS = ("transforms.", "predicates.")
 NO_VAULT = (
-    "only a running worker has the stored connections and secrets, so a file that is read at"
-    " start cannot use them: send it with `tailrace apply`"
+    "stored connections and secrets are known only to a worker that has joined its cluster, so"
+    " send this config with `tailrace apply`; for another provider, see docs/providers.md"
 )
 
 

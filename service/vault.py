@@ -5,29 +5,27 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
 import orjson
 
 from tailrace.agents.commands import submit
-from tailrace.agents.vault import restart_users
+from tailrace.agents.supervisor import plan_of
+from tailrace.agents.vault import claim_uses, restart_users, settle_claims
 from tailrace.config.named_connections import check_connection, shown
 from tailrace.config.sealing import key_id_of
-from tailrace.config.secrets import MASK
+from tailrace.config.secrets import MASK, SHORTEST_SCRUBBED
 from tailrace.config.vault import CONNECTION, SECRET, Connection, Kind, Name, names_in
-from tailrace.core.errors import Fatal, InvalidConfig, Transient
-from tailrace.service.connectors import (
-    CHANGE_SECONDS,
-    REFRESH_SECONDS,
-    Conflict,
-    NotFound,
-    TimedOut,
-)
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.errors import Fatal, InvalidConfig
+from tailrace.core.plugins import on_plugin_thread
+from tailrace.service.connectors import CHANGE_SECONDS, Conflict, NotFound, TimedOut
 from tailrace.service.status import Json
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
-from tailrace.tables.vault import Entry, entry_of, holding, is_stored, name_of
+from tailrace.tables.vault import Entry, StoredVault, entry_of, holding, is_stored, name_of
 
 #: Gives a row's next entry. It is asked again if another change comes first.
 Edit = Callable[[Spec], Awaitable[Entry | None]]
@@ -64,24 +62,48 @@ def _info(name: Name, entry: Entry, users: list[Name | str]) -> Json:
     return info | {"connections": [user.name for user in users if isinstance(user, Name)]}
 
 
+async def _refusal(spec: Spec, worker: WorkerSettings) -> InvalidConfig | None:
+    try:
+        await on_plugin_thread(plan_of, spec, worker)
+    except InvalidConfig as error:
+        return error
+    return None
+
+
+@dataclass(frozen=True)
+class _Edited:
+    """What is stored, as it would be after an edit of one connection."""
+
+    stored: StoredVault
+    name: str
+    edited: Connection
+
+    def secret(self, name: str) -> str:
+        return self.stored.secret(name)
+
+    def connection(self, name: str) -> Connection:
+        return self.edited if name == self.name else self.stored.connection(name)
+
+
 class Vault:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._vault = cluster.vault
 
-    async def all(self, kind: Kind) -> list[Json]:
-        await self._refresh()
+    def all(self, kind: Kind) -> list[Json]:
         vault, users = self._vault, self._vault.users()
         return [_info(n, entry_of(vault.row(n)), users.get(n, [])) for n in vault.names(kind)]
 
-    async def info(self, name: Name) -> Json:
-        await self._refresh()
+    def info(self, name: Name) -> Json:
         return self._info(name, _existing(self._vault.row(name)))
 
     async def set_secret(self, name: str, value: str) -> tuple[Json, bool]:
         """Its info with the connectors that were restarted, and whether it is new."""
-        if not value.strip() or value == MASK:
-            raise InvalidConfig({"value": "is empty, or only a mask"})
+        if value.strip() == MASK:
+            raise InvalidConfig({"value": "is only a mask"})
+        if len(value.strip()) < SHORTEST_SCRUBBED:
+            problem = f"needs {SHORTEST_SCRUBBED} characters or more, to be kept out of messages"
+            raise InvalidConfig({"value": problem})
         return await self._set(Name(SECRET, name), _limit("value", value), {})
 
     async def set_connection(
@@ -99,16 +121,13 @@ class Vault:
         secrets = [used.name for used in names_in(config, self._cluster.settings.providers)]
         fields = {"type": connection.type, "shown": shown(config), "secrets": secrets}
         hidden = text if fields["shown"] != config else None
-        return await self._set(Name(CONNECTION, name), hidden, fields)
+        return await self._set(Name(CONNECTION, name), hidden, fields, connection)
 
     async def delete(self, name: Name) -> None:
         async def edit(row: Spec) -> None:
-            claims = _existing(row).claims
+            _existing(row)
             self._refuse_if_used(name)
-            for claimant, revision in claims.items():
-                # Either its change lands first and is seen below, or it can never land.
-                if (spec := self._cluster.specs[claimant]).revision == revision:
-                    await submit(self._cluster, spec)
+            await settle_claims(self._cluster, row)
             self._refuse_if_used(name)
 
         async with self._changing():
@@ -116,7 +135,7 @@ class Vault:
 
     async def rekey(self) -> Json:
         """Encrypt everything under this worker's first key. No connector restarts."""
-        vault = self._vault
+        vault, failures = self._vault, []
 
         async def edit(row: Spec) -> Entry | None:
             entry = entry_of(row) if is_stored(row) else None
@@ -125,27 +144,38 @@ class Vault:
             sealed = vault.seal(name_of(row), vault.open(name_of(row), entry))
             return entry.model_copy(update={"sealed": sealed})
 
+        async def rekey_one(name: Name) -> bool:
+            try:
+                before, after = await self._change(name, edit)
+            except Fatal as error:
+                failures.append(f"{name}: {error}")
+                return False
+            return before != after
+
         async with self._changing():
-            key_id, changed, failures = vault.keyring.first_id, 0, []
-            await self._cluster.catch_up(self._cluster.specs)
+            key_id = vault.keyring.first_id
             names = [*vault.names(CONNECTION), *vault.names(SECRET)]
-
-            async def rekey_one(name: Name) -> bool:
-                try:
-                    before, after = await self._change(name, edit)
-                except Fatal as error:
-                    failures.append(f"{name}: {error}")
-                    return False
-                return before != after
-
             changed = sum(await asyncio.gather(*map(rekey_one, names)))
-            if failures:
-                count = f"{changed} now have key {key_id}, but {len(failures)} cannot be read"
-                raise Fatal(f"{count}. {min(failures)}")
+        if failures:
+            count = f"{changed} got the key {key_id}, but {len(failures)} cannot be read"
+            raise Conflict(f"{count}, such as {min(failures)}")
         return {"key_id": key_id, "changed": changed}
 
+    async def _check_users(self, name: Name, connection: Connection) -> None:
+        """Refuse an edit that would break a connector whose config works now."""
+        worker = self._cluster.settings
+        edited = worker.with_vault(_Edited(self._vault, name.name, connection))
+        for user in self._vault.users().get(name, ()):
+            spec = self._cluster.specs[str(user)]
+            if (problem := await _refusal(spec, edited)) and not await _refusal(spec, worker):
+                raise InvalidConfig({"config": f"would break connector {user}: {problem}"})
+
     async def _set(
-        self, name: Name, hidden: str | None, fields: Mapping[str, Any]
+        self,
+        name: Name,
+        hidden: str | None,
+        fields: Mapping[str, Any],
+        connection: Connection | None = None,
     ) -> tuple[Json, bool]:
         if not LEGAL_NAME.fullmatch(name.name):
             rule = "up to 128 letters, digits, '.', '_' and '-', with a letter or digit first"
@@ -165,6 +195,8 @@ class Vault:
                 return Entry(**new)
             if old.type != fields.get("type", ""):
                 raise InvalidConfig({"type": f"is {old.type}, and cannot change"})
+            if connection:
+                await self._check_users(name, connection)
             new |= {"version": old.version + 1, "restarting": uuid4().hex[:16]}
             return old.model_copy(update=new)
 
@@ -188,25 +220,29 @@ class Vault:
 
     def _refuse_if_used(self, name: Name) -> None:
         if users := self._vault.users().get(name):
-            listed = (str(user) if isinstance(user, Name) else f"connector {user}" for user in users)
+            listed = (
+                str(user) if isinstance(user, Name) else f"connector {user}" for user in users
+            )
             raise Conflict(f"{name.kind.title()} {name.name} is used by {', '.join(listed)}")
 
     async def _change(self, name: Name, edit: Edit) -> tuple[Entry | None, Entry | None]:
         while True:
-            await self._cluster.catch_up(self._cluster.specs)
             row = self._vault.row(name)
             before, after = entry_of(row) if is_stored(row) else None, await edit(row)
             if before == after:
                 return before, after
-            if await submit(self._cluster, holding(row, after)):
-                log.info("The %s is %s", name, f"at version {after.version}" if after else "deleted")
+            await claim_uses(self._cluster, row, wanted := holding(row, after))
+            if await submit(self._cluster, wanted):
+                log.info(
+                    "The %s is %s", name, f"at version {after.version}" if after else "deleted"
+                )
                 return before, after
 
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator[None]:
-        self._require_ready()
         try:
             async with asyncio.timeout(CHANGE_SECONDS):
+                await self._cluster.catch_up(self._cluster.specs)
                 yield
         except Fatal as error:
             raise Conflict(str(error)) from None
@@ -214,12 +250,3 @@ class Vault:
             raise TimedOut(
                 f"Request timed out after {CHANGE_SECONDS:.0f} seconds; it may still take effect"
             ) from None
-
-    async def _refresh(self) -> None:
-        self._require_ready()
-        with suppress(TimeoutError, Transient):
-            await asyncio.wait_for(self._cluster.catch_up(self._cluster.specs), REFRESH_SECONDS)
-
-    def _require_ready(self) -> None:
-        if not self._cluster.workers:
-            raise Transient(self._cluster.outage or "Worker is starting")

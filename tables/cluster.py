@@ -13,6 +13,7 @@ from tailrace.tables.shared import Changes, SharedTable
 from tailrace.tables.specs import Specs
 from tailrace.tables.status import Statuses
 from tailrace.tables.topics import COMPACTED, SHORT_LIVED, Topics, with_defaults
+from tailrace.tables.vault import StoredVault
 from tailrace.wire.log import Pairs
 
 
@@ -24,13 +25,16 @@ def worker_id(url: str) -> str:
 class Cluster:
     def __init__(self, app: faust.App, settings: WorkerSettings) -> None:
         self.app = app
-        self.settings = settings
         self.changes = Changes()
         # Without the keys that name plugins, which would be imported before they are needed.
         named = (".converter", ".class", ".type")
         keys = {k: text for k, text in settings.keys_under("").items() if not k.endswith(named)}
         self.scrubber = Scrubber(keys, secret_keys(WorkerSettings, keys))
         self.specs = Specs(app, self.changes, self._read, self.scrubber)
+        self.vault = StoredVault(
+            self.specs, settings.sealing_keys, settings.providers, lambda: self.workers
+        )
+        self.settings = settings.with_vault(self.vault)
         self.statuses = Statuses(app, self.changes, self._read)
         # No offsets are committed: each new writer replays the commands, which is harmless.
         self.commands = app.topic(

@@ -81,11 +81,12 @@ class StoredVault:
         return self._specs[row_name(name)]
 
     def names(self, kind: Kind) -> list[Name]:
-        return [name_of(row) for row in self._specs.under(f"{kind}/") if is_stored(row)]
+        return sorted(name for name in map(name_of, self._rows()) if name.kind == kind)
 
-    def unsettled(self) -> list[Name]:
-        rows = [*self._specs.under(f"{CONNECTION}/"), *self._specs.under(f"{SECRET}/")]
-        return [name_of(row) for row in rows if (_fields(row) or {}).get("restarting")]
+    def unsettled(self) -> dict[Name, str]:
+        """The id of each edit whose users may not all have been restarted."""
+        edits = ((row, (_fields(row) or {}).get("restarting")) for row in self._rows())
+        return {name_of(row): edit for row, edit in edits if edit}
 
     def secret(self, name: str) -> str:
         return self.open(Name(SECRET, name), self._entry(Name(SECRET, name)))
@@ -119,6 +120,9 @@ class StoredVault:
             for used in {*direct, *(secret for each in direct for secret in through.get(each, ()))}:
                 users.setdefault(used, []).append(spec.name)
         return users
+
+    def _rows(self) -> list[Spec]:
+        return [*filter(is_stored, self._specs.with_deleted())]
 
     def _entry(self, name: Name) -> Entry:
         if not self._is_ready():
