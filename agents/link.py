@@ -12,6 +12,7 @@ from tailrace.config.connector import INTERNAL_PREFIX, SinkSettings
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
+from tailrace.wire.admin import Edge
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.prefix import Prefix
@@ -65,6 +66,10 @@ class Link(ABC):
     lull_pause: float | None = None
     #: The tokens of the ways out that have been approved.
     approvals: frozenset[str] = frozenset()
+
+    @property
+    def first_edge(self) -> Edge:
+        return Edge.EARLIEST if self.offset_reset == "earliest" else Edge.STABLE
 
     @abstractmethod
     def selects(self, topic: str) -> bool: ...

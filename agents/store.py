@@ -20,7 +20,7 @@ from tailrace.core.errors import Fatal, Transient
 from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import log
-from tailrace.wire.admin import Edge, list_offsets
+from tailrace.wire.admin import list_offsets
 from tailrace.wire.group import Assignment
 from tailrace.wire.offsets import Committed, GroupOffsets
 from tailrace.wire.produce import Producer
@@ -68,11 +68,16 @@ class PositionStore:
         in_group = dict(found)
         if self._foreign:
             found |= await self._link.inherited_positions(self._foreign)
+            # A reset by hand erases the era, and going back to an earlier one would skip records.
+            for tp, copy in (await self._from_copy(list(self._foreign))).items():
+                found[tp] = replace(found[tp], era=copy.era)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._details.in_full(await self._from_copy(missing))
         for tp in (tp for tp in partitions if tp.topic == replayed_topic):
             if tp not in found or found[tp].topic_id not in ("", checks.sources[tp.topic].id):
                 found[tp] = Position(0)
+        for tp, offset in (await self._starts([tp for tp in found if found[tp].is_reset])).items():
+            found[tp] = found[tp].moved_to(offset)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._first_positions(missing)
         positions = await checks.tied_to_logs({tp: found[tp] for tp in partitions if tp in found})
@@ -87,9 +92,7 @@ class PositionStore:
         self, partitions: list[TopicPartition]
     ) -> dict[TopicPartition, Position]:
         given = await self._link.first_positions(self._source, self._home, partitions)
-        self.fresh.update(fresh := [tp for tp in partitions if tp not in given])
-        edge = Edge.EARLIEST if self._link.offset_reset == "earliest" else Edge.STABLE
-        starts = await list_offsets(self._source, fresh, edge)
+        starts = await self._starts([tp for tp in partitions if tp not in given])
         positions = {tp: Position(offset) for tp, offset in starts.items()}
         for tp, first in given.items():
             if isinstance(first, Held):
@@ -97,6 +100,10 @@ class PositionStore:
             else:
                 positions[tp] = first
         return positions
+
+    async def _starts(self, fresh: list[TopicPartition]) -> dict[TopicPartition, int]:
+        self.fresh.update(fresh)
+        return await list_offsets(self._source, fresh, self._link.first_edge)
 
     async def save(self, positions: Mapping[TopicPartition, Position]) -> None:
         """For a Kafka target, this commits what has been written too."""

@@ -18,6 +18,7 @@ VERB_FILES = {
     "task_verbs": ("stop", "start", "restart"),
     "failover_verbs": ("failover",),
     "partition_verbs": ("lag", "holds", "resolve"),
+    "offset_verbs": ("offsets",),
     "restore_verbs": ("restore",),
     "move_verbs": ("import", "cutover"),
     "takeover_verbs": ("handback", "takeover"),

@@ -54,6 +54,10 @@ class ConnectorSettings(ConnectorClients, RestartSettings):
         """By key, lines for validation to show on what it will do."""
         return {}
 
+    def rewind_effect(self) -> str:
+        """Tells someone who moves offsets back what becomes of the records that are read again."""
+        return "They are delivered a second time."
+
 
 class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
     selection: Annotated[Selection | None, BeforeValidator(parse_selection)] = key(

@@ -1,7 +1,7 @@
 """Where a connector stands in each source partition."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 
@@ -38,10 +38,30 @@ class Position:
     target_offset: int = 0
     #: The epoch of the target's leader when that write was last known to be in its log.
     target_epoch: int = -1
-    #: Rises when the copy is rewound after a truncation or a recreation, which voids
-    #: part of the offset map.
+    #: Rises at each rewind. That voids part of a mirror's offset map, and the offsets that
+    #: Iceberg tables store.
     era: int = 0
     #: No dead letter of a record from `offset` on lies before this offset of the dead-letter topic.
     letters: int | None = None
     #: What the job stored with `offset`, to check its target by: JSON, under 3,500 characters.
     receipts: Mapping[str, Any] = field(default_factory=dict)
+    #: It counts as no position: the next task moves it to where `auto.offset.reset` says.
+    is_reset: bool = False
+
+    @property
+    def reach(self) -> int:
+        """The target may hold records up to this offset."""
+        return max(self.offset, self.pending.end if self.pending else 0)
+
+    def rewound_to(self, offset: int) -> "Position":
+        """All from `offset` on is delivered anew, whatever became of it before."""
+        forgotten: dict[str, Any] = {"pending": None, "letters": None, "receipts": {}}
+        return replace(self, offset=offset, epoch=-1, era=self.era + 1, is_reset=False, **forgotten)
+
+    def moved_to(self, offset: int) -> "Position":
+        """Half-published work that lies further on is still finished, so none of it is doubled."""
+        if offset < self.offset:
+            return self.rewound_to(offset)
+        epoch = self.epoch if offset == self.offset else -1
+        pending = self.pending if self.reach > offset else None
+        return replace(self, offset=offset, epoch=epoch, pending=pending, is_reset=False)

@@ -98,6 +98,11 @@ class Connectors:
     def names(self) -> list[str]:
         return [spec.name for spec in self._cluster.specs.existing()]
 
+    async def spec(self, name: str) -> Spec:
+        """As it is stored now, secrets included. An unknown name reads as deleted."""
+        await self._cluster.catch_up(self._cluster.specs)
+        return self._cluster.specs[name]
+
     def info(self, name: str) -> Json:
         return _info(_existing(self._cluster.specs[name]))
 

@@ -21,9 +21,10 @@ class Edge(Enum):
 
 
 async def list_offsets(
-    cluster: Cluster, partitions: Collection[TopicPartition], edge: Edge
+    cluster: Cluster, partitions: Collection[TopicPartition], edge: Edge | int
 ) -> dict[TopicPartition, int]:
-    timestamp, isolation = edge.value
+    """A number asks for the first record from that time on, in milliseconds. With none it is -1."""
+    timestamp, isolation = edge.value if isinstance(edge, Edge) else (edge, apis.READ_COMMITTED)
     offsets: dict[TopicPartition, int] = {}
     if not partitions:
         return offsets

@@ -26,6 +26,10 @@ REBALANCE_TIMEOUT_MS = 60_000
 LEAVE_TIMEOUT = 2.0
 
 
+class Occupied(Transient):
+    """The group has members of another kind."""
+
+
 @dataclass
 class Assignment:
     generation: int
@@ -139,7 +143,7 @@ class Member:
         if code in (Code.UNKNOWN_MEMBER_ID, Code.GROUP_ID_NOT_FOUND):
             self._id = ""
         elif code == Code.INCONSISTENT_GROUP_PROTOCOL:
-            raise Transient(
+            raise Occupied(
                 f"group {self.group} has members that are not this connector's tasks:"
                 " waiting for them to stop. Does Kafka Connect still run a connector of this name?"
             )

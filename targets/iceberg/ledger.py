@@ -45,10 +45,7 @@ class Ledger:
             self._log(origin): Receipts(at.receipts, self._log(origin), accepted_ms)
             for origin, at in positions.items()
         }
-        self._announced = {
-            origin: max(at.offset, at.pending.end if at.pending else 0)
-            for origin, at in positions.items()
-        }
+        self._announced = {origin: at.reach for origin, at in positions.items()}
         self._sender = uuid4()
         self._tables: dict[str, _Table] = {}
         self._read: dict[TopicPartition, int] = {}
@@ -58,7 +55,8 @@ class Ledger:
         self.commit_times: dict[str, float] = {}
 
     def _log(self, origin: TopicPartition) -> str:
-        return f"{self._positions[origin].topic_id or origin.topic}/{origin.partition}"
+        at = self._positions[origin]
+        return f"{at.topic_id or origin.topic}/{origin.partition}" + f"@{at.era}" * bool(at.era)
 
     def open(self, destination: Destination, stored: Offsets) -> None:
         """Note what a table stored when this task first needed it."""

@@ -16,7 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tailrace.core.positions import TopicPartition
 
-#: Next offsets by log, which is "<topic id>/<partition>". An absent log stands at 0.
+#: Next offsets by log, which is "<topic id>/<partition>", with "@<era>" after a rewind.
+#: An absent log stands at 0.
 Offsets = dict[str, int]
 
 

@@ -166,6 +166,11 @@ class IcebergSettings(
     def explain(self) -> Mapping[str, Sequence[str]]:
         return dict([self.mapping(() if self.transforms else self.topics)])
 
+    def rewind_effect(self) -> str:
+        if self.upserts:
+            return "Their changes are applied again, so rows go back until the sink has caught up."
+        return "Their rows are appended again: a table that still has them will hold them twice."
+
     def replay_problems(self) -> dict[str, str]:
         return self.upsert_replay_problems()
 

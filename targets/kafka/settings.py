@@ -118,3 +118,6 @@ class MirrorSettings(ConnectorSettings, TopicSettings, TakeoverSettings):
         """The shortest and the longest that a transaction stays open on a backlog."""
         given = self.commit_interval_ms
         return (500, 2000) if given is None else (given, given)
+
+    def rewind_effect(self) -> str:
+        return "They are copied again, after what the target holds: its readers get them twice."

@@ -69,6 +69,15 @@ class ArchiveSettings(SinkSettings):
     def flush_interval(self, workers_ms: int) -> int:
         return self.flush_interval_ms or workers_ms
 
+    def rewind_effect(self) -> str:
+        if self.naming().template.keeps_last:
+            return "Only objects that are missing or hold an older record are written."
+        return (
+            "They are archived again, beside the objects that hold them now. Move those away or"
+            " change the names before you resume: at a name that is taken the task fails, or"
+            " overwrites the object if it has no right to read it."
+        )
+
     def file_formats(self) -> Mapping[str, FileFormat]:
         """Each file is an object in each of these, by what is added to its name."""
         return {"": self.file_format()}
