@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
-from tailrace.wire.cluster import Cluster, Topic
+from tailrace.wire.cluster import Cluster
 from tailrace.wire.log_faults import check_log
+from tailrace.wire.metadata import Topic
 
 
 @dataclass(frozen=True)

@@ -139,10 +139,9 @@ def _warm_up(
 
 
 def _idle_config(kind: Output, topic: str) -> dict[str, str]:
-    """Iceberg sinks commit at their default interval, and share a control topic, as by default."""
-    config = kind.connector(0) | {"topics": topic}
+    """Iceberg sinks share a control topic, as by default. Each has a round while it is timed."""
+    config = kind.connector(1000 * _TIMED_SECONDS) | {"topics": topic}
     if isinstance(kind, IcebergTable):
-        config = {key: value for key, value in config.items() if ".control.commit." not in key}
         config["iceberg.tables"] = f"shop.{topic.replace('-', '_')}"
     return config
 

@@ -6,9 +6,7 @@ import ssl
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from tailrace.config.clients import Client
 from tailrace.config.renewal import RenewingContext
@@ -19,36 +17,13 @@ from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.codes import COORDINATOR_BUSY, Code, Refused, check, failure
 from tailrace.wire.connection import Connection
+from tailrace.wire.metadata import METADATA, Listing, Topic
 from tailrace.wire.prefix import Prefix
 from tailrace.wire.schema import Api
 
 #: How long a request is repeated, through an election for instance, before its task hears of it.
 PATIENCE = 5.0
-#: Listings of all topics up to this size are decoded once for all of a worker's connectors.
-SHARED_LISTING_BYTES = 256 << 10
 _MISSING = (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.LEADER_NOT_AVAILABLE)
-
-
-class Leader(NamedTuple):
-    node: int
-    epoch: int
-    replicas: int
-    in_sync: int
-
-
-@dataclass(frozen=True)
-class Topic:
-    #: In hex, or "" on brokers that have no topic ids.
-    id: str
-    internal: bool
-    leaders: Mapping[int, Leader]
-    #: The client's rights to it, as a bit for each operation, if they were asked for.
-    rights: int = 0
-
-
-@lru_cache(maxsize=8)
-def _shared_listing(version: int, after_correlation_id: bytes) -> Any:
-    return apis.METADATA.decode(version, memoryview(bytes(4) + after_correlation_id), Prefix())
 
 
 class Cluster:
@@ -61,10 +36,12 @@ class Cluster:
         self.controller = -1
         self.topics: dict[str, Topic] = {}
         self.prefix = Prefix(client.prefix)
-        self._client = client
+        self.client = client
         self._client_id = client.id or default_client_id
         self._tls: ssl.SSLContext | None = None
         self._last_good: str | None = None
+        #: Of all topics. It is shared for as long as someone holds it.
+        self._listing: Listing | None = None
         self._connections: dict[tuple[str, object], Connection] = {}
         self._opening: dict[tuple[str, object], asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -75,20 +52,22 @@ class Cluster:
         for connection in self._connections.values():
             connection.close()
 
-    @property
-    def address(self) -> str:
-        return self._client.bootstrap[0]
+    def sibling(self, default_client_id: str) -> "Cluster":
+        """With connections of its own, and what this one has learnt of how to connect."""
+        other = Cluster(self.client, default_client_id)
+        other.brokers, other._tls, other._last_good = self.brokers, self._tls, self._last_good
+        return other
 
     @property
-    def request_timeout(self) -> float:
-        return self._client.request_timeout
+    def address(self) -> str:
+        return self.client.bootstrap[0]
 
     @property
     def user(self) -> str:
         """Who the brokers take this client for, as far as it can tell."""
-        if isinstance(login := self._client.login, Password):
+        if isinstance(login := self.client.login, Password):
             return login.username
-        return "PRINCIPAL" if login or self._client.tls is not None else "ANONYMOUS"
+        return "PRINCIPAL" if login or self.client.tls is not None else "ANONYMOUS"
 
     async def connect(self, address: str, lane: object = None) -> Connection:
         """A broker answers a connection's requests in turn, so slow ones get their own lane."""
@@ -99,12 +78,12 @@ class Cluster:
         return self._connections[key]
 
     async def _open(self, address: str) -> Connection:
-        if self._client.tls is not None and not self._tls:
+        if self.client.tls is not None and not self._tls:
             try:
-                self._tls = await asyncio.to_thread(RenewingContext, self._client.tls)
+                self._tls = await asyncio.to_thread(RenewingContext, self.client.tls)
             except InvalidConfig as error:
                 raise Refused(str(error)) from None
-        connection = Connection(address, self._client, self._client_id, self.prefix)
+        connection = Connection(address, self.client, self._client_id, self.prefix)
         await connection.open(self._tls)
         return connection
 
@@ -119,7 +98,7 @@ class Cluster:
                 self._connections.pop(key).close()
 
     async def any_broker(self) -> Connection:
-        known = filter(None, [self._last_good, *self.brokers.values(), *self._client.bootstrap])
+        known = filter(None, [self._last_good, *self.brokers.values(), *self.client.bootstrap])
         # A frozen broker's other connections still look open, and each would cost a timeout.
         silent = {old.address for old in self._connections.values() if old.timed_out}
         errors = []
@@ -141,34 +120,24 @@ class Cluster:
         """Those of the named topics that exist, or all topics."""
         connection = await self.any_broker()
         wanted = None if names is None else [{"name": name} for name in set(names)]
-        frame = await connection.send(apis.METADATA, {"topics": wanted, "topic_rights": rights})
-        if names is None and len(frame) <= SHARED_LISTING_BYTES and not self._client.prefix:
-            version = connection.version(apis.METADATA)
-            response = await compute(_shared_listing, version, bytes(frame[4:]))
-        else:
-            response = await compute(connection.decode, apis.METADATA, frame)
+        frame = await connection.send(METADATA, {"topics": wanted, "topic_rights": rights})
+        response = await compute(connection.decode, METADATA, frame)
+        if names is None:
+            self._listing = response.topics
         self.id, self.controller = response.cluster_id, response.controller
         self.brokers = {broker.node: f"{broker.host}:{broker.port}" for broker in response.brokers}
         found = {}
-        for topic in response.topics:
-            if topic.name is None:
+        for full, error, topic in response.topics.entries:
+            if (name := self.prefix.decode_topic(full)) is None:
                 continue
-            self.denied.discard(topic.name)
-            if topic.error == Code.TOPIC_AUTHORIZATION_FAILED and self._lenient:
-                self.denied.add(topic.name)
-            if topic.error in _MISSING or topic.name in self.denied:
-                self.topics.pop(topic.name, None)
+            self.denied.discard(name)
+            if error == Code.TOPIC_AUTHORIZATION_FAILED and self._lenient:
+                self.denied.add(name)
+            if error in _MISSING or name in self.denied:
+                self.topics.pop(name, None)
                 continue
-            check(topic.error, f"describe topic {topic.name}")
-            found[topic.name] = Topic(
-                "" if topic.id == apis.NO_TOPIC_ID else topic.id.hex(),
-                topic.internal,
-                {
-                    p.index: Leader(p.leader, p.epoch, len(p.replicas), len(p.in_sync))
-                    for p in topic.partitions
-                },
-                topic.rights,
-            )
+            check(error, f"describe topic {name}")
+            found[name] = topic
         self.topics |= found
         return found
 

@@ -179,7 +179,8 @@ class Fetcher:
     def _wait_ms(self, session: Session) -> int:
         if session.idle_fetches < IDLE_AFTER:
             return WAIT_MS
-        return max(WAIT_MS, min(IDLE_WAIT_MS, int(1000 * self._cluster.request_timeout / 4)))
+        longest = int(1000 * self._cluster.client.request_timeout / 4)
+        return max(WAIT_MS, min(IDLE_WAIT_MS, longest))
 
     def _unroute(self, tp: TopicPartition) -> None:
         self.behind.discard(tp)

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing
 
 from tailrace.core.budget import Budget
 from tailrace.core.compute import compute, compute_unless_brief
-from tailrace.core.concurrency import beside, unless
 from tailrace.core.errors import Transient
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire.admin import Edge, list_offsets
@@ -14,21 +13,17 @@ from tailrace.wire.batches import RawBatch
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.columns import to_records
 from tailrace.wire.fetch import Fetcher
-from tailrace.wire.log_faults import Truncated
 from tailrace.wire.outgoing import Outgoing
 from tailrace.wire.packing import pack_pairs
 from tailrace.wire.produce import Producer
-from tailrace.wire.topics import ensure_own_topic
 
 Pairs = list[tuple[bytes, bytes]]
 Send = Callable[[TopicPartition, Outgoing], Awaitable[None]]
 
 COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(16 << 20)}
-SHORT_LIVED = {"retention.ms": str(3600_000), "max.message.bytes": str(9 << 20)}
 #: Batches stay below a broker's default limit of a megabyte.
 BATCH_BYTES = 512 << 10
 STALL_TIMEOUT = 45.0
-WATCH_SECONDS = 2.0
 
 
 async def append(send: Send, topic: str, pairs: Pairs) -> None:
@@ -52,7 +47,7 @@ async def read_from(cluster: Cluster, topic: str, start: int) -> AsyncIterator[t
     end = (await list_offsets(cluster, [tp], Edge.END))[tp]
     async with aclosing(read_between(cluster, tp, start, end)) as batches:
         async for raw in batches:
-            yield await compute(_pairs, raw), raw.end
+            yield await compute(pairs_of, raw), raw.end
 
 
 async def read_between(
@@ -60,7 +55,7 @@ async def read_between(
 ) -> AsyncGenerator[RawBatch, None]:
     """What retention has left of a range of offsets, which must not reach past the log's end."""
     at = max(start, (await list_offsets(cluster, [tp], Edge.EARLIEST))[tp])
-    async with aclosing(_follow(cluster, tp, at, committed)) as batches:
+    async with aclosing(follow(cluster, tp, at, committed)) as batches:
         while at < end:
             raw = await next_batch(batches, f"{tp} past offset {at}")
             yield raw.until(end)
@@ -97,45 +92,8 @@ class Tail:
         if end > self._offset:
             async with aclosing(read_between(cluster, tp, self._offset, end)) as batches:
                 async for raw in batches:
-                    await compute(take, await compute(_pairs, raw))
+                    await compute(take, await compute(pairs_of, raw))
                     self._offset = raw.end
-
-
-class MessageTopic:
-    def __init__(
-        self, cluster: Cluster, topic: str, topic_id: str, batches: AsyncGenerator[RawBatch, None]
-    ) -> None:
-        self._cluster = cluster
-        self._topic = topic
-        self._id = topic_id
-        self._batches = batches
-
-    async def send(self, key: bytes, value: bytes) -> None:
-        await write(self._cluster, self._topic, [(key, value)])
-
-    async def receive(self) -> Pairs:
-        is_gone = asyncio.Event()
-        received: list[RawBatch] = []
-
-        async def read() -> None:
-            with suppress(Truncated):
-                received.append(await anext(self._batches))
-
-        await unless(beside(read(), self._watch(is_gone)), is_gone)
-        if not received:
-            raise Transient(f"topic {self._topic} was deleted or truncated, and is opened again")
-        return await compute(_pairs, received[0])
-
-    async def _watch(self, is_gone: asyncio.Event) -> None:
-        """To its reader, a deleted topic is only silent, but the failed fetches renew metadata."""
-        while not is_gone.is_set():
-            await asyncio.sleep(WATCH_SECONDS)
-            if (known := self._cluster.topics.get(self._topic)) and known.id == self._id:
-                continue
-            with suppress(Transient):
-                topic = (await self._cluster.refresh([self._topic])).get(self._topic)
-                if topic is None or topic.id != self._id:
-                    is_gone.set()
 
 
 async def write(cluster: Cluster, topic: str, pairs: Pairs) -> None:
@@ -145,18 +103,7 @@ async def write(cluster: Cluster, topic: str, pairs: Pairs) -> None:
         await producer.flush()
 
 
-@asynccontextmanager
-async def message_topic(cluster: Cluster, topic: str) -> AsyncIterator[MessageTopic]:
-    await ensure_own_topic(cluster, topic, SHORT_LIVED)
-    tp = TopicPartition(topic, 0)
-    end = (await list_offsets(cluster, [tp], Edge.STABLE))[tp]
-    if (known := cluster.topics.get(topic)) is None:
-        raise Transient(f"topic {topic} was deleted while it was being opened")
-    async with aclosing(_follow(cluster, tp, end)) as batches:
-        yield MessageTopic(cluster, topic, known.id, batches)
-
-
-def _follow(
+def follow(
     cluster: Cluster, tp: TopicPartition, offset: int, committed: bool = True
 ) -> AsyncGenerator[RawBatch, None]:
     # With a budget of its own, since these records are what lets full buffers be committed.
@@ -164,7 +111,7 @@ def _follow(
     return Fetcher(cluster, start, budget, lambda *_: True, committed=committed).batches()
 
 
-def _pairs(raw: RawBatch) -> Pairs:
+def pairs_of(raw: RawBatch) -> Pairs:
     return [
         (key or b"", value or b"")
         for records in to_records(raw, ("key", "value"))

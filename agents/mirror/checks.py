@@ -12,8 +12,9 @@ from tailrace.agents.mirror.tails import overwritten, written_on
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire.admin import Edge, list_offsets
-from tailrace.wire.cluster import Cluster, Topic, attempts
+from tailrace.wire.cluster import Cluster, attempts
 from tailrace.wire.log_faults import recreation
+from tailrace.wire.metadata import Topic
 from tailrace.wire.rights import grant, lacking
 from tailrace.wire.topics import describe_configs
 

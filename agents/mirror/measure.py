@@ -21,7 +21,8 @@ from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.kafka import retention
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.admin import Edge
-from tailrace.wire.cluster import Cluster, Topic
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.metadata import Topic
 from tailrace.wire.sounding import Allowance, Peek, Peeker, edges, log_sizes, some_configs
 
 #: In seconds: for a connection, so that the next broker gets its turn; for a step; for a leader.

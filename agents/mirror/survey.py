@@ -12,7 +12,8 @@ from tailrace.core.compute import compute
 from tailrace.targets.kafka import cycles
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.targets.kafka.topic_settings import HEARTBEATS
-from tailrace.wire.cluster import Cluster, Topic
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.metadata import Topic
 from tailrace.wire.offsets import GroupOffsets
 from tailrace.wire.topics import missing_rights
 

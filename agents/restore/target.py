@@ -11,8 +11,9 @@ from tailrace.config.clients import Client
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.wire.admin import Edge, list_offsets
-from tailrace.wire.cluster import Cluster, Topic
+from tailrace.wire.cluster import Cluster
 from tailrace.wire.log import read_between
+from tailrace.wire.metadata import Topic
 from tailrace.wire.refusals import Refusal
 from tailrace.wire.topics import DEFAULT_MAX_MESSAGE_BYTES, create_topic, topic_configs
 

@@ -34,7 +34,6 @@ def topic(kafka, unique):
 def long_fetches(monkeypatch):
     monkeypatch.setattr(fetch, "WAIT_MS", 10)
     monkeypatch.setattr(fetch, "IDLE_WAIT_MS", 1000 * FOR_EVER)
-    monkeypatch.setattr(Cluster, "request_timeout", FOR_EVER)
 
 
 def test_records_a_rebalance_a_wake_and_a_stop_end_a_rest(kafka, topic, monkeypatch, long_fetches):
@@ -57,6 +56,7 @@ def test_records_a_rebalance_a_wake_and_a_stop_end_a_rest(kafka, topic, monkeypa
     monkeypatch.setattr(shift, "IDLE_AFTER", 0)
     monkeypatch.setattr(shift, "IDLE_TICK", FOR_EVER)
     config = {"name": topic, "connector.class": "resting", "topics": topic}
+    config["consumer.override.request.timeout.ms"] = str(1000 * FOR_EVER)
     with RunningTask(kafka.bootstrap, config):
         eventually(lambda: seen == [Assigned, Tick])
         wakers[0]()
@@ -84,10 +84,3 @@ async def test_a_partition_that_finds_its_leader_ends_a_long_fetch(kafka, topic,
             assert (await asyncio.wait_for(first, 60)).origin == late
             await log.write(cluster, topic, [(b"k", b"v")])
             assert (await asyncio.wait_for(anext(batches), 60)).origin == quiet
-
-
-async def test_a_shared_listing_shows_a_new_topic(kafka, topic):
-    with Cluster(Client((kafka.bootstrap,)), "test") as cluster:
-        assert len((await cluster.refresh())[topic].leaders) == 2
-        await asyncio.to_thread(client.create_topic, kafka.bootstrap, f"{topic}-new")
-        assert f"{topic}-new" in await cluster.refresh()

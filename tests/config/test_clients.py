@@ -15,7 +15,7 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
 from tailrace.service.validation import check as validate
 from tailrace.targets.kafka.settings import MirrorSettings
-from tailrace.wire.cluster import Topic
+from tailrace.wire.metadata import Topic
 from tailrace.wire.prefix import Prefix
 from tests.support.certificates import issue
 

@@ -100,15 +100,6 @@ async def test_a_position_from_another_log_is_refused(kafka, cluster, tp, positi
         await first_batch(cluster, tp, position)
 
 
-async def test_a_message_topic_carries_large_messages_from_its_present_end(cluster, unique):
-    topic = unique("messages")
-    async with log.message_topic(cluster, topic) as early:
-        await early.send(b"k", b"early")
-    async with log.message_topic(cluster, topic) as messages:
-        await messages.send(b"k", bytes(8_000_000))
-        assert await messages.receive() == [(b"k", bytes(8_000_000))]
-
-
 async def test_answers_keep_their_order_when_a_leader_moves_with_a_batch_in_flight(
     kafka, cluster, tp, monkeypatch
 ):
