@@ -15,7 +15,7 @@ from faust.types import EventT, StreamT
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.tables.cluster import Cluster
-from tailrace.tables.shared import append
+from tailrace.tables.shared import Read, append
 from tailrace.tables.specs import Spec
 from tailrace.tables.stored import Stored
 
@@ -65,13 +65,47 @@ async def execute(specs: SpecStore, command: Command, offset: int) -> None:
             await asyncio.sleep(RETRY_SECONDS)
 
 
+class Writer:
+    """Executes every command in order, though Faust drops some at a rebalance.
+
+    Were one left out that an old writer still executes, the next could overwrite its change.
+    """
+
+    def __init__(self, specs: SpecStore, read: Read, topic: str) -> None:
+        self._specs = specs
+        self._read = read
+        self._topic = topic
+        self._position = 0
+
+    async def take(self, offset: int, value: bytes) -> None:
+        if offset <= self._position:
+            await self._execute(offset, value)
+        while self._position <= offset:
+            try:
+                await self._read_on()
+                return
+            except Transient as error:
+                log.warning("Cannot read %s: %s", self._topic, error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _read_on(self) -> None:
+        async for rows, after in self._read(self._topic, self._position):
+            for offset, (_, value) in enumerate(rows, after - len(rows)):
+                await self._execute(offset, value)
+
+    async def _execute(self, offset: int, value: bytes) -> None:
+        try:
+            await execute(self._specs, Command.decode(value), offset)
+        except Fatal as error:
+            log.warning("Ignoring offset %d of %s: %s", offset, self._topic, error)
+        self._position = offset + 1
+
+
 def add_command_agent(cluster: Cluster) -> None:
+    writer = Writer(cluster.specs, cluster.topics.read, cluster.commands.get_topic_name())
+
     @cluster.app.agent(cluster.commands, name="commands")
     async def write_specs(stream: StreamT) -> None:
         events: AsyncIterable[EventT] = stream.events()
         async for event in events:
-            message = event.message
-            try:
-                await execute(cluster.specs, Command.decode(message.value or b""), message.offset)
-            except Fatal as error:
-                log.warning("Ignoring offset %d of %s: %s", message.offset, message.topic, error)
+            await writer.take(event.message.offset, event.message.value or b"")

@@ -1,4 +1,4 @@
-"""Spec writers that freeze, thaw and replay, over a changelog in memory."""
+"""Spec writers that freeze, thaw, miss commands and replay, over a changelog in memory."""
 
 import asyncio
 import random
@@ -6,8 +6,9 @@ import random
 import faust
 import pytest
 
-from tailrace.agents.commands import Command, execute
+from tailrace.agents.commands import Command, Writer, execute
 from tailrace.config.secrets import Scrubber
+from tailrace.core.errors import Transient
 from tailrace.tables.shared import Changes, LosslessTableManager
 from tailrace.tables.specs import Spec, Specs
 
@@ -32,12 +33,18 @@ class Replica(Specs):
         self.read()
 
 
-async def follow(replica, commands):
-    offset = 0
+async def follow(replica, commands, rng):
+    """As Faust does, which drops some."""
+
+    async def read(_, start):
+        yield [(b"a", command.encode()) for command in commands[start:]], len(commands)
+
+    writer, offset = Writer(replica, read, "commands"), 0
     while True:
         await replica.turn.acquire()
         if offset < len(commands):
-            await execute(replica, commands[offset], offset)
+            if offset == len(commands) - 1 or rng.random() < 0.5:
+                await writer.take(offset, commands[offset].encode())
             offset += 1
 
 
@@ -46,7 +53,7 @@ async def test_no_schedule_of_writers_loses_or_revives_a_change(seed):
     rng, changelog, commands = random.Random(seed), [], []
     client = Replica(changelog)
     writers = [Replica(changelog) for _ in range(3)]
-    tasks = [asyncio.create_task(follow(writer, commands)) for writer in writers]
+    tasks = [asyncio.create_task(follow(writer, commands, rng)) for writer in writers]
     expected = Spec(name="a")
 
     async def step(writer):
@@ -73,6 +80,23 @@ async def test_no_schedule_of_writers_loses_or_revives_a_change(seed):
     assert expected.revision > 10
     compacted = [row for row in dict(changelog).items() if row[1] is not None]
     assert Replica(changelog)["a"] == Replica(compacted)["a"] == expected
+
+
+async def test_a_new_writer_that_misses_a_command_does_not_overwrite_it():
+    changelog = []
+    old, new = Replica(changelog), Replica(changelog)
+    old.turn, new.turn = asyncio.Semaphore(9), asyncio.Semaphore(9)
+    first, second = (Command(expected=-1, spec=Spec(name="a", request=n)).encode() for n in "12")
+    faults = [Transient("no leader")]
+
+    async def read(_, start):
+        if faults:
+            raise faults.pop()
+        yield [(b"a", first), (b"a", second)][start:], 2
+
+    await Writer(old, read, "commands").take(0, first)
+    await Writer(new, read, "commands").take(1, second)
+    assert Replica(changelog)["a"].request == "1"
 
 
 async def test_revisions_rise_even_if_the_command_topic_starts_again():

@@ -1,12 +1,14 @@
 """Three workers that come and go."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import count
 
 import pytest
 
-from tests.support.kafka import produce, read_to_end
+from tests.support.kafka import admin, produce, read_to_end
 from tests.support.probe import Probe
 from tests.support.waiting import eventually
 
@@ -19,7 +21,7 @@ def group(unique):
 @pytest.fixture(scope="module")
 def processes(new_worker, group):
     with ExitStack() as stack:
-        three = [new_worker(group) for _ in range(3)]
+        three = [new_worker(group, {"client.id": f"worker-{n}"}) for n in range(3)]
         for worker in three:
             stack.callback(worker.close)
         yield three
@@ -58,6 +60,15 @@ def rows(kafka, group, table):
     return {key: value for key, value in latest.items() if value is not None}
 
 
+def spec_writer(kafka, group, workers):
+    """The leader: the one that reads the commands."""
+    name = f"__tailrace-{group}"
+    for member in admin(kafka.bootstrap).describe_consumer_groups([name])[name].result().members:
+        if any(tp.topic == f"{name}-commands" for tp in member.assignment.topic_partitions):
+            return workers[int(member.client_id.removeprefix("worker-"))]
+    return None
+
+
 def test_concurrent_changes_all_count(workers, probe):
     body = {"name": probe.name, "config": probe.config, "initial_state": "STOPPED"}
 
@@ -71,6 +82,33 @@ def test_concurrent_changes_all_count(workers, probe):
     for worker in workers:
         config = worker.request("GET", f"{probe.path}/config")[1]
         assert {f"note{n}": str(n) for n in range(9)}.items() <= config.items()
+
+
+def test_changes_outlive_the_worker_that_writes_them(kafka, group, workers, probe):
+    body = {"name": probe.name, "config": probe.config, "initial_state": "STOPPED"}
+    assert workers[0].request("POST", "/connectors", body)[0] == 201
+    writer = eventually(lambda: spec_writer(kafka, group, workers))
+    survivors = [worker for worker in workers if worker is not writer]
+    done, has_died = [], threading.Event()
+
+    def keep_patching(lane):
+        for n in count():
+            is_last, key = has_died.is_set(), f"note{lane}x{n}"
+            assert survivors[lane % 2].request("PATCH", f"{probe.path}/config", {key: n})[0] == 200
+            done.append(key)
+            if is_last:
+                return
+
+    with ThreadPoolExecutor(4) as pool:
+        lanes = pool.map(keep_patching, range(4))
+        try:
+            eventually(lambda: len(done) >= 8)
+            writer.kill()
+        finally:
+            has_died.set()
+        list(lanes)
+    for worker in survivors:
+        assert set(done) <= worker.request("GET", f"{probe.path}/config")[1].keys()
 
 
 def test_changing_one_connector_restarts_no_other(workers, probe, tmp_path_factory):
