@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import sys
 from contextlib import suppress
@@ -15,8 +16,17 @@ from tailrace.app.worker import WorkerApp
 from tailrace.core.errors import TailraceError
 
 LEAVE_SECONDS = 4.0
+#: Where the system sets no ceiling, it still refuses to be asked for none.
+MOST_OPEN_FILES = 1 << 20
 
 log = logging.getLogger(__name__)
+
+
+def _allow_many_connections() -> None:
+    """A task holds about seven, and a worker may inherit all tasks. Many systems start at 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_OPEN_FILES)), hard))
 
 
 class Process(faust.Worker):
@@ -24,6 +34,7 @@ class Process(faust.Worker):
     logger = logging.getLogger("faust.worker")
 
     def execute_from_commandline(self) -> NoReturn:
+        _allow_many_connections()
         self.spinner = None
         self.redirect_stdouts = False
         self.loop.run_until_complete(self._live())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -161,3 +162,15 @@ def test_a_spec_that_this_worker_cannot_use_fails_alone(kafka, worker, shared_gr
     else:
         assert worker.request("PUT", f"{path}/pause")[0] == 409
         assert worker.request("DELETE", path)[0] == 204
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits")
+def test_a_worker_allows_itself_as_many_connections_as_it_may(new_worker):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = min(limits[1], 1 << 20)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most - 1, limits[1]))
+    try:
+        with new_worker() as worker:
+            assert resource.prlimit(worker.pid, resource.RLIMIT_NOFILE) == (most, limits[1])
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
