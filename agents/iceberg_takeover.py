@@ -24,9 +24,10 @@ from tailrace.targets.iceberg.takeover.tables import (
     LastCommit,
     highest,
     last_commit,
+    tables_ahead,
 )
 from tailrace.wire.cluster import Cluster
-from tailrace.wire.offsets import GroupOffsets
+from tailrace.wire.offsets import Committed, GroupOffsets
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +116,15 @@ class Takeover:
             " so rows would be doubled or missed. Set them with kafka-consumer-groups.sh, or"
             " name the group of Tabular's sink in iceberg.control.group-id"
         ]
+
+    async def tables_ahead(self, floors: Mapping[str, int]) -> list[str]:
+        """Those whose rows the Java sink would double, going on from these offsets by log."""
+        return await blocking(tables_ahead, await self._catalog(), self._settings, floors)
+
+    async def hand_to_fork(self, offsets: Mapping[TopicPartition, Committed]) -> bool:
+        """Tabular's sink goes on from its second group. False while that has members."""
+        with closing(GroupOffsets(self._cluster, self._fork_group)) as group:
+            return await group.advance({tp: Committed(at.offset, "") for tp, at in offsets.items()})
 
     async def _assess(self, control: ControlTopic, backlog: Backlog, findings: Findings) -> None:
         if backlog.unreadable:

@@ -100,6 +100,24 @@ class Handback:
             "warnings": self._warnings,
         }
 
+    async def offsets(self) -> list[Json]:
+        """The positions, for a caller that gives them to Connect's API before `release`."""
+        positions = await self._by_source(await self._read_positions())
+        alias = self._settings.source_alias
+        return [
+            java.api_entry(java.Place("", alias, tp), at.offset - 1)
+            for tp, at in sorted(positions.items())
+        ]
+
+    async def release(self, *, is_overtaken: bool) -> list[str]:
+        """Give up the positions, and return warnings. Those that MirrorMaker has overtaken
+        would make false syncs."""
+        if by_copy := await self._read_positions():
+            if not is_overtaken:
+                await self._write_syncs(await self._by_source(by_copy))
+            await self._forget(by_copy)
+        return self._warnings
+
     def _store(self) -> Store | None:
         """The topic that MirrorMaker will read. A standalone one reads none."""
         stores, dedicated = self._successor.stores, self._successor.dedicated_topic

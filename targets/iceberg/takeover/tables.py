@@ -7,7 +7,7 @@ new marks in the snapshot that adds the files. So whichever of us comes second a
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 from pyiceberg.conversions import to_bytes
@@ -23,11 +23,12 @@ from tailrace.targets.iceberg.manifests import live_files, partition_type
 from tailrace.targets.iceberg.protocol import Destination, File, Metrics
 from tailrace.targets.iceberg.settings import IcebergSettings
 from tailrace.targets.iceberg.snapshots import Change, commit_change, head_of
-from tailrace.targets.iceberg.stamps import offsets_key, summary_of
+from tailrace.targets.iceberg.stamps import offsets_key, stored_stamp, summary_of
 from tailrace.targets.iceberg.takeover.control import SUMMARY_PREFIX, Event, Marks
 from tailrace.targets.iceberg.takeover.events import JavaFile
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 LET_JAVA_FINISH = "Start the Java sink with its input stopped, and stop it after its next commit"
 
@@ -45,17 +46,35 @@ class LastCommit(NamedTuple):
 def last_commit(
     catalog: Catalog, settings: IcebergSettings, groups: Collection[str]
 ) -> LastCommit | None:
-    commits: list[LastCommit] = []
+    commits = _of_each_table(catalog, settings, lambda n: _commits(catalog, settings, n, groups))
+    return max(reversed([*commits]), key=lambda commit: commit.timestamp_ms, default=None)
+
+
+def tables_ahead(
+    catalog: Catalog, settings: IcebergSettings, floors: Mapping[str, int]
+) -> list[str]:
+    """Those that have rows beyond these offsets, which are by log as in a table's stamp."""
+
+    def ahead(name: str) -> list[str]:
+        with attempting(f"read table {name}"):
+            table = catalog.find(name)
+        has = stored_stamp(catalog, settings, table, settings.branch(name)).offsets if table else {}
+        return [name] if any(at > floors.get(source, at) for source, at in has.items()) else []
+
+    return list(_of_each_table(catalog, settings, ahead))
+
+
+def _of_each_table(
+    catalog: Catalog, settings: IcebergSettings, read: Callable[[str], Iterable[T]]
+) -> Iterator[T]:
     for name in settings.tables or filter(settings.may_route_to, catalog.table_names()):
         try:
-            commits += _commits(catalog, settings, name, groups)
+            yield from read(name)
         except TailraceError as error:
             if settings.tables:
                 raise
             # A shared catalog has tables that are none of our business.
             log.warning("Connector %s passes over table %s: %s", settings.name, name, error)
-        commits = sorted(commits, key=lambda commit: commit.timestamp_ms)[-1:]
-    return commits[0] if commits else None
 
 
 def _commits(

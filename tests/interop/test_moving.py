@@ -1,0 +1,156 @@
+"""`import` and `cutover` against a real, distributed Kafka Connect, under traffic."""
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from pyiceberg.catalog.sql import SqlCatalog
+
+from benchmarks.peers import ICEBERG
+from tailrace.app.cli import main
+from tailrace.testing.sandbox import ConnectWorker, Worker
+from tailrace.testing.sandbox.java import classpath
+from tests.delivery.jobs import S3, Iceberg, Mirror
+from tests.delivery.pipeline import WORKER_PROPERTIES
+from tests.delivery.source import Source
+from tests.interop.test_java_takeover import JAVA_WORKER, JVM
+from tests.support import kafka as client
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.timeout(900)
+
+JSON_VALUES = {
+    "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    "value.converter.schemas.enable": "false",
+}
+
+
+def jars_of(*coordinates):
+    return [Path(jar) for jar in classpath(*coordinates).split(os.pathsep)]
+
+
+class Move:
+    """A job in Connect, and a worker to move it to."""
+
+    def __init__(self, job_class, fixture, java, ours):
+        self.java, self.ours = java, ours
+        self.name = fixture("unique")("move")
+        self.source = Source(fixture("kafka").bootstrap, self.name)
+        self.source.add_topic(self.source.topic, 2)
+        self.job = job_class(self.source, fixture)
+        self.config = self.job.config | {"topics": self.source.topic, "tasks.max": "2"}
+
+    def create(self, name, config):
+        status, answer = self.java.request("POST", "/connectors", {"name": name, "config": config})
+        assert status == 201, answer
+        eventually(lambda: self.java.request("GET", f"/connectors/{name}/status")[0] == 200)
+
+    def tailrace(self, *words, code=0):
+        result = CliRunner().invoke(main, [*words, "--url", self.ours.url, "-o", "json"])
+        print(result.output)
+        assert result.exit_code == code, (result.output, result.exception)
+        return json.loads(result.stdout)
+
+    def cut_over(self, *flags):
+        """The state of each connector that moved, in Connect and in Tailrace."""
+        reply = self.tailrace("cutover", self.name, *flags)
+        assert reply["warnings"] == []
+        sides = ("connect", "tailrace")
+        return [tuple(each[side].split(",")[0] for side in sides) for each in reply["connectors"]]
+
+    def delivered(self):
+        values = (value for part in self.job.read() for value in part)
+        return Counter((each["topic"], each["partition"], each["sequence"]) for each in values)
+
+    def await_flow(self):
+        wanted = self.source.records() | self.source.upcoming()
+        eventually(lambda: wanted <= self.delivered().keys(), 180, 1)
+
+    def there_and_back_and_there(self, connectors=1):
+        for flags in ([], ["--back"], []):
+            states = ("RUNNING", "STOPPED") if flags else ("STOPPED", "RUNNING")
+            assert self.cut_over(*flags) == [states] * connectors
+            assert self.cut_over(*flags) == [states] * connectors
+            self.await_flow()
+
+    def check_delivery(self):
+        eventually(lambda: self.delivered().keys() == self.source.records(), 120, 1)
+        assert self.delivered() == Counter(self.source.records())
+
+
+@pytest.fixture
+def start(request, unique):
+    def start(job_class, bootstrap, jars, properties=None):
+        keys = JAVA_WORKER | (properties or {})
+        java = ConnectWorker(bootstrap, keys, jars, JVM, "4.0.0", unique("java"))
+        ours = Worker(bootstrap, unique("ours"), WORKER_PROPERTIES)
+        for worker in (java, ours):
+            request.addfinalizer(worker.close)
+            request.addfinalizer(lambda worker=worker: print(worker.log_tail()))
+            worker.start()
+        return Move(job_class, request.getfixturevalue, java, ours)
+
+    return start
+
+
+def test_a_mirror_with_its_checkpoints_and_heartbeats(start, target_kafka):
+    jars = jars_of("org.apache.kafka:connect-mirror:4.0.0")
+    move = start(Mirror, target_kafka.bootstrap, jars, {"offset.flush.interval.ms": 60_000})
+    move.source.add_topic(f"{move.name}-unborn", 1)
+    del move.source.written[f"{move.name}-unborn", 0]
+    topics = ("offset-syncs", "checkpoints", "heartbeats")
+    config = move.config | {f"{topic}.topic.replication.factor": "1" for topic in topics}
+    config |= {"topics": f"{move.name}-.*", "sync.topic.acls.enabled": "false"}
+    with move.source.flowing():
+        move.create(move.name, config)
+        for role in ("Checkpoint", "Heartbeat"):
+            own = {"connector.class": f"org.apache.kafka.connect.mirror.Mirror{role}Connector"}
+            move.create(f"{move.name}-{role}", config | own)
+        move.await_flow()
+        imported = move.tailrace("import", move.java.url)["connectors"]
+        assert [each["result"] for each in imported] == ["created"] * 3
+        move.there_and_back_and_there(connectors=3)
+        imported = move.tailrace("import", move.java.url)["connectors"]
+        assert [each["result"] for each in imported] == ["kept"] * 3
+    move.check_delivery()
+
+
+def test_an_iceberg_sink_whose_converter_is_the_workers(start, kafka):
+    move = start(Iceberg, kafka.bootstrap, jars_of(*ICEBERG.jars), JSON_VALUES)
+    client.create_topic(kafka.bootstrap, control := f"{move.name}-control", 2)
+    # Of two Java tasks that create it at once, one fails.
+    SqlCatalog("iceberg", uri=f"sqlite:///{move.job.catalog}").create_namespace("db")
+    config = {key: value for key, value in move.config.items() if key not in JSON_VALUES} | {
+        "iceberg.catalog.uri": f"jdbc:sqlite:{move.job.catalog}?busy_timeout=60000",
+        "iceberg.catalog.io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
+        "iceberg.control.topic": control,
+        "iceberg.kafka.bootstrap.servers": kafka.bootstrap,
+        "iceberg.kafka.auto.offset.reset": "earliest",
+        "iceberg.kafka.session.timeout.ms": "6000",
+        "iceberg.kafka.heartbeat.interval.ms": "500",
+    }
+    with move.source.flowing():
+        move.create(move.name, config)
+        move.await_flow()
+        move.tailrace("import", move.java.url, code=3)
+        assert "value.converter" in move.tailrace("cutover", move.name, code=3)["problem"]
+        file = move.java.folder / "worker.properties"
+        move.tailrace("import", move.java.url, "--worker-config", str(file))
+        move.there_and_back_and_there()
+    move.check_delivery()
+
+
+def test_aivens_s3_sink(request, start, kafka):
+    if not (folder := request.config.getoption("--aiven")):
+        pytest.skip("needs --aiven FOLDER")
+    jars = list(Path(folder).rglob("*.jar"))
+    move = start(S3, kafka.bootstrap, jars, {"offset.flush.interval.ms": 2000})
+    with move.source.flowing():
+        move.create(move.name, move.config)
+        move.await_flow()
+        move.tailrace("import", move.java.url)
+        move.there_and_back_and_there()
+    move.check_delivery()
