@@ -1,6 +1,7 @@
 """What stands before every route: access, readiness, and errors in the caller's format."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 from aiohttp import web
@@ -15,8 +16,10 @@ from tailrace.service.health import Health
 from tailrace.tables.cluster import Cluster
 
 ERROR_CODES = {InvalidConfig: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Transient: 503}
-#: What these paths start with is answered without the cluster's tables.
-ALWAYS_READY = ("health", "metrics", "openapi.json", "connector-plugins", "admin", "")
+#: These are answered without the cluster's tables.
+ALWAYS_READY = re.compile(
+    r"/|/health|/metrics|/openapi.json|/admin/.*|/connector-plugins(.*config)?"
+)
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +79,7 @@ class Guard:
         admit(request, self._cluster.settings, reads=route is None or route.only_reads)
         if (request.content_length or 0) > MAX_CONFIG_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_CONFIG_BYTES, request.content_length or 0)
-        if route and route.path.split("/")[1] not in ALWAYS_READY:
+        if route and not ALWAYS_READY.fullmatch(route.path):
             await self.require_ready(refresh=request.method == "GET")
 
     async def require_ready(self, *, refresh: bool) -> None:

@@ -5,6 +5,7 @@ from aiohttp import web
 from tailrace.app.routes import Route, json_reply, query_flag
 from tailrace.app.schemas import BOOLEAN, INTEGER, TEXT, Schema, choice, list_of, or_null, record
 from tailrace.config.files import flatten, parse_json, without_nulls
+from tailrace.service.connectors import Connectors
 from tailrace.service.definitions import TYPES
 from tailrace.service.plugins import list_plugins, plugin_keys
 from tailrace.service.review import review
@@ -48,7 +49,7 @@ VALIDATION = Schema(
 )
 
 
-def routes(cluster: Cluster) -> list[Route]:
+def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
     async def list_all(request: web.Request) -> web.Response:
         connectors_only = query_flag(request, "connectorsOnly", "true")
         return json_reply(await list_plugins(connectors_only=connectors_only))
@@ -58,6 +59,7 @@ def routes(cluster: Cluster) -> list[Route]:
 
     async def validate(request: web.Request) -> web.Response:
         config = without_nulls(flatten(parse_json(await request.read())))
+        await connectors.refresh()
         return json_reply(await review(cluster, request.match_info["plugin"], config))
 
     config = "/connector-plugins/{plugin:[^/]+}/config"

@@ -98,9 +98,13 @@ def _parts(settings: type[Settings], config: Mapping[str, str]) -> Iterator[Call
             if config.get(f"{column}.converter", "").strip():
                 yield partial(Binder().converter, column, under(f"{column}.converter."))
     if issubclass(settings, TransformKeys):
-        for section, beside in (("predicates", {}), ("transforms", under("predicates."))):
+        for section in ("predicates", "transforms"):
             for alias in _aliases(config, section):
-                yield partial(bind, {**beside, **under(f"{section}.{alias}."), section: alias})
+                own = under(f"{section}.{alias}.")
+                # These need the predicates, which are checked apart.
+                for tie in ("predicate", "negate"):
+                    own.pop(f"transforms.{alias}.{tie}", None)
+                yield partial(bind, {**own, section: alias})
 
 
 def _aliases(config: Mapping[str, str], section: str) -> list[str]:
