@@ -6,7 +6,7 @@ import click
 
 #: A verb that is not here shows last.
 SECTIONS = {
-    "Define connectors": "apply create update delete validate preview connections secrets",
+    "Define connectors": "apply create update delete validate preview connection secret",
     "Watch them": "list get status topics lag dead-letters holds",
     "Control them": "pause resume stop start restart offsets replay resolve failover restore",
     "Move in and out": "import cutover takeover handback",

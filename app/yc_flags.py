@@ -60,6 +60,8 @@ FLAGS = {
         **_STORAGE,
     },
 }
+#: Their fields are not in Yandex's update message.
+CREATE_ONLY = ("--file-compression-type", "--tables", "--route-field")
 EXTERNAL_SECRETS = ("sasl-password", "ssl-truststore-certificates")
 EXTERNAL_KEYS = ("bootstrap-servers", "security-protocol", "sasl-mechanism", "sasl-username")
 #: By direction, the sides of this cluster and of the external one.
@@ -103,6 +105,10 @@ def fields_from(
     for one, other in (("--topics", "--topics-regex"), ("--tables", "--route-field")):
         if None not in (values.get(one), values.get(other)):
             raise click.UsageError(f"Give {one} or {other}, not both.")
+    for name in CREATE_ONLY if current else ():
+        value = values.pop(name, None)
+        if value and value != value_at(current or {}, f"{kind}.{FLAGS[kind][name].field}"):
+            raise click.BadParameter("cannot be changed: create another connector", param_hint=name)
     if kind != MIRROR:
         ways = (given[f"secret_access_key{way}"] for way in ("", "_file", "_env"))
         values["--secret-access-key"] = secret("--secret-access-key", *ways)

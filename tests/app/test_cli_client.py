@@ -212,7 +212,7 @@ print(*{"asyncio"} & loaded)
 """
 LIGHT = {
     *("click", "orjson", "yaml", "cython_runtime", "jproperties", "six"),
-    *("tailrace", "tailrace.app", "tailrace.config", "tailrace.core"),
+    *("tailrace", "tailrace.app", "tailrace.config", "tailrace.core", "tailrace.service"),
 }
 
 
