@@ -44,6 +44,8 @@ def _split_url(text: str) -> SplitResult:
 def _parse(status: int, data: bytes) -> Any:
     try:
         reply = orjson.loads(data) if data else None
+        if status == 401:
+            raise Refused(status, "the worker needs its token: give --token or TAILRACE_API_TOKEN")
         if status >= 300:
             raise Refused(status, reply["message"])  # type: ignore[index]
     except (ValueError, TypeError, KeyError):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from tailrace.config.files import blaming, read_text, without_line_end
+from tailrace.config.files import blaming, read_text
 from tailrace.core.errors import InvalidConfig
 
 KEY = r"[A-Za-z_][\w.$-]*"
@@ -56,8 +56,9 @@ def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
 
 
 def in_file(path: str) -> str:
+    """Less the blanks and line ends that an editor or `echo` adds."""
     with blaming(Path(path)):
-        if text := without_line_end(read_text(Path(path))):
+        if text := read_text(Path(path)).rstrip():
             return text
     raise InvalidConfig({path: "is empty"})
 

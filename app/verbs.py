@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import wraps
 from importlib import import_module
 from itertools import pairwise
@@ -136,9 +137,14 @@ class Tailrace(click.Group):
         return sorted(verb for verbs in VERB_FILES.values() for verb in verbs)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for file in [file for file, verbs in VERB_FILES.items() if cmd_name in verbs] or VERB_FILES:
-            import_module(f"tailrace.app.{file}")
-        return super().get_command(ctx, cmd_name)
+        for file, verbs in VERB_FILES.items():
+            if cmd_name in verbs:
+                import_module(f"tailrace.app.{file}")
+                return super().get_command(ctx, cmd_name)
+        if not ctx.resilient_parsing:
+            for likely in get_close_matches(cmd_name, self.list_commands(ctx), 1):
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {likely}?")
+        return None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         found = ((verb, self.get_command(ctx, verb)) for verb in self.list_commands(ctx))

@@ -180,6 +180,12 @@ def test_completion(serve):
     assert "_TAILRACE_COMPLETE=zsh_complete" in tailrace("completion", "zsh").stdout
 
 
+def test_a_misspelt_verb_and_a_missing_token_get_advice(serve):
+    tailrace = serve({"GET /connectors/a/config": (401, {"message": "Send a header"})})
+    assert "Did you mean pause?" in tailrace("pasue", "a").stderr
+    assert "give --token" in tailrace("get", "a").stderr
+
+
 def test_help_lists_every_verb_once():
     shown = CliRunner().invoke(main, ["--help"]).stdout
     listed = [line.split()[0] for line in shown.splitlines() if line[:3].strip() and line[0] == " "]

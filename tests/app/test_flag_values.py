@@ -27,7 +27,7 @@ def test_unclear_pairs_are_refused_without_their_values(text):
 
 
 def test_values_from_files_and_variables(tmp_path, monkeypatch):
-    (tmp_path / "pin").write_bytes(b" 1,a=2\r\n\r\n")
+    (tmp_path / "pin").write_bytes(b" 1,a=2 \r\n\r\n")
     monkeypatch.setenv("PIN", "3")
     keys = keys_from_flags("--flag", ["a=0"], [f"b={tmp_path / 'pin'}"], ["c=PIN"])
     assert keys == {"a": "0", "b": " 1,a=2", "c": "3"}
