@@ -81,6 +81,9 @@ class ConvertingIntake(Intake):
         self._report = report
         self._shows_all = self._keeps_originals = settings.logs_errors and settings.logs_messages
 
+    def leave_bad_records_to(self, bad: BadRecords) -> None:
+        self._bad = bad
+
     async def _converted(self, raw: RawBatch, pipeline: Pipeline) -> AsyncGenerator[Prepared, None]:
         """Converted batches that cover `raw`, or end with one that stops the task."""
         columns = ALL_COLUMNS if self._shows_all else pipeline.columns

@@ -19,6 +19,7 @@ VERB_FILES = {
     "failover_verbs": ("failover",),
     "partition_verbs": ("lag", "holds", "resolve"),
     "offset_verbs": ("offsets",),
+    "preview_verbs": ("preview",),
     "restore_verbs": ("restore",),
     "move_verbs": ("import", "cutover"),
     "takeover_verbs": ("handback", "takeover"),

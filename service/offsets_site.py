@@ -39,7 +39,7 @@ def whole_number(field: str, value: object, least: int = 0, most: int = 2**63 - 
     raise InvalidConfig({field: f"must be a whole number from {least} to {most}"})
 
 
-def parse_place(field: str, value: object) -> Place:
+def parse_place(field: str, value: object, others: str = "") -> Place:
     text = value.strip().upper() if isinstance(value, str) else ""
     if text in ("EARLIEST", "LATEST"):
         return Edge.EARLIEST if text == "EARLIEST" else Edge.STABLE
@@ -49,7 +49,7 @@ def parse_place(field: str, value: object) -> Place:
         if (time := datetime.fromisoformat(text)).tzinfo:
             # Kafka gives negative times other meanings.
             return Time(max(0, round(time.timestamp() * 1000)))
-    raise InvalidConfig({field: f"must be {PLACES}"})
+    raise InvalidConfig({field: f"must be {others}{PLACES}"})
 
 
 @dataclass(frozen=True)

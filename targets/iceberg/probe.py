@@ -66,7 +66,7 @@ async def _catalog(settings: IcebergSettings, checks: Checklist) -> None:
     names = _known_tables(settings)
     tried = f"open the {settings.catalog_kind} catalog"
     with checks.trying("catalog", tried, CATALOG_FIX) as check:
-        catalog = await _apart(_open_as_it_is, settings)
+        catalog = await _apart(open_as_it_is, settings)
         if catalog is None:
             cause = "its database has no catalog yet, and the first task will create one"
             check.end("warning", cause, "if it should have one, check iceberg.catalog.uri")
@@ -104,7 +104,7 @@ def _known_tables(settings: IcebergSettings) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _open_as_it_is(settings: IcebergSettings) -> Catalog | None:
+def open_as_it_is(settings: IcebergSettings) -> Catalog | None:
     """None for a database in which a task would first have to lay the catalog out."""
     if settings.catalog_kind != "jdbc":
         return open_catalog(settings)
