@@ -48,6 +48,10 @@ def set_up_logging(root: logging.Logger, level: int, scrubber: Scrubber) -> None
     # Faust's default level is warning, which would hide a worker's few notices.
     logging.getLogger(OWN).setLevel(logging.INFO if level == logging.WARNING else level)
     logging.captureWarnings(True)
+    set_up_handlers(root, scrubber)
+
+
+def set_up_handlers(root: logging.Logger, scrubber: Scrubber) -> None:
     for handler in root.handlers:
         handler.setLevel(logging.NOTSET)
         handler.setFormatter(ScrubbingFormatter(scrubber))

@@ -22,6 +22,7 @@ KEY = Schema(
             "default_value": or_null(TEXT),
             "group": or_null(TEXT),
             "order": INTEGER,
+            "order_in_group": INTEGER,
             "dependents": list_of(TEXT),
         }
     ),

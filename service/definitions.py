@@ -41,7 +41,9 @@ def definition(name: str, field: FieldInfo, group: str | None = None, order: int
         "importance": "HIGH" if field.is_required() else "MEDIUM",
         "documentation": field.description,
         "group": group,
+        # Kafka Connect has had both names.
         "order": order,
+        "order_in_group": order,
         "width": "NONE",
         "display_name": name,
         "dependents": [],

@@ -1,7 +1,9 @@
 """Topics, plugins' keys, validation, loggers and the OpenAPI document."""
 
 import gzip
+import io
 import json
+import logging
 
 import jsonschema_rs
 import pytest
@@ -9,7 +11,8 @@ from kafka_connect import KafkaConnect
 from openapi_spec_validator import validate
 from requests import HTTPError
 
-from tailrace.config.secrets import MASK
+from tailrace.app.logs import set_up_handlers
+from tailrace.config.secrets import MASK, Scrubber
 from tests.app.test_api import SECRET_TEXTS, SECRETS, raw
 from tests.support.kafka import create_topic, produce, read_to_end
 from tests.support.waiting import eventually
@@ -78,10 +81,10 @@ def test_topics_and_levels_reach_every_worker(kafka, worker, new_worker, shared_
     probe.put(worker)
     eventually(lambda: topics_of(worker, probe.name) == [probe.topic])
     assert worker.request("PUT", "/admin/loggers/early?scope=cluster", {"level": "OFF"})[0] == 204
-    with new_worker(shared_group) as late:
+    with new_worker(shared_group, {"topic.tracking.allow.reset": False}) as late:
         assert topics_of(late, probe.name) == [probe.topic]
-        assert late.request("PUT", f"{probe.path}/topics/reset")[0] == 202
-        assert topics_of(worker, probe.name) == []
+        resets = [one.request("PUT", f"{probe.path}/topics/reset")[0] for one in (late, worker)]
+        assert (resets, topics_of(late, probe.name)) == ([403, 202], [])
 
         late.request("PUT", "/admin/loggers/here", {"level": "ERROR"})
         late.request("PUT", "/admin/loggers/all?scope=cluster", {"level": "FATAL"})
@@ -137,6 +140,18 @@ def test_no_level_makes_a_library_print_its_debug_output(worker, probe):
     assert [
         text for text in (*SECRET_TEXTS, " DEBUG aiokafka", " DEBUG faust") if text in log
     ] == []
+
+
+def test_a_library_that_lowers_its_own_level_is_still_silent():
+    root, library, stream = logging.Logger("root"), logging.Logger("chatty"), io.StringIO()
+    root.addHandler(logging.StreamHandler(stream))
+    set_up_handlers(root, Scrubber())
+    library.parent = root
+    library.setLevel(logging.DEBUG)
+    library.debug("a header")
+    library.info("a notice")
+    assert stream.getvalue().partition(" INFO ")[2] == "chatty: a notice\n"
+    assert "header" not in stream.getvalue()
 
 
 def test_a_plugins_keys(worker):
