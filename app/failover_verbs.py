@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import click
 
 from tailrace.app.client import connector_path
-from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb
+from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb, remark
 
 
 @client_verb("failover")
@@ -32,7 +32,7 @@ def failover(
     session.show(reply, headings, rows)
     for kind, lines in (("Warning", reply["warnings"]), ("Error", reply["problems"])):
         for line in lines:
-            click.echo(f"{kind}: {line}", err=True)
+            remark(kind, line)
     if reply["problems"]:
         sys.exit(SOMETHING_FAILED)
 

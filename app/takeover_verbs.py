@@ -6,7 +6,7 @@ import click
 import orjson
 
 from tailrace.app.client import connector_path
-from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb, printable
+from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb, printable, remark
 
 
 @client_verb("handback")
@@ -20,9 +20,10 @@ def handback(session: Session, name: str) -> None:
     ]
     session.show(reply, ("TOPIC", "PARTITION", "GOES ON AT"), rows)
     for warning in reply["warnings"]:
-        click.echo(f"Warning: {warning}", err=True)
+        remark("Warning", warning)
     if reply["topic"]:
-        result = f"Stored in {reply['topic']} for {reply['connector']}. Start MirrorMaker 2."
+        result = printable(f"Stored in {reply['topic']} for {reply['connector']}.")
+        result += " Start MirrorMaker 2."
     else:
         body = orjson.dumps({"offsets": reply["offsets"]}).decode()
         result = f"PATCH this to the offsets of the stopped MirrorMaker 2 connector:\n{body}"

@@ -1,6 +1,7 @@
 """The flags of `yc managed-kafka`, and the fields of Yandex's connector spec that they set."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import click
@@ -95,6 +96,14 @@ def options_of(kind: str) -> list[click.Option]:
             help=f"{keys}. The last two also with -file or -env.",
         ),
     ]
+
+
+def flags_by_field(kind: str) -> dict[str, str]:
+    flags = {f"{kind}.{flag.field}": name for name, flag in FLAGS[kind].items()}
+    for side, key in product(SIDES["egress"], (*EXTERNAL_KEYS, *EXTERNAL_SECRETS)):
+        field = f"{MIRROR}.{side}.external_cluster.{key.replace('-', '_')}"
+        flags[field] = f"--external-cluster {key}"
+    return flags | {"tasks_max": "--tasks-max", "properties": "--properties"}
 
 
 def fields_from(

@@ -10,7 +10,7 @@ import click
 from tailrace.app.client import Refused, segment
 from tailrace.app.flag_values import FROM_ENV, FROM_FILE, keys_from_flags, removed
 from tailrace.app.verbs import CLIENT_OPTIONS, CONNECTOR_NAME, Session, client_verb, main
-from tailrace.app.yc_flags import FLAGS, fields_from, options_of
+from tailrace.app.yc_flags import fields_from, flags_by_field, options_of
 from tailrace.config.yandex import ICEBERG, MIRROR, S3
 from tailrace.core.errors import TailraceError
 
@@ -166,8 +166,7 @@ def _send(cluster: Cluster, kind: str, method: str, path: str, body: object) -> 
     try:
         cluster.show_result(cluster.call(method, path, body))
     except Refused as error:
-        flags = {f"{kind}.{flag.field}": name for name, flag in FLAGS[kind].items()}
-        flags["tasks_max"] = "--tasks-max"
+        flags = flags_by_field(kind)
         flags |= {_in_camel_case(field): name for field, name in flags.items()}
         field = r"(?:connector_spec\.|connectorSpec\.)?([\w.]*\w)"
         message = re.sub(field, lambda match: flags.get(match[1], match[0]), str(error))

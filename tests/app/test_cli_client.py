@@ -214,7 +214,6 @@ call(main, [])
 own = lambda name: name.split(".")[: 1 + name.startswith("tailrace.")]
 loaded = {".".join(own(name)) for name in sys.modules.keys() - before}
 print(*(name for name in loaded - sys.stdlib_module_names if name[0] != "_"), sep="\\n")
-print(*{"asyncio"} & loaded)
 """
 LIGHT = {
     *("click", "orjson", "yaml", "cython_runtime", "jproperties", "six"),

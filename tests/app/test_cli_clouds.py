@@ -106,6 +106,10 @@ def test_a_mirror_as_yc(tailrace, config_of, closed):
     assert tailrace("connector list").stdout == "NAME  TASKS MAX\nm     2\n"
     assert yaml.safe_load(tailrace("connector pause m").stdout)["status"] == "PAUSED"
     assert json.loads(tailrace("connector get m --format json-rest").stdout)["tasksMax"] == "2"
+    moved = tailrace(
+        f"connector-mirrormaker update m --external-cluster bootstrap-servers={closed}", 1
+    )
+    assert "--external-cluster sasl-password: must be sent again" in moved.stderr
     assert "is not an S3 sink" in tailrace("connector-s3-sink update m --topics c", 1).stderr
 
     external += ",sasl-username=me,sasl-password=hunter2"
