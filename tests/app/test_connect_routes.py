@@ -56,10 +56,12 @@ def test_a_sink_has_used_the_topics_that_gave_it_records(kafka, worker, shared_g
     eventually(lambda: stored_uses(kafka, shared_group, probe.name) == [])
 
 
-def test_a_mirror_has_used_the_topics_that_it_wrote(kafka, worker, probe):
+@pytest.mark.parametrize(("kind", "written"), [("mirror", "east.{}"), ("heartbeats", "heartbeats")])
+def test_a_source_has_used_the_topics_that_it_wrote(kafka, worker, probe, kind, written):
     produce(kafka.bootstrap, probe.topic, [b"a"])
     config = {
-        "connector.class": "mirror",
+        "connector.class": kind,
+        "heartbeats.topic.replication.factor": 1,
         "topics": probe.topic,
         "source.cluster.alias": "east",
         "replication.factor": 1,
@@ -68,7 +70,7 @@ def test_a_mirror_has_used_the_topics_that_it_wrote(kafka, worker, probe):
     assert worker.request("PUT", f"{probe.path}/config", config)[0] == 201
 
     def has_copied():
-        assert topics_of(worker, probe.name) == [f"east.{probe.topic}"], probe.status(worker)
+        assert topics_of(worker, probe.name) == [written.format(probe.topic)], probe.status(worker)
 
     eventually(has_copied)
 
