@@ -111,6 +111,7 @@ class _Sink:
         for background in self._background:
             background.cancel()
         await asyncio.gather(*self._background, self._buffers.aclose(), return_exceptions=True)
+        self._catalog.close()
 
     async def _listen(self, coordinator: Coordinator | None) -> None:
         kinds = (Start, Outcome, Answer) if coordinator else (Start, Outcome)

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from mmap import mmap
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+from weakref import WeakValueDictionary
 
+from cachetools.func import ttl_cache
 from pyarrow.fs import FileSelector, S3FileSystem
 from pyiceberg.io import InputFile, OutputFile
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
@@ -17,6 +18,8 @@ from tailrace.targets.iceberg.storage_settings import S3_SCHEMES, Keys, StorageS
 CONNECT_TIMEOUT_SECONDS = 5
 #: How long a transfer may stand still.
 REQUEST_TIMEOUT_SECONDS = 30
+#: So that clients whose keys have been renewed do not pile up.
+CLIENT_SECONDS = 3600
 
 
 class Access(NamedTuple):
@@ -41,8 +44,15 @@ class Stored(NamedTuple):
     modified_ms: int
 
 
-@lru_cache(maxsize=128)
-def _client(access: Access) -> S3FileSystem:
+#: Warehouses share clients. One closes its connections when the last of them lets go of it.
+_CLIENTS: WeakValueDictionary[Access, S3FileSystem] = WeakValueDictionary()
+
+
+def _shared_client(access: Access) -> S3FileSystem:
+    return _CLIENTS.get(access) or _CLIENTS.setdefault(access, _new_client(access))
+
+
+def _new_client(access: Access) -> S3FileSystem:
     access_key, secret_key, token = access.keys or (None, None, None)
     return S3FileSystem(
         region=access.region,
@@ -61,12 +71,15 @@ def _client(access: Access) -> S3FileSystem:
 class Warehouse(PyArrowFileIO):
     """`access` gives the way to a location. A table's own properties have no say in it.
 
-    Every call may block, to renew credentials.
+    Every call may block, to renew credentials. It is closed with its `parent`, if it has one.
     """
 
-    def __init__(self, access: Callable[[str], Access]) -> None:
+    def __init__(self, access: Callable[[str], Access], parent: Self | None = None) -> None:
         super().__init__()
         self.access = access
+        self._client: Any = (
+            parent._client if parent else ttl_cache(ttl=CLIENT_SECONDS)(_shared_client)
+        )
         # pyiceberg's own would keep a client whose keys have expired.
         self.fs_by_scheme = lambda scheme, bucket: self.locate(f"{scheme}://{bucket}/")[0]
 
@@ -86,7 +99,10 @@ class Warehouse(PyArrowFileIO):
         if scheme not in S3_SCHEMES or not path:
             kind = location.partition(":")[0] if ":" in location else "file"
             raise Fatal(f"a table has files under {kind}://, and only S3 is supported")
-        return _client(self.access(location)), path
+        return self._client(self.access(location)), path
+
+    def close(self) -> None:
+        self._client.cache_clear()
 
     def new_input(self, location: str) -> PyArrowFile:
         client, path = self.locate(location)

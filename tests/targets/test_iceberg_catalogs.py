@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import psutil
 import pytest
 from hive_metastore import ThriftHiveMetastore, ttypes
 from pyiceberg import transforms, types
@@ -29,6 +30,14 @@ def site(request, minio, bucket):
 def marks(catalog, name):
     table = catalog.find(name)
     return [each.summary["mark"] for each in catalog.ancestry(table, table.current_snapshot())]
+
+
+def test_a_closed_catalog_keeps_no_connection(site):
+    catalog = site.open()
+    stamp(catalog, catalog.find(new_table(catalog)), "first")
+    catalog.close()
+    peers = [each.raddr for each in psutil.Process().net_connections()]
+    assert site.line.server_address not in peers
 
 
 def test_racing_creators_end_with_one_table(site):

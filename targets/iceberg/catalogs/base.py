@@ -95,6 +95,10 @@ class Catalog(ABC):
         `CommitFailedException` is a conflict. After any other error, the outcome is unknown.
         """
 
+    def close(self) -> None:
+        """Close the connections that are idle. It does not block."""
+        self.warehouse.close()
+
     def history(self, table: Table) -> Sequence[Snapshot]:
         """All the snapshots that the table had when it was loaded."""
         return table.metadata.snapshots

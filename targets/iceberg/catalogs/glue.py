@@ -36,6 +36,10 @@ class GlueCatalog(Metastore):
         )
         self._id = {"CatalogId": settings.glue_id} if settings.glue_id else {}
 
+    def close(self) -> None:
+        super().close()
+        self._client.cache_clear()
+
     def pointer(self, name: str) -> str | None:
         entry = self._entry(name)
         return entry["Parameters"][POINTER] if entry else None

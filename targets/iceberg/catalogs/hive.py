@@ -62,6 +62,10 @@ class HiveCatalog(Metastore):
         with _asking("open the Iceberg catalog"):
             self._takes_hyphens = not self._client.ask("getVersion").startswith("3.")
 
+    def close(self) -> None:
+        super().close()
+        self._client.close()
+
     def pointer(self, name: str) -> str | None:
         with _asking(f"load table {name}"):
             entry = self._entry(name)

@@ -207,6 +207,11 @@ class Client:
             return connection.call(method, *arguments)
         return self.call(method, *arguments)
 
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
     def _reuse(self) -> Connection | None:
         with suppress(IndexError):
             while not (connection := self._idle.pop()).is_fresh():

@@ -58,6 +58,10 @@ class RestCatalog(Catalog):
         self._namespaces = f"{prefix}/namespaces".lstrip("/")
         self._vending = Vending(settings, self.warehouse, self._config)
 
+    def close(self) -> None:
+        super().close()
+        self._client.close()
+
     def find(self, name: str) -> Table | None:
         if (loaded := self._load(name, "refs")) is None:
             return None

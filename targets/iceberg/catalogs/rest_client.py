@@ -106,6 +106,9 @@ class RestClient:
             return answer
         raise self.failure(action, answer)
 
+    def close(self) -> None:
+        self._pool.clear()
+
     def failure(self, action: str, answer: Answer) -> TailraceError:
         kind = Fatal if answer.status in HOPELESS and answer.is_catalogs else Transient
         return kind(f"cannot {action}: {self.cause(answer)}")

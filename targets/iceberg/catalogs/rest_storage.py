@@ -40,7 +40,7 @@ class Vending:
             config = next(each for prefix, each in lease.current() if path.startswith(prefix))
             return self._access(config, location)
 
-        return Warehouse(access)
+        return Warehouse(access, self._own)
 
     def _grants(self, loaded: Mapping[str, Any]) -> tuple[Grants, float]:
         common = _texts(self._shared) | _texts(loaded.get("config") or {})
