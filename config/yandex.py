@@ -122,7 +122,7 @@ def missing(spec: Spec) -> dict[str, str]:
     """What must be said, where a flat config's default would be a surprise."""
     kinds = [name for name in spec if name.startswith("connector_config_")]
     if unknown := set(kinds) - set(CLASSES):
-        return dict.fromkeys(unknown, "is not supported; see docs/yandex.md")
+        return dict.fromkeys(unknown, "is not supported: create it through Kafka Connect's routes")
     if len(kinds) != 1:
         return {"connector_config": f"set exactly one of {', '.join(CLASSES)}"}
     kind, problems = kinds[0], {}
@@ -138,7 +138,7 @@ def missing(spec: Spec) -> dict[str, str]:
                     problems[servers] = "is required"
             elif value_at(spec, f"{path}.this_cluster") is None:
                 problems[path] = "set this_cluster or external_cluster"
-    else:
+    elif not _has_named_store(spec):
         store = value_at(spec, f"{kind}.{STORE}") or {}
         if not _text(store.get("endpoint")) and _text(store.get("region")) in ("", REGION):
             problem = "is required, such as storage.yandexcloud.net, unless region is one of AWS"
@@ -172,7 +172,7 @@ def with_defaults(spec: Spec, stated: Mapping[str, str], brokers: int) -> dict[s
     kind = kind_of(spec)
     if kind == MIRROR:
         defaults |= dict(_mirror_defaults(spec))
-    elif kind:
+    elif kind and not _has_named_store(spec):
         defaults[_FIELDS[kind][f"{STORE}.region"]] = REGION
     if kind == S3:
         defaults["file.compression.type"] = "none"
@@ -205,6 +205,12 @@ def blame_fields(error: InvalidConfig, spec: Spec) -> InvalidConfig:
         property_key(spec, name): f"properties[{name}]" for name in spec.get("properties", {})
     }
     return InvalidConfig({names.get(key, key): text for key, text in error.problems.items()})
+
+
+def _has_named_store(spec: Spec) -> bool:
+    """A named connection brings the store's endpoint and region with it."""
+    addresses = (f"{S3}.{STORE}.endpoint", f"{ICEBERG}.metastore_connection.catalog_uri")
+    return any(_text(value_at(spec, path)).startswith("${connection:") for path in addresses)
 
 
 def _text(value: Any) -> str:

@@ -125,6 +125,10 @@ def _described(config: Config, this_cluster: str) -> Tree:
                 taken.add(f"{side}.cluster.bootstrap.servers")
     if kind == ICEBERG:
         taken.update(_describe_tables(spec[kind], config))
+        spec[kind].setdefault("metastore_connection", {})
+    if kind in (S3, ICEBERG):
+        # Terraform's provider cannot import a sink that lacks these messages.
+        put(spec, f"{kind}.{STORE}", value_at(spec, f"{kind}.{STORE}") or {})
     return spec | {"properties": {key: text for key, text in config.items() if key not in taken}}
 
 

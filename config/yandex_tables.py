@@ -1,6 +1,7 @@
 """Yandex's `static_tables`, which gives each topic a table, as the Iceberg sink's routing keys."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,20 +56,19 @@ def _pair(topics: list[str], tables: list[str]) -> list[tuple[str, str]]:
         raise ValueError("a pattern does not say which topics there are")
     if len(topics) != len(tables):
         raise ValueError(f"topics lists {len(topics)} and tables lists {len(tables)}")
-    namesakes = [[table for table in tables if _is_named(table, topic)] for topic in topics]
+    named: dict[str, set[str]] = defaultdict(set)
+    for table in tables:
+        for name in (table, table.rpartition(".")[2]):
+            named[_plain(name)].add(table)
+    namesakes = [named[_plain(topic)] for topic in topics]
     if all(len(found) == 1 for found in namesakes):
-        by_name = [found[0] for found in namesakes]
+        by_name = [min(found) for found in namesakes]
         if sorted(by_name) == sorted(tables):
             return list(zip(topics, by_name, strict=True))
     for topic, table, found in zip(topics, tables, namesakes, strict=True):
         if found and table not in found:
-            raise ValueError(f"{topic} goes to {table} by order and to {found[0]} by name")
+            raise ValueError(f"{topic} goes to {table} by order and to {min(found)} by name")
     return list(zip(topics, tables, strict=True))
-
-
-def _is_named(table: str, topic: str) -> bool:
-    own = table.rpartition(".")[2]
-    return any(_plain(name) == _plain(topic) for name in (table, own))
 
 
 def _plain(name: str) -> str:

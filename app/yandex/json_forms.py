@@ -57,8 +57,9 @@ def _set(message: Message, field: FieldDescriptor, value: Any, path: str) -> Non
         else:
             setattr(message, field.name, _scalar(field, value, path))
     elif field.message_type.GetOptions().map_entry:
+        entries = _require(dict, value, path)
         try:
-            inner.update(without_nulls(flatten(_require(dict, value, path))))
+            inner.update(without_nulls(flatten(entries)))
         except InvalidConfig as error:
             raise InvalidConfig({f"{path}[{k}]": v for k, v in error.problems.items()}) from None
     else:
