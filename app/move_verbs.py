@@ -127,8 +127,7 @@ def _import_one(session: Session, name: str, body: object) -> Any:
     "--timeout",
     type=click.IntRange(min=1),
     default=120,
-    show_default=True,
-    help="Seconds to wait for each stop, drain and start.",
+    help="Seconds to wait for each stop, drain and start. Default: 120.",
 )
 @_with_access
 def cutover(

@@ -50,9 +50,9 @@ def _in_words(state: str, tasks: Iterable[str]) -> str:
     return f"{state}, tasks: {counts}" if counts else state
 
 
-def _refuse(name: str, problems: Sequence[str]) -> None:
+def _refuse(subject: str, problems: Sequence[str]) -> None:
     if problems:
-        raise TailraceError(f"{name}: {_some(problems)}")
+        raise TailraceError(f"{subject}: {_some(problems)}")
 
 
 def _some(lines: Sequence[str]) -> str:
@@ -60,12 +60,17 @@ def _some(lines: Sequence[str]) -> str:
     return "; ".join([*lines[:MAX_SHOWN], *more])
 
 
-def _by_partition(entries: Iterable[Json]) -> dict[bytes, Any]:
-    return {
-        orjson.dumps(entry["partition"], option=orjson.OPT_SORT_KEYS): entry["offset"]
-        for entry in entries
-        if entry["offset"]
-    }
+def _place(entry: Json) -> bytes:
+    return orjson.dumps(entry["partition"], option=orjson.OPT_SORT_KEYS)
+
+
+def _by_partition(entries: Iterable[Json]) -> dict[bytes, Json]:
+    return {_place(entry): entry["offset"] for entry in entries if entry["offset"]}
+
+
+def _last(offset: Json | None) -> int:
+    """The last record that a mirror has copied."""
+    return int(offset["offset"]) if offset else -1
 
 
 def _as_text(entries: list[Json]) -> str | None:
@@ -101,11 +106,9 @@ class Cutover:
         for name in resting:
             self._foresee(javas[name], kafka_id)
         self._note("arrive", javas, standings)
-        for name in self._names:
-            self._connect.tell(name, "stop")
-        self._await("Connect has not stopped", self._javas_not_stopped)
+        self._stop_javas(self._names)
         offsets = {name: self._await_java_drain(name) for name in resting}
-        self._await("Connect has not stayed stopped", self._javas_not_stopped)
+        _refuse("Connect has not stayed stopped", self._javas_not_stopped(self._names))
         for name in resting:
             self._worker.tell(name, "start", {"offsets": _as_text(offsets[name])})
         for name in self._names:
@@ -122,8 +125,9 @@ class Cutover:
         ]
         self._await("Tailrace has not stopped", self._ours_not_stopped)
         for name in self._names:
-            if not self._worker.ask(name, "cutover")["overtaken"]:
-                self._give_positions(name)
+            is_overtaken = self._worker.ask(name, "cutover")["overtaken"]
+            if not is_overtaken or _role(javas[name]) == MIRROR:
+                self._give_positions(name, is_overtaken=is_overtaken)
         for name in self._names:
             self._warnings += self._worker.tell(name, "release")["warnings"]
         for name in self._names:
@@ -137,7 +141,7 @@ class Cutover:
     ) -> None:
         self._is_under_way = True
         for name, ours in standings.items():
-            runs_there = javas[name].state != "STOPPED"
+            runs_there = javas[name].is_active
             self._worker.tell(name, step, {"url": self._connect.url, "runs_there": runs_there})
             if runs_there and ours["state"] != "STOPPED":
                 self._warnings.append(f"{name} was active on both sides: look for doubles")
@@ -215,11 +219,16 @@ class Cutover:
             raise TailraceError(f"Connect no longer lists {', '.join(gone)}")
         return [javas[name] for name in self._names]
 
-    def _javas_not_stopped(self) -> list[str]:
+    def _stop_javas(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._connect.tell(name, "stop")
+        self._await("Connect has not stopped", lambda: self._javas_not_stopped(names))
+
+    def _javas_not_stopped(self, names: Sequence[str]) -> list[str]:
         return [
             f"{java.name} is {_in_words(java.state, java.tasks)}"
             for java in self._javas()
-            if java.state != "STOPPED" or java.tasks
+            if java.name in names and (java.state != "STOPPED" or java.tasks)
         ]
 
     def _ours(self, name: str) -> tuple[str, list[Json]]:
@@ -251,7 +260,7 @@ class Cutover:
     def _await_own_start(self, name: str, *, expects_positions: bool) -> None:
         def look() -> Sequence[str]:
             state, tasks = self._ours(name)
-            if any(java.name == name and java.state != "STOPPED" for java in self._javas()):
+            if any(java.name == name and java.is_active for java in self._javas()):
                 self._worker.tell(name, "leave", {"url": self._connect.url, "runs_there": True})
                 raise TailraceError(f"{name} was resumed in Connect, so it was stopped here")
             traces = [task["trace"] for task in tasks if "trace" in task]
@@ -266,7 +275,7 @@ class Cutover:
 
         self._await(f"{name} has not taken up the work in Tailrace", look)
 
-    def _give_positions(self, name: str) -> None:
+    def _give_positions(self, name: str, *, is_overtaken: bool) -> None:
         drain: Json = {}
 
         def look() -> Sequence[str]:
@@ -279,13 +288,16 @@ class Cutover:
                 f"{name}: Connect would double or miss records, as {_some(drain['problems'])}."
                 " Let it run here until it has committed, and go back then"
             )
-        # Connect refuses a last copied offset of -1, and null says the same.
-        entries = [
-            entry | {"offset": None} if entry["offset"]["offset"] < 0 else entry
-            for entry in drain["offsets"] or ()
-        ]
+        entries = drain["offsets"] or []
+        if entries and is_overtaken:
+            # Someone resumed it there. It must still skip what it has not yet copied again.
+            self._stop_javas([name])
+            theirs = _by_partition(self._await_java_drain(name))
+            entries = [e for e in entries if _last(e["offset"]) > _last(theirs.get(_place(e)))]
         if entries:
-            self._connect.set_offsets(name, entries)
+            # Connect refuses a last copied offset of -1, and null says the same.
+            given = [e | {"offset": None} if _last(e["offset"]) < 0 else e for e in entries]
+            self._connect.set_offsets(name, given)
 
     def _javas_unstarted(self) -> list[str]:
         waiting = []

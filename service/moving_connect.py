@@ -35,6 +35,11 @@ class JavaConnector(NamedTuple):
     #: Their states. Traces are left out, since they may quote secrets.
     tasks: list[str]
 
+    @property
+    def is_active(self) -> bool:
+        """A stopped connector, too, reads UNASSIGNED while its worker is away."""
+        return self.state in ("RUNNING", "PAUSED") or bool(self.tasks)
+
 
 def _split(text: str) -> SplitResult:
     with suppress(ValueError):
@@ -115,12 +120,13 @@ class Connect:
         self._call("PATCH", f"/connectors/{quote(name, safe='')}/offsets", {"offsets": entries})
 
     def _scrub(self, text: str) -> str:
+        """Any value may be a secret: the plugin that knows may be installed on workers alone."""
         # Only now, as it would slow the start of every command.
-        from tailrace.config.secrets import Scrubber, connector_secret_keys
+        from tailrace.config.secrets import Scrubber
 
         scrubber = Scrubber()
         for config in self._known.values():
-            scrubber.learn(config, connector_secret_keys(config))
+            scrubber.learn(config, config.keys() - {"name", "connector.class"})
         return scrubber.scrub(text)
 
     def _stranger(self) -> TailraceError:

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from tailrace.agents import stored
+from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.predecessor import Predecessor
 from tailrace.agents.mirror.saved import saved_positions
 from tailrace.agents.plan import Plan
@@ -12,6 +13,7 @@ from tailrace.service.handback import Handback
 from tailrace.service.iceberg_takeover import check_takeover
 from tailrace.service.moving_import import is_mirror
 from tailrace.service.status import Json
+from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.connect_group import members_of
 from tailrace.wire.offsets import GroupOffsets
@@ -31,7 +33,9 @@ class Group:
     def __init__(self, plan: Plan, stack: ExitStack) -> None:
         self._plan = plan
         self._stack = stack
-        self._link = link = plan.connector.link(plan.settings, plan.worker)
+        # Checkpoints and heartbeats have no link of their own.
+        kind = MirrorLink if isinstance(plan.settings, MirrorSettings) else plan.connector.link
+        self._link = link = kind(plan.settings, plan.worker)
         client_id = f"connector-adminclient-{plan.settings.name}"
         self._source = stack.enter_context(Cluster(link.source, client_id))
         self._home = stack.enter_context(Cluster(link.home, client_id))

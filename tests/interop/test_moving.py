@@ -3,6 +3,8 @@
 import json
 import os
 from collections import Counter
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -18,10 +20,12 @@ from tests.delivery.pipeline import WORKER_PROPERTIES
 from tests.delivery.source import Source
 from tests.interop.test_java_takeover import JAVA_WORKER, JVM
 from tests.support import kafka as client
+from tests.support.mortality import Mortality
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)
 
+STOPPED_THERE = ("STOPPED", "RUNNING")
 JSON_VALUES = {
     "value.converter": "org.apache.kafka.connect.json.JsonConverter",
     "value.converter.schemas.enable": "false",
@@ -37,6 +41,7 @@ class Move:
 
     def __init__(self, job_class, fixture, java, ours):
         self.java, self.ours = java, ours
+        self.mortality = Mortality(fixture("monkeypatch"))
         self.name = fixture("unique")("move")
         self.source = Source(fixture("kafka").bootstrap, self.name)
         self.source.add_topic(self.source.topic, 2)
@@ -70,10 +75,21 @@ class Move:
         eventually(lambda: wanted <= self.delivered().keys(), 180, 1)
 
     def there_and_back_and_there(self, connectors=1):
-        for flags in ([], ["--back"], []):
-            states = ("RUNNING", "STOPPED") if flags else ("STOPPED", "RUNNING")
-            assert self.cut_over(*flags) == [states] * connectors
-            assert self.cut_over(*flags) == [states] * connectors
+        here, there = ([each] * connectors for each in (STOPPED_THERE, STOPPED_THERE[::-1]))
+        forward, back = self.cut_over, partial(self.cut_over, "--back")
+        for run, states in ((forward, here), (back, there)):
+            assert self.mortality.step_by_step(run) == states
+            self.await_flow()
+        assert forward() == forward() == here
+        self.await_flow()
+
+    def undo_each_step(self):
+        forward, back = self.cut_over, partial(self.cut_over, "--back")
+        for run, undo in ((back, forward), (forward, back)):
+            for steps in count(1):
+                if self.mortality.kill_after(steps, run):
+                    break
+                undo()
             self.await_flow()
 
     def check_delivery(self):
@@ -113,6 +129,7 @@ def test_a_mirror_with_its_checkpoints_and_heartbeats(start, target_kafka):
         imported = move.tailrace("import", move.java.url)["connectors"]
         assert [each["result"] for each in imported] == ["created"] * 3
         move.there_and_back_and_there(connectors=3)
+        move.undo_each_step()
         imported = move.tailrace("import", move.java.url)["connectors"]
         assert [each["result"] for each in imported] == ["kept"] * 3
     move.check_delivery()
@@ -140,6 +157,7 @@ def test_an_iceberg_sink_whose_converter_is_the_workers(start, kafka):
         file = move.java.folder / "worker.properties"
         move.tailrace("import", move.java.url, "--worker-config", str(file))
         move.there_and_back_and_there()
+        move.undo_each_step()
     move.check_delivery()
 
 
@@ -153,4 +171,5 @@ def test_aivens_s3_sink(request, start, kafka):
         move.await_flow()
         move.tailrace("import", move.java.url)
         move.there_and_back_and_there()
+        move.undo_each_step()
     move.check_delivery()
