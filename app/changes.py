@@ -51,7 +51,8 @@ class Changes:
         """For people. The keys of a new connector show only in a dry run."""
         if self.session.wants_json:
             return
-        click.echo(printable(f"{outcome.name}: {'would be ' * self.dry_run}{outcome.result}"))
+        would = "would be " * (self.dry_run and outcome.result != "unchanged")
+        click.echo(printable(f"{outcome.name}: {would}{outcome.result}"))
         for change in outcome.changes if self.dry_run or outcome.result == "updated" else ():
             for sign, colour, value in (("-", "red", change["old"]), ("+", "green", change["new"])):
                 if value is not None:

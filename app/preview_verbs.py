@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tailrace.app.verbs import (
-    CONNECTOR_NAME,
+    FILE_OR_NAME,
     SOMETHING_FAILED,
     Session,
     client_verb,
@@ -21,8 +21,8 @@ TABLE_ACTIONS = {"create": "would be created", "change": "would be changed", "no
 
 
 @client_verb("preview")
-@click.argument("what", metavar="FILE|NAME", type=CONNECTOR_NAME)
-@click.option("--limit", "-n", type=int, help="How many records, up to 100.  [default: 10]")
+@click.argument("what", metavar="FILE|NAME", type=FILE_OR_NAME)
+@click.option("--limit", "-n", type=int, help="How many records, up to 100. Default: 10.")
 @click.option("--from", "start", help="latest (default), earliest, position, an offset or a time.")
 @click.option("--topic", help="Only this topic.")
 @click.option("--partition", type=click.IntRange(0), help="Only this partition of the topic.")

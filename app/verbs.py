@@ -126,8 +126,18 @@ class _ConnectorName(click.types.StringParamType):
         return []
 
 
+class _FileOrName(_ConnectorName):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return super().shell_complete(ctx, param, incomplete) or [
+            CompletionItem(incomplete, "file")
+        ]
+
+
 #: The type of an argument that the shell completes with the connectors' names.
 CONNECTOR_NAME = _ConnectorName()
+FILE_OR_NAME = _FileOrName()
 
 
 class Tailrace(click.Group):

@@ -103,12 +103,6 @@ def read_text(path: Path) -> str:
     return data.decode("utf-8-sig")
 
 
-def without_line_end(text: str) -> str:
-    """Editors and `echo` end a one-line secret with a line break that is no part of it."""
-    line, _, rest = text.partition("\n")
-    return text if rest.strip() else line.removesuffix("\r")
-
-
 def parse_properties(text: str) -> dict[str, str]:
     properties = Properties()
     # The library takes a comment that starts with a colon for metadata, which must then parse.
@@ -143,6 +137,8 @@ def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:
 
 def files_at(path: Path) -> list[Path]:
     with blaming(path):
+        if path.is_fifo():
+            raise InvalidConfig({"pipe": "save it as a file whose suffix names its format"})
         if not path.is_dir():
             return [path]
         visible = (file for file in path.iterdir() if not file.name.startswith("."))

@@ -127,9 +127,11 @@ def test_exit_codes(tailrace, worker, probe, file, tmp_path):
     assert (status.exit_code, "ZeroDivisionError: pin" in status.stdout) == (3, True)
     assert "restarting 1 of" in tailrace("restart", probe.name, "--only-failed").stdout
 
+    os.mkfifo(pipe := tmp_path / "pipe")
     for args, message in (
         (("get", "nobody"), "Connector nobody not found"),
         (("apply", tmp_path / "absent.json"), "absent.json: No such file"),
+        (("apply", pipe), "pipe: save it as a file"),
         (("list", "--url", f"127.0.0.1:{free_port()}"), "no answer from a worker at"),
         (("list", "--url", "http://[::1"), "--url must be of the form"),
         (("list", "--url", "127.0.0.1:80830"), "--url must be of the form"),

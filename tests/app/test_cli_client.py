@@ -174,8 +174,9 @@ def test_completion(serve):
 
     assert complete("tailrace pau") == ["pause"]
     assert complete("tailrace apply --dr") == ["--dry-run"]
-    for verb in ("pause", "update", "connector get"):
+    for verb in ("pause", "update", "connector get", "preview"):
         assert complete(f"tailrace {verb} a") == ["archive", shlex.quote(flow)]
+    assert complete("tailrace preview ./") == ["./"]
     assert complete("tailrace pause a", TAILRACE_URL="ftp://127.0.0.1") == []
     assert "_TAILRACE_COMPLETE=zsh_complete" in tailrace("completion", "zsh").stdout
 
