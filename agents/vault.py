@@ -6,6 +6,7 @@ claim into that entry, and whoever deletes the entry first makes each claimant's
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from uuid import uuid4
 
 from tailrace.agents.commands import submit
@@ -66,6 +67,19 @@ async def _restart(cluster: Cluster, connector: str, edit: str) -> None:
     while (spec := cluster.specs[connector]).exists and not spec.run.startswith(edit):
         if await submit(cluster, spec.model_copy(update=run)):
             return
+
+
+async def apply_once_usable(connector: str, apply: Callable[[], Awaitable[None]]) -> None:
+    """For a connector file: the worker must run before what the file names can be stored."""
+    logged = ""
+    while True:
+        try:
+            return await apply()
+        except InvalidConfig as error:
+            if str(error) != logged:
+                logged = str(error)
+                log.error("The file of connector %s is not applied yet: %s", connector, error)
+        await asyncio.sleep(CHECK_SECONDS)
 
 
 async def finish_edits(cluster: Cluster) -> None:

@@ -10,19 +10,11 @@ from typing import Any
 import click
 
 from tailrace.app.client import segment
+from tailrace.app.flag_values import FROM_ENV, FROM_FILE, keys_from_flags
 from tailrace.app.verbs import Session, client_verb, main
-from tailrace.config.files import (
-    MAX_CONFIG_BYTES,
-    blaming,
-    flatten,
-    read_document,
-    without_line_end,
-    without_nulls,
-)
+from tailrace.config.files import MAX_CONFIG_BYTES, blaming, flatten, read_document, without_nulls
 
 NAME = click.argument("name")
-STDIN = Path("/dev/stdin")
-FILE_TYPE = click.Path(path_type=Path, allow_dash=True, dir_okay=False)
 
 
 @main.group()
@@ -52,22 +44,22 @@ def _show_table(session: Session, reply: Any, infos: Sequence[Any], *columns: st
 
     columns = ("name", "version", "key_id", *columns, "connectors")
     rows = ([cell(info[column]) for column in columns] for info in infos)
-    session.show(reply, [column.upper() for column in columns], rows)
+    session.show(reply, [column.upper().replace("_", " ") for column in columns], rows)
 
 
 @client_verb("set", connection)
 @NAME
 @click.option("--type", "type_name", required=True, help="kafka, registry, s3, gcs or catalog.")
-@click.option("--file", type=FILE_TYPE, help="Its keys: properties, JSON or YAML. - is stdin.")
-@click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="A key, over the file's.")
+@click.option("--file", type=Path, help="Its keys, as properties, JSON or YAML.")
+@click.option("--set", "typed", metavar="KEY=VALUE", multiple=True, help="Keys, over the file's.")
+@FROM_FILE
+@FROM_ENV
 def set_connection(
-    session: Session, name: str, type_name: str, file: Path | None, pairs: Sequence[str]
+    session: Session, name: str, type_name: str, file: Path | None, **flags: Sequence[str]
 ) -> None:
     """Create a connection or replace it whole, and restart the connectors that use it."""
-    if not (file or pairs) or not all("=" in pair for pair in pairs):
-        raise click.UsageError("Give the keys with --file, or each as --set KEY=VALUE.")
-    config = flatten(read_document(STDIN if str(file) == "-" else file)) if file else {}
-    config |= flatten(dict(pair.split("=", 1) for pair in pairs))
+    config = flatten(read_document(file)) if file else {}
+    config |= keys_from_flags("--set", **flags)
     _store(session, "connection", name, {"type": type_name, "config": without_nulls(config)})
 
 
@@ -97,7 +89,7 @@ def delete_connection(session: Session, name: str) -> None:
 @client_verb("set", secret)
 @NAME
 @click.argument("misplaced", nargs=-1, metavar="")
-@click.option("--file", type=FILE_TYPE, default="-", help="Holds the value. Default: stdin.")
+@click.option("--file", type=Path, default="-", help="Holds the value. Default: stdin.")
 def set_secret(session: Session, name: str, misplaced: Sequence[str], file: Path) -> None:
     """Store a value from a file, a pipe or a prompt, and restart the connectors that use it."""
     if misplaced:
@@ -106,7 +98,7 @@ def set_secret(session: Session, name: str, misplaced: Sequence[str], file: Path
         value = click.prompt("Value", hide_input=True, confirmation_prompt=True, err=True)
     else:
         with blaming(file), click.open_file(file, "rb") as stream:
-            value = without_line_end(stream.read(MAX_CONFIG_BYTES).decode("utf-8-sig"))
+            value = stream.read(MAX_CONFIG_BYTES >> 1).decode("utf-8-sig")
         if "\0" in value:
             raise click.ClickException("The value is not UTF-8 text: it holds a zero byte.")
     _store(session, "secret", name, {"value": value})

@@ -21,7 +21,7 @@ from yarl import URL
 from tailrace.agents.commands import add_command_agent
 from tailrace.agents.supervisor import Supervisor
 from tailrace.agents.used_topics import publish_topics
-from tailrace.agents.vault import finish_edits
+from tailrace.agents.vault import apply_once_usable, finish_edits
 from tailrace.app.access import require_token_off_loopback, worker_address
 from tailrace.app.api import Api
 from tailrace.app.credentials import broker_credentials
@@ -33,6 +33,7 @@ from tailrace.config.files import Definition, blaming
 from tailrace.config.mm2_file import ConnectorFiles, read_connector_files
 from tailrace.config.providers import resolve, unlimited_providers
 from tailrace.config.secrets import unmasked
+from tailrace.config.vault import names_in
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.service.connectors import Conflict, Connectors, NotFound, TimedOut
@@ -130,7 +131,9 @@ class WorkerApp(faust.App):
             log.warning(UNLIMITED_PROVIDER, alias)
         for path, file in self._files.plain.items():
             with blaming(path):
-                await check(unmasked(file.config, stored={}, secret=()), settings)
+                config = unmasked(file.config, stored={}, secret=())
+                if not names_in(config, settings.providers):
+                    await check(config, settings)
         for flows in self._files.mm2:
             self._flows += await check_flows(flows, settings)
         if self.conf.web_enabled:
@@ -191,7 +194,11 @@ class WorkerApp(faust.App):
         if self._files.mm2:
             await self._insist(partial(remove_old_flows, cluster, connectors, self._files))
         for file in self._files.plain.values():
-            await self._insist(partial(connectors.apply_file, file, always=alone))
+            apply = partial(self._insist, partial(connectors.apply_file, file, always=alone))
+            if names_in(file.config, cluster.settings.providers):
+                self.add_future(apply_once_usable(file.name, apply))
+            else:
+                await apply()
         for flow in self._flows:
             await self._insist(partial(apply_flow, cluster, connectors, flow, standalone=alone))
 

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tailrace.config.connections import BOOTSTRAP, SECURITY_KEYS, make_client
-from tailrace.config.secret_places import CREDENTIAL_NAME, check_places
-from tailrace.config.secrets import REFERENCE, Scrubber, masked
+from tailrace.config.secret_places import check_places
+from tailrace.config.secrets import REFERENCE, SECRET_NAME, Scrubber, masked
 from tailrace.config.vault import CONNECTION, Connection, Name, names_in
 from tailrace.core.errors import InvalidConfig
 
@@ -25,9 +25,11 @@ REGISTRY_KEYS = r"(schema\.registry|basic\.auth|bearer\.auth|proxy|request\.head
 S3_KEYS = r"aws[._](access|secret|credentials|sts|s3[._](endpoint|region))|s3\.(proxy|credentials)"
 GCS_KEYS = r"gcs\.(endpoint|credentials)"
 CATALOG_KEYS = r"iceberg\.(catalog\.(?!table-)|hadoop)|tailrace\.iceberg\.rest\."
-#: The keys that connectors declare secret, though their names do not end so.
-ALSO_SECRET = re.compile(
-    r"header\.|(access\.key\.id|external\.id|credentials\.json|catalog\.uri|server-uri|proxy\.url)$"
+#: Connectors declare these secret, though their names do not look it.
+ALSO_SECRET = re.compile(r"header\.|(external.id|catalog\.uri|server-uri|proxy\.url)$")
+#: And these only look it.
+NOT_SECRET = re.compile(
+    r"(\.(source|endpoint\.url|client\.id|path|default|class)|provider|enabled)$"
 )
 
 
@@ -88,7 +90,11 @@ TYPES = {
 
 def credential_keys(config: Mapping[str, str]) -> list[str]:
     """Those of a connection's keys that are never shown."""
-    return [name for name in config if CREDENTIAL_NAME.search(name) or ALSO_SECRET.search(name)]
+    return [
+        name
+        for name in config
+        if ALSO_SECRET.search(name) or (SECRET_NAME.search(name) and not NOT_SECRET.search(name))
+    ]
 
 
 def shown(config: Mapping[str, str]) -> dict[str, str]:
@@ -120,7 +126,7 @@ def _misfit(type_name: str, name: str) -> str:
     known = (BOOTSTRAP, *SECURITY_KEYS) if type_name == "kafka" else ()
     nearest = difflib.get_close_matches(name, known, 1, 0.8)
     hint = f"did you mean {nearest[0]}?" if nearest else "set it in the connector"
-    return f"is not a key of a {type_name} connection; {hint}"
+    return f"is not a key of the type {type_name}; {hint}"
 
 
 def keys_brought(

@@ -14,7 +14,7 @@ from tailrace.core.errors import InvalidConfig
 
 #: A name's end must look secret, since users choose the middle of some: `iceberg.table.NAME.x`.
 CREDENTIAL_NAME = re.compile(
-    rf"(?:{SECRET_NAME.pattern})[^.]*$|(sasl\.jaas\.config|ssl\.keystore\.key)$", re.IGNORECASE
+    rf"(?:{SECRET_NAME.pattern})[^.]*$|(jaas\.config|(keystore|secret)\.key)$", re.IGNORECASE
 )
 #: Errors name the host of even a secret URL.
 URL_NAME = re.compile(r"ur[il]$", re.IGNORECASE)

@@ -11,7 +11,7 @@ from jproperties import PropertyError
 from pydantic import AfterValidator
 
 from tailrace.config.extensions import Provider
-from tailrace.config.files import blaming, parse_properties, read_text, without_line_end
+from tailrace.config.files import blaming, parse_properties, read_text
 from tailrace.config.keys import CommaSeparated, Regex, Settings, key
 from tailrace.config.private import is_private_file, is_private_key, is_within
 from tailrace.core.errors import Fatal, InvalidConfig
@@ -103,7 +103,13 @@ def _from_file(settings: PathSettings, path: str, _keys: Collection[str]) -> dic
 def _from_directory(settings: PathSettings, path: str, keys: Collection[str]) -> dict[str, str]:
     if not path or any("/" in name for name in keys):
         raise Fatal("write ${alias:folder:file}, with no slash in the file's name")
-    return {name: without_line_end(settings.read(Path(path, name))) for name in keys}
+    return {name: _without_line_end(settings.read(Path(path, name))) for name in keys}
+
+
+def _without_line_end(text: str) -> str:
+    """Editors and `echo` end a one-line secret with a line break that is no part of it."""
+    line, _, rest = text.partition("\n")
+    return text if rest.strip() else line.removesuffix("\r")
 
 
 def _from_environment(

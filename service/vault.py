@@ -99,9 +99,9 @@ class Vault:
 
     async def set_secret(self, name: str, value: str) -> tuple[Json, bool]:
         """Its info with the connectors that were restarted, and whether it is new."""
-        if value.strip() == MASK:
+        if (value := value.strip()) == MASK:
             raise InvalidConfig({"value": "is only a mask"})
-        if len(value.strip()) < SHORTEST_SCRUBBED:
+        if len(value) < SHORTEST_SCRUBBED:
             problem = f"needs {SHORTEST_SCRUBBED} characters or more, to be kept out of messages"
             raise InvalidConfig({"value": problem})
         return await self._set(Name(SECRET, name), _limit("value", value), {})
