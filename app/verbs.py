@@ -206,8 +206,8 @@ class Verb(click.Command):
 class Switch(click.Option):
     """`--flag` or `--flag=false`. It is None if it is not given."""
 
-    def __init__(self, *flags: Any, **more: Any) -> None:
-        super().__init__(*flags, type=bool, metavar="[=false]", **more)
+    def __init__(self, flags: Sequence[str], **more: Any) -> None:
+        super().__init__(flags, type=bool, metavar="[=false]", **more)
 
 
 def client_verb(
