@@ -124,8 +124,8 @@ class SinkTrial:
     async def run(self, raw: RawBatch) -> None:
         async with aclosing(self._intake.prepare(raw)) as pieces:
             async for prepared in pieces:
-                assert isinstance(records := prepared.batch, Records)
-                await compute(self._note, records)
+                assert isinstance(prepared.batch, Records)
+                await compute(self._note, prepared.batch)
                 await self._intake.deliver(self._exchange, prepared)
 
     def _note(self, records: Records) -> None:

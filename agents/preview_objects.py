@@ -16,11 +16,15 @@ from tailrace.core.kernels import Int64s
 from tailrace.core.records import Records
 from tailrace.formats.compression import CODECS
 from tailrace.formats.files.base import FileFormat
+from tailrace.formats.files.text import TextFiles
+from tailrace.formats.files.values import ByteValues, JsonValues
+from tailrace.targets.confluent.side_files import SideFiles
 from tailrace.targets.objects.cut import Cut
 from tailrace.targets.objects.labels import Labels
 from tailrace.targets.objects.store import Found, Store
 from tailrace.targets.objects.writer import CutWriter
 
+TEXT_FORMATS = TextFiles, ByteValues, JsonValues
 PARQUET_MAGIC = b"PAR1"
 
 
@@ -36,7 +40,7 @@ class ObjectStage(Stage):
 
     async def finish(self) -> None:
         await self._archiver.handle(Drain())
-        is_text = self.task.settings.file_format().is_wrapped
+        is_text = isinstance(self.task.settings.file_format(), TEXT_FORMATS)
         for name, (data, _) in sorted(self._store.objects.items()):
             content = as_text(data) if is_text else await compute(_rows_of, data)
             self.findings.objects.append({"name": name, "content": content})
@@ -49,10 +53,12 @@ def _rows_of(data: bytes) -> str | None:
     return "\n".join(rows_as_text(pq.ParquetFile(pa.BufferReader(data)).read()))
 
 
-def _uncompressed(files: Any) -> FileFormat:
-    if hasattr(files, "files"):
-        return cast(FileFormat, replace(files, files=_uncompressed(files.files)))
-    return cast(FileFormat, replace(files, codec=CODECS["none"]) if files.is_wrapped else files)
+def _uncompressed(files: FileFormat) -> FileFormat:
+    if isinstance(files, SideFiles):
+        return replace(files, values=_uncompressed(files.values))
+    if isinstance(files, TEXT_FORMATS):
+        return replace(files, codec=CODECS["none"])
+    return files
 
 
 class _Archiver(Archiver):

@@ -40,7 +40,7 @@ async def read_offsets(plan: Plan) -> Json:
 async def alter_offsets(
     connectors: Connectors, name: str, body: Mapping[str, Any], *, dry_run: bool = False
 ) -> Json:
-    """`body` is Connect's, with numbers as text, as `parse_json` gives them."""
+    """`body` is that of Connect's PATCH."""
     given = shapes.listed(body)
 
     async def choose(site: Site) -> Wanted:

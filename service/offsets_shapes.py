@@ -58,7 +58,7 @@ def _partition(site: Site, field: str, given: object) -> TopicPartition:
     else:
         topic, number = _members(field, given, "kafka_topic", "kafka_partition")
     try:
-        return site.partitions(Scope.parse(topic or "", number or ""))[0]
+        return site.partitions(Scope.parse(topic or "", "" if number is None else number))[0]
     except InvalidConfig as error:
         start = f"{field}." if site.is_mirror else f"{field}.kafka_"
         raise InvalidConfig({start + name: text for name, text in error.problems.items()}) from None

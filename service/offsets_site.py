@@ -32,8 +32,8 @@ Place = Edge | Time | int
 
 
 def whole_number(field: str, value: object, least: int = 0, most: int = 2**63 - 2) -> int:
-    """`value` is from `parse_json`, which leaves numbers as text."""
-    is_number = isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,19}\s*", value)
+    """It may be given as text, which is how `parse_json` leaves numbers."""
+    is_number = isinstance(value, str | int) and re.fullmatch(r"\s*-?[0-9]{1,19}\s*", str(value))
     if is_number and least <= (number := int(str(value))) <= most:
         return number
     raise InvalidConfig({field: f"must be a whole number from {least} to {most}"})

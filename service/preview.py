@@ -77,9 +77,7 @@ async def preview(plan: Plan, choice: Choice) -> Json:
         findings.notes = ["there are no records there" if partitions else "no topic matches yet"]
     if any("error" in record for record in records):
         is_tolerated = plan.settings.tolerance == "all"
-        fate = (
-            "are skipped" if is_tolerated else "stop their partition, unless errors.tolerance=all"
-        )
+        fate = "are skipped" if is_tolerated else "stop the work, unless errors.tolerance=all"
         findings.notes.append(f"bad records {fate}")
     reply = {"name": plan.settings.name, "notes": findings.notes, "tables": findings.tables}
     reply |= {"records": records, "objects": findings.objects}

@@ -1,6 +1,6 @@
 """Reading a few records of some partitions, outside any group."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -65,39 +65,43 @@ class Sampler:
     def __init__(self, site: Site, limit: int) -> None:
         self._site = site
         self._records_left, self._bytes_left = limit, MAX_BYTES
+        #: How many more the present partition may give.
+        self._share = 0
         self.notes: list[str] = []
 
     async def samples(self, spans: Mapping[TopicPartition, range]) -> AsyncGenerator[Sample, None]:
         """The partitions share the limit. The shortest come first, and leave what they lack."""
         for done, (tp, span) in enumerate(sorted(spans.items(), key=lambda item: len(item[1]))):
-            rest = self._records_left - self._records_left // (len(spans) - done)
+            self._share = self._records_left // (len(spans) - done)
             reading = log.read_between(self._site.source, tp, span.start, span.stop)
-            try:
-                async with aclosing(reading) as batches:
-                    while (
-                        self._wants_more(rest) and (raw := await anext(batches, None)) is not None
-                    ):
-                        for sample in await compute(self._take, raw, rest):
-                            yield sample
-            except Unreadable as batch:
-                self.notes.append(f"{batch}, so that partition is shown no further")
+            async with aclosing(reading) as batches:
+                while self._wants_more and (raw := await anext(batches, None)) is not None:
+                    for sample in await compute(list, self._take(raw)):
+                        yield sample
         if self._bytes_left <= 0:
             self.notes.append(f"reading stopped after {MAX_BYTES >> 20} MiB of records")
 
-    def _wants_more(self, rest: int) -> bool:
-        return self._records_left > rest and self._bytes_left > 0
+    @property
+    def _wants_more(self) -> bool:
+        return self._share > 0 and self._bytes_left > 0
 
-    def _take(self, raw: RawBatch, rest: int) -> list[Sample]:
-        samples = []
-        for records in to_records(raw, ALL_COLUMNS):
-            end = records.start
-            for offset in records.offsets[: self._records_left - rest].tolist():
-                if self._wants_more(rest):
-                    self._records_left -= 1
-                    self._bytes_left -= records.between(offset, end := offset + 1).nbytes
-            if end > records.start:
-                taken = records.between(records.start, end)
-                samples.append(Sample(raw.since(records.start).until(end), taken))
-            if not self._wants_more(rest):
-                break
-        return samples
+    def _take(self, raw: RawBatch) -> Iterator[Sample]:
+        try:
+            for records in to_records(raw, ALL_COLUMNS):
+                if len(taken := self._within_limits(records)):
+                    yield Sample(raw.since(taken.start).until(taken.end), taken)
+                if not self._wants_more:
+                    return
+        except Unreadable as batch:
+            self._share = 0
+            self.notes.append(f"{batch}, so that partition is shown no further")
+
+    def _within_limits(self, records: Records) -> Records:
+        end = records.start
+        for offset in records.offsets[: self._share].tolist():
+            if self._wants_more:
+                end = offset + 1
+                self._share -= 1
+                self._records_left -= 1
+                self._bytes_left -= records.between(offset, end).nbytes
+        return records.between(records.start, end)
