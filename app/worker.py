@@ -186,7 +186,7 @@ class WorkerApp(faust.App):
             from tailrace.app.yandex.grpc_server import serve
 
             guard = Guard(self.cluster, self._connectors, self._health)
-            own_host = self.conf.canonical_url.host
+            own_host = self.conf.canonical_url.host or first.host
             self._grpc_server = await serve(self.cluster, guard, listeners, own_host)
 
     async def _apply_files(self) -> None:

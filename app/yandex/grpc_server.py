@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
+from yandex.cloud.endpoint.api_endpoint_pb2 import ApiEndpoint
 from yandex.cloud.endpoint.api_endpoint_service_pb2 import (
     ListApiEndpointsRequest,
     ListApiEndpointsResponse,
@@ -17,12 +18,7 @@ from yandex.cloud.iam.v1.iam_token_service_pb2 import CreateIamTokenRequest, Cre
 from tailrace.app.access import REFUSALS, judge
 from tailrace.app.grpc_tls import grpc_credentials
 from tailrace.app.guard import Guard
-from tailrace.app.yandex.errors import (
-    INTERNAL,
-    Unauthenticated,
-    codes_of,
-    shortened,
-)
+from tailrace.app.yandex.errors import INTERNAL, Unauthenticated, codes_of, shortened
 from tailrace.app.yandex.service import REQUESTS, YandexService
 from tailrace.config.files import MAX_CONFIG_BYTES
 from tailrace.config.listeners import Listener, is_loopback
@@ -130,7 +126,7 @@ class _Calls:
     async def _discover(self, data: bytes, _headers: object) -> ListApiEndpointsResponse:
         """Clients send no token here."""
         _parsed(ListApiEndpointsRequest, data)
-        endpoints = [{"id": service, "address": self._reached_at} for service in DISCOVERED]
+        endpoints = [ApiEndpoint(id=service, address=self._reached_at) for service in DISCOVERED]
         return ListApiEndpointsResponse(endpoints=endpoints)
 
     async def _exchange_token(self, data: bytes, _headers: object) -> CreateIamTokenResponse:

@@ -131,8 +131,9 @@ class YandexService:
         return self._operation(await operations.look_up(self._cluster, request.operation_id))
 
     async def _get_cluster(self, _request: Any, _key: str) -> ClusterMessage:
-        health = "DEAD" if self._cluster.outage else "ALIVE"
-        return ClusterMessage(id=self._id, name=self._name, status="RUNNING", health=health)
+        health = ClusterMessage.DEAD if self._cluster.outage else ClusterMessage.ALIVE
+        running = ClusterMessage.RUNNING
+        return ClusterMessage(id=self._id, name=self._name, status=running, health=health)
 
     async def _list_clusters(self, request: Any, key: str) -> ListClustersResponse:
         field, _, name = (part.strip(" \"'") for part in request.filter.partition("="))

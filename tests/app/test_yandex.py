@@ -7,6 +7,8 @@ import sys
 import grpc
 import orjson
 import pytest
+from yandex.cloud.endpoint.api_endpoint_service_pb2 import ListApiEndpointsRequest
+from yandex.cloud.endpoint.api_endpoint_service_pb2_grpc import ApiEndpointServiceStub
 from yandex.cloud.mdb.kafka.v1 import connector_service_pb2 as calls
 from yandex.cloud.mdb.kafka.v1.cluster_service_pb2 import ListClustersRequest
 from yandex.cloud.mdb.kafka.v1.cluster_service_pb2_grpc import ClusterServiceStub
@@ -20,6 +22,8 @@ from tests.support.kafka import create_topic, group_offsets, partitions_of, prod
 from tests.support.s3 import read_objects
 from tests.support.waiting import eventually
 from tests.support.yandex import CLUSTER, JSON_VALUES, READ_TOKEN, SECRET, TOKEN, YandexWorker
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:yandexcloud")
 
 TYPES = "type.googleapis.com/yandex.cloud.mdb.kafka.v1."
 S3 = "connector_config_s3_sink"
@@ -241,6 +245,15 @@ def test_the_tokens_mean_the_same_on_both_transports(worker):
 def test_with_an_https_listener_the_grpc_port_takes_no_plain_text(worker):
     with grpc.insecure_channel(worker.endpoint) as channel:
         assert refusal(ConnectorServiceStub(channel).List, LIST)[0] == "UNAVAILABLE"
+
+
+def test_discovery_needs_no_token_and_names_this_port(worker):
+    with worker.channel() as channel:
+        listed = ApiEndpointServiceStub(channel).List(ListApiEndpointsRequest())
+    addresses = {endpoint.id: endpoint.address for endpoint in listed.endpoints}
+    assert addresses.items() >= {
+        (x, worker.endpoint) for x in ("iam", "managed-kafka", "operation")
+    }
 
 
 def test_a_worker_does_not_share_a_grpc_port(worker, kafka):

@@ -5,10 +5,10 @@ import secrets
 
 import orjson
 import pytest
-from pyiceberg.catalog import load_catalog
 
 from tests.support import yandex
-from tests.support.catalogs import store_keys
+from tests.support.catalogs import opened, store_keys
+from tests.support.iceberg import query
 from tests.support.kafka import create_topic, partitions_of, produce, read_to_end
 from tests.support.s3 import read_objects
 from tests.support.secured import PASSWORD, SecuredKafka
@@ -75,11 +75,13 @@ def test_a_paused_sink_leaves_the_hive_metastore_alone(worker, kafka, hive, mini
     )
     spec["properties"] = JSON_VALUES | {"iceberg.tables.auto-create-enabled": "true"}
     worker.perform("Create", connector_spec=spec)
-    catalog = load_catalog("hive", uri=hive.uri, **store_keys(minio))
+    catalog = opened({"uri": hive.uri, **store_keys(minio)})
 
     def holds(ids):
-        assert catalog.table_exists(table)
-        assert sorted(catalog.load_table(table).scan().to_arrow()["id"].to_pylist()) == ids
+        location = catalog.pointer(table)
+        assert location
+        rows = query(minio, "SELECT id FROM iceberg_scan(?) ORDER BY id", location)
+        assert [row["id"] for row in rows] == ids
 
     eventually(lambda: holds([1, 2]))
     assert worker.connections_to(hive.port)
