@@ -42,6 +42,10 @@ class Original(_FromConnect):
         return Twin(self.url, without_nulls(flatten(self.config)), self.kafka_cluster_id)
 
 
+class Checking(Original):
+    validates: bool = True
+
+
 class Importing(Original):
     worker: dict[str, str] | None = None
     dry_run: bool = False
@@ -76,7 +80,8 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
         return json_reply(await steps(request).standing())
 
     async def check(request: web.Request) -> web.Response:
-        return json_reply(await steps(request).check((await _read(request, Original)).twin))
+        body = await _read(request, Checking)
+        return json_reply(await steps(request).check(body.twin, validates=body.validates))
 
     async def arrive(request: web.Request) -> web.Response:
         body = await _read(request, Heading)
@@ -116,7 +121,7 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
         look("connect-drain", moving_drain.connect_drain, "Say whether Connect has drained"),
         look("own-drain", moving_drain.own_drain, "Say whether Tailrace has drained"),
         look("own-start", moving_drain.own_start, "Say whether Tailrace has begun"),
-        step(check, "List what stands in the way of a cutover", Original),
+        step(check, "List what stands in the way of a cutover", Checking),
         step(arrive, "Note that a cutover begins", Heading, replies=DONE),
         step(start, "Go on from Connect, which has drained", Starting, replies=DONE),
         step(leave, "Note that the way back begins, and stop", Heading, replies=DONE),

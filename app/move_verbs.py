@@ -122,6 +122,7 @@ def _import_one(session: Session, name: str, body: object) -> Any:
 @client_verb("cutover")
 @click.argument("name")
 @click.option("--back", is_flag=True, help="Stop it here, and let Connect go on.")
+@click.option("--no-validate", is_flag=True, help="Do not first try its connections and rights.")
 @click.option("--connect-url", help="Connect's API. Default: where it was imported from.")
 @click.option(
     "--timeout",
@@ -134,6 +135,7 @@ def cutover(
     session: Session,
     name: str,
     back: bool,
+    no_validate: bool,
     connect_url: str | None,
     timeout: int,
     **access: str | None,
@@ -145,7 +147,8 @@ def cutover(
     worker = _Worker(session)
     if not (url := connect_url or worker.ask(name, "cutover")["url"]):
         raise TailraceError(f"{name} was not imported: name Connect's API with --connect-url")
-    reply = Cutover(worker, _connect(url, access), name, timeout).run(back=back)
+    move = Cutover(worker, _connect(url, access), name, timeout)
+    reply = move.run(back=back, validates=not no_validate)
     rows = [(each["name"], each["connect"], each["tailrace"]) for each in reply["connectors"]]
     session.show(reply, ("NAME", "IN CONNECT", "IN TAILRACE"), rows)
     for warning in reply["warnings"]:

@@ -102,7 +102,8 @@ class Handback:
 
     async def offsets(self) -> list[Json]:
         """The positions, for a caller that gives them to Connect's API before `release`."""
-        positions = await self._by_source(await self._read_positions())
+        by_copy = await self._read_positions()
+        positions = await self._by_source(by_copy) if by_copy else {}
         alias = self._settings.source_alias
         return [
             java.api_entry(java.Place("", alias, tp), at.offset - 1)

@@ -89,22 +89,22 @@ class Cutover:
         self._warnings: list[str] = []
         self._is_under_way = False
 
-    def run(self, *, back: bool) -> Json:
+    def run(self, *, back: bool, validates: bool) -> Json:
         """It reports a failure beside the states that it leaves."""
         try:
-            self._go_back() if back else self._go_forward()
+            self._go_back() if back else self._go_forward(validates)
         except TailraceError as error:
             outcome = {"result": "failed", "problem": str(error), "advice": self._advice()}
         else:
             outcome = {"result": "done"}
         return outcome | {"connectors": self._states(), "warnings": self._warnings}
 
-    def _go_forward(self) -> None:
+    def _go_forward(self, validates: bool) -> None:
         javas, kafka_id = self._survey()
         standings = self._choose(javas, back=False)
         resting = [name for name, ours in standings.items() if ours["state"] == "STOPPED"]
         for name in resting:
-            self._foresee(javas[name], kafka_id)
+            self._foresee(javas[name], kafka_id, validates)
         self._note("arrive", javas, standings)
         self._stop_javas(self._names)
         offsets = {name: self._await_java_drain(name) for name in resting}
@@ -184,12 +184,12 @@ class Cutover:
         self._names = list(chosen)
         return chosen
 
-    def _foresee(self, java: JavaConnector, kafka_id: str | None) -> None:
+    def _foresee(self, java: JavaConnector, kafka_id: str | None, validates: bool) -> None:
         body = {"url": self._connect.url, "config": java.config, "kafka_cluster_id": kafka_id}
         theirs = self._connect.offsets(java.name)
-        found = self._worker.tell(java.name, "check", body)
-        problems = found["problems"]
-        ours = found["offsets"]
+        found = self._worker.tell(java.name, "check", body | {"validates": validates})
+        _refuse(java.name, found["problems"])
+        problems, ours = [], found["offsets"]
         if ours is not None and _by_partition(theirs).keys() - _by_partition(ours).keys():
             problems.append("Tailrace does not see Connect's offsets: check its brokers and group")
         is_sound = {"RUNNING", "PAUSED"}.issuperset(java.tasks) or java.state == "STOPPED"

@@ -91,8 +91,8 @@ class Connect:
     def identity(self) -> tuple[str, str | None]:
         """Its version, and the id of its Kafka."""
         match self._call("GET", "/"):
-            case {"version": str(version), **rest}:
-                return version, rest.get("kafka_cluster_id")
+            case {"version": str(version), "kafka_cluster_id": str() | None as kafka_id}:
+                return version, kafka_id
         raise self._stranger()
 
     def connectors(self) -> dict[str, JavaConnector]:

@@ -85,7 +85,8 @@ class Group:
             if tp not in committed and tp.topic in topics and at.topic_id == topics[tp.topic].id
             if self._link.selects(tp.topic)
         ]
-        if is_iceberg(self._plan):
+        # One that never came to a position, as for want of its catalog, has written nothing.
+        if is_iceberg(self._plan) and (saved or await self.has_positions()):
             floors = {
                 f"{topics[topic].id or topic}/{n}": at.offset
                 for (topic, n), at in committed.items()

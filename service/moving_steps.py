@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from tailrace.core.checklist import DEFAULT_SECONDS
 from tailrace.core.errors import InvalidConfig
 from tailrace.service.connectors import Conflict, Connectors
 from tailrace.service.handback import Handback
@@ -15,6 +16,7 @@ from tailrace.service.moving_import import (
     obstacles,
     without_java_offsets,
 )
+from tailrace.service.probes import try_out
 from tailrace.service.status import Json
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.moves import Move, Phase
@@ -75,16 +77,25 @@ class Steps:
             "overtaken": move.is_overtaken,
         }
 
-    async def check(self, twin: Twin) -> Json:
+    async def check(self, twin: Twin, *, validates: bool) -> Json:
         """What can be known before Connect is told to stop."""
         spec, plan = await self._spec(), await self._connectors.plan(self._name)
         problems = obstacles(self._cluster, plan, spec.config, twin)
         if spec.move and spec.move.their_digest not in ("", digest_of(twin.config)):
             problems.append("its config in Connect has changed since the import: import it again")
+        if validates and not problems:
+            tried = await try_out(spec.config, plan.worker, spec, DEFAULT_SECONDS)
+            problems += [
+                f"it failed to {each['tried']} ({each['cause']}): see `tailrace validate`"
+                for each in tried["checks"]
+                if each["result"] == "failed"
+            ]
+        if problems:
+            return {"problems": problems}
         with ExitStack() as stack:
             offsets = await Group(plan, stack).sink_offsets()
         return {
-            "problems": problems,
+            "problems": [],
             "offsets": offsets,
             "needs_clean_stop": plan.connector.kind == "sink" and not is_iceberg(plan),
             "finds_positions": bool(getattr(plan.settings, "offsets_topic", None)),

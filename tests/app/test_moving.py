@@ -257,6 +257,35 @@ def test_an_iceberg_sink_moves_only_if_its_table_and_offsets_agree(
     assert twin.state == "STOPPED"
 
 
+def test_a_connector_that_cannot_work_here_is_refused_and_can_go_back(
+    tailrace, connect, kafka, unique, tmp_path
+):
+    client.create_topic(kafka.bootstrap, name := unique("lost"))
+    set_group_offsets(kafka.bootstrap, f"connect-{name}", {(name, 0): 0})
+    (catalog := tmp_path / "catalog.db").write_text("This is no database, though it is long.")
+    config = {
+        "connector.class": "iceberg",
+        "topics": name,
+        "value.converter": "json",
+        "iceberg.tables": "db.t",
+        "iceberg.catalog.type": "jdbc",
+        "iceberg.catalog.uri": f"jdbc:sqlite:{catalog}",
+        "iceberg.catalog.warehouse": "s3://none/warehouse",
+        "iceberg.catalog.s3.endpoint": connect.url,
+        "iceberg.catalog.s3.access-key-id": "dummy",
+        "iceberg.catalog.s3.secret-access-key": PIN,
+        "iceberg.catalog.client.region": "us-east-1",
+    }
+    twin = connect.add(name, config, offsets=sink_offsets(name, 0))
+    tailrace("import", connect.url)
+    assert "tailrace validate" in tailrace("cutover", name, code=3)["problem"]
+    assert twin.state == "RUNNING"
+    reply = tailrace("cutover", name, "--no-validate", "--timeout", 1, code=3)
+    assert reply["connectors"] == [{"name": name, "connect": "STOPPED", "tailrace": "STOPPED"}]
+    tailrace("cutover", name, "--back")
+    assert twin.state == "RUNNING"
+
+
 class Flow:
     """A MirrorMaker on the stand-in, which copies when it is told to."""
 

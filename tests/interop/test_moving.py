@@ -112,9 +112,11 @@ def start(request, unique):
     return start
 
 
-def test_a_mirror_with_its_checkpoints_and_heartbeats(start, target_kafka):
+@pytest.mark.parametrize("exactly_once", ["disabled", "enabled"])
+def test_a_mirror_with_its_checkpoints_and_heartbeats(start, target_kafka, exactly_once):
     jars = jars_of("org.apache.kafka:connect-mirror:4.0.0")
-    move = start(Mirror, target_kafka.bootstrap, jars, {"offset.flush.interval.ms": 60_000})
+    keys = {"offset.flush.interval.ms": 60_000, "exactly.once.source.support": exactly_once}
+    move = start(Mirror, target_kafka.bootstrap, jars, keys)
     move.source.add_topic(f"{move.name}-unborn", 1)
     del move.source.written[f"{move.name}-unborn", 0]
     topics = ("offset-syncs", "checkpoints", "heartbeats")
@@ -129,7 +131,8 @@ def test_a_mirror_with_its_checkpoints_and_heartbeats(start, target_kafka):
         imported = move.tailrace("import", move.java.url)["connectors"]
         assert [each["result"] for each in imported] == ["created"] * 3
         move.there_and_back_and_there(connectors=3)
-        move.undo_each_step()
+        if exactly_once == "disabled":
+            move.undo_each_step()
         imported = move.tailrace("import", move.java.url)["connectors"]
         assert [each["result"] for each in imported] == ["kept"] * 3
     move.check_delivery()
