@@ -100,7 +100,8 @@ def _with_connections(
     config: Mapping[str, str], worker: WorkerSettings
 ) -> tuple[dict[str, str], dict[str, Name]]:
     """The config with its connections written out, and where each key so brought is from."""
-    whole, origins = dict(config), {}
+    whole = dict(config)
+    origins: dict[str, Name] = {}
     for name, value in config.items():
         for used in names_in({name: value}, worker.providers):
             if used.kind != CONNECTION:
