@@ -14,6 +14,9 @@ from tailrace.targets.iceberg.protocol import Answer, Message, Outcome
 from tailrace.targets.iceberg.rounds import Rounds
 from tailrace.targets.iceberg.settings import IcebergSettings
 
+#: The clock may jump while the coordinator waits, and its own task be too busy to say so.
+LONGEST_WAIT = 1.0
+
 
 class Control:
     """One connector's messages on a topic that many connectors share."""
@@ -80,6 +83,7 @@ class Coordinator:
                 await self._control.send(Outcome(verdicts=verdicts))
             if start := self._rounds.start(self._task.clock()):
                 await self._control.send(start)
+            wait = min(LONGEST_WAIT, self._rounds.due_in(self._task.clock()))
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._rounds.due_in(self._task.clock())):
+                async with asyncio.timeout(wait):
                     await self._has_news.wait()
