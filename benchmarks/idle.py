@@ -48,14 +48,14 @@ class WorkerUsage:
 
 @dataclass(frozen=True)
 class IdleRun:
-    """`records` is the number of idle connectors. Gaps are between a busy mirror's commits."""
+    """`records` is the number of idle connectors. Delays are a busy mirror's longest."""
 
     records: int
     workers: list[WorkerUsage]
     listing_ms: float
     command_ms: float
-    usual_gap_ms: float
-    changing_gap_ms: float
+    usual_delay_ms: float
+    changing_delay_ms: float
 
     @property
     def cpu_percent(self) -> float:
@@ -106,8 +106,9 @@ def measure_idle(rig: Rig, job: Job, side: str, options: Options) -> IdleRun:
         listed = _median_ms(
             lambda: subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
         )
-        usual = _longest_gap_ms(traffic, lambda: None)
-        changing = _longest_gap_ms(traffic, lambda: _change(first, [*kind_of][: len(kinds)]))
+        traffic.feed(_BUSY_SECONDS * _BUSY_RATE)
+        usual = 1000 * max(traffic.feed(2 * _BUSY_SECONDS * _BUSY_RATE))
+        changing = _longest_delay_ms(traffic, lambda: _change(first, [*kind_of][: len(kinds)]))
         return IdleRun(count, usages, listing, listed, usual, changing)
 
 
@@ -191,12 +192,12 @@ def _change(worker: Worker, names: list[str]) -> None:
         _await_running(worker)
 
 
-def _longest_gap_ms(traffic: Traffic, meanwhile: Callable[[], None]) -> float:
-    first = traffic.sent
+def _longest_delay_ms(traffic: Traffic, meanwhile: Callable[[], None]) -> float:
+    delays: list[float] = []
     with ThreadPoolExecutor(1) as thread:
-        other = thread.submit(meanwhile)
-        traffic.feed(_BUSY_SECONDS * _BUSY_RATE)
-        while not other.done():
-            traffic.feed(_BUSY_SECONDS * _BUSY_RATE)
+        other, is_last = thread.submit(meanwhile), False
+        while not is_last:
+            is_last = other.done()
+            delays += traffic.feed(_BUSY_SECONDS * _BUSY_RATE)
         other.result()
-    return 1000 * traffic.longest_gap(first)
+    return 1000 * max(delays)

@@ -76,11 +76,6 @@ class Traffic:
         self._producer.flush(_PATIENCE_SECONDS)
         return [self._delays[number] for number in range(first, self.sent)]
 
-    def longest_gap(self, first: int) -> float:
-        """The seconds between two arrivals, among the records from number `first` on."""
-        arrivals = [self._sent_at[n] + self._delays[n] for n in range(first, self.sent)]
-        return float(np.diff(np.sort(arrivals)).max())
-
     def _send_batch(self) -> None:
         first = self.sent
         partition = first // _BATCH_RECORDS % PARTITIONS

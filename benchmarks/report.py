@@ -46,8 +46,8 @@ _IDLE = (
     _MEMORY,
     _Column("listing_ms", "Listing, ms"),
     _Column("command_ms", "`tailrace list`, ms"),
-    _Column("usual_gap_ms", "Longest gap, ms"),
-    _Column("changing_gap_ms", "The same during changes, ms"),
+    _Column("usual_delay_ms", "A mirror's longest delay, ms"),
+    _Column("changing_delay_ms", "The same during changes, ms"),
 )
 
 
