@@ -158,9 +158,9 @@ class MirrorTrial:
     async def run(self, raw: RawBatch) -> None:
         async with aclosing(self._intake.prepare(raw)) as pieces:
             async for prepared in pieces:
-                batch = prepared.batch
-                is_routed = isinstance(batch, Routed)
-                shares = batch.shares if is_routed else {self._at_home(raw.origin): batch}
+                batch, copy = prepared.batch, self._at_home(raw.origin)
+                assert isinstance(batch, Routed | RawBatch)
+                shares = batch.shares if isinstance(batch, Routed) else {copy: batch}
                 for target, share in shares.items():
                     await compute(self._note, target, share)
 

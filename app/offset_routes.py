@@ -53,7 +53,7 @@ def routes(connectors: Connectors) -> list[Route]:
         return _reply(request, reply)
 
     changing: dict[str, Any] = {"query": OPTIONS, "replies": {200: CHANGED}}
-    scoped = changing | {"query": (*OPTIONS, "topic", "partition")}
+    scoped: dict[str, Any] = changing | {"query": (*OPTIONS, "topic", "partition")}
     return [
         Route("GET", PATH, read, "Show the offsets", replies={200: OFFSETS}),
         Route("PATCH", PATH, alter, "Alter some offsets", body=OFFSETS, **changing),

@@ -66,7 +66,7 @@ def _partition(site: Site, field: str, given: object) -> TopicPartition:
 
 def _next_offset(site: Site, field: str, given: object) -> int:
     name, step = ("offset", 1) if site.is_mirror else ("kafka_offset", 0)
-    return whole_number(f"{field}.{name}", *_members(field, given, name), least=-step) + step
+    return whole_number(f"{field}.{name}", _members(field, given, name)[0], -step) + step
 
 
 def _members(field: str, given: object, *names: str) -> list[Any]:

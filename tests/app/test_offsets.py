@@ -181,14 +181,21 @@ def test_iceberg_tables_take_rewound_rows_again(subject, minio, bucket, tmp_path
     subject.run_until(lambda: subject.is_at(8))
     assert lake.ids() == [2, 3, 4, 4, 5, 5, 6, 7]
 
+    set_group_offsets(subject.bootstrap, subject.group, {(subject.name, 0): 8})
+    subject.alter(7)
+    subject.run_until(lambda: subject.is_at(8))
+    assert lake.ids()[-3:] == [6, 7, 7]
+
     lake.catalog.drop_table("db.t")
     subject.call("DELETE")
     subject.run_until(lambda: subject.is_at(8))
     assert lake.ids() == list(range(8))
 
 
-def test_a_mirror_takes_mirrormakers_offsets(subject):
+def test_a_mirror_takes_mirrormakers_offsets(subject, target_kafka):
+    target = target_kafka.bootstrap
     source = {"source.cluster.alias": "east", "source.cluster.bootstrap.servers": subject.bootstrap}
+    source |= {"target.cluster.bootstrap.servers": target}
     subject.create(source | {"connector.class": "mirror", "replication.factor": "1"})
     copy = TopicPartition(f"east.{subject.name}", 0)
 
@@ -200,7 +207,7 @@ def test_a_mirror_takes_mirrormakers_offsets(subject):
         subject.run_until(lambda: subject.call("GET") == last(5))
         return {
             message.offset(): orjson.loads(message.value())["id"]
-            for message in client.read_to_end(subject.bootstrap, copy.topic)
+            for message in client.read_to_end(target, copy.topic)
         }
 
     async def translated(offset):
@@ -209,7 +216,7 @@ def test_a_mirror_takes_mirrormakers_offsets(subject):
             return found.to_target(offset).offset
 
     subject.call("PATCH", last(1), "?dryRun=true")
-    assert copy.topic not in client.admin(subject.bootstrap).list_topics(timeout=30).topics
+    assert copy.topic not in client.admin(target).list_topics(timeout=30).topics
     subject.call("PATCH", last(1))
     assert subject.call("GET") == last(1)
     assert [*copied().values()] == [2, 3, 4, 5]
@@ -218,10 +225,17 @@ def test_a_mirror_takes_mirrormakers_offsets(subject):
     assert [*ids.values()] == [2, 3, 4, 5, 4, 5]
     assert [asyncio.run(translated(offset)) for offset in (3, 5)] == [[*ids][1], [*ids][5]]
 
-    client.delete_topic(subject.bootstrap, copy.topic)
+    client.delete_topic(target, copy.topic)
     assert "Read again" not in subject.call("DELETE")["message"]
     assert subject.call("GET") == {"offsets": []}
     assert [*copied().values()] == list(range(6))
+
+    subject.send([6, 7])
+    subject.call("PATCH", last(6))
+    subject.run_until(lambda: subject.call("GET") == last(7))
+    after_gap = client.read_to_end(target, copy.topic)[-2:]
+    assert [message.value() for message in after_gap] == [b'{"id":5}', b'{"id":7}']
+    assert asyncio.run(translated(7)) == after_gap[1].offset()
 
 
 @asynccontextmanager

@@ -17,6 +17,7 @@ from tailrace.service.preview import Choice, preview
 from tests.support import kafka as client
 from tests.support.archive import s3_config
 from tests.support.chains import chain, router
+from tests.support.gcs import gcs_config
 from tests.support.iceberg_sink import Lake
 from tests.support.registry import framed, register, registry  # noqa: F401
 from tests.support.s3 import list_keys
@@ -86,6 +87,41 @@ def test_objects_have_their_names_and_contents(bench, minio, bucket, tmp_path):
     shown = CliRunner().invoke(main, ["preview", str(file)], env={"TAILRACE_URL": bench.worker.url})
     assert shown.exit_code == 3 and '  {"value":{"id":1}}' in shown.stdout.splitlines()
     assert list_keys(minio, bucket) == []
+
+
+CONFLUENT = {
+    "connector.class": "io.confluent.connect.s3.S3SinkConnector",
+    "s3.bucket.name": "bucket",
+    "s3.region": "us-east-1",
+    "store.url": "http://127.0.0.1:1",
+    "aws.access.key.id": "dummy",
+    "aws.secret.access.key": "dummy",
+    "flush.size": "1",
+    "format.class": "io.confluent.connect.s3.format.json.JsonFormat",
+    "s3.compression.type": "gzip",
+    "store.kafka.keys": "true",
+    "keys.format.class": "io.confluent.connect.s3.format.json.JsonFormat",
+}
+
+
+@pytest.mark.parametrize(
+    ("keys", "contents"),
+    [
+        (gcs_config(keys={"format.output.type": "jsonl"}), ['{"value":1}\n{"value":2}']),
+        (
+            s3_config({"format.output.type": "jsonl", "file.name.template": "{{key}}"}),
+            ['{"value":2}'],
+        ),
+        (s3_config({"format.output.type": "avro"}), [None]),
+        (CONFLUENT, ["1\n", '"k"\n', "2\n", '"k"\n']),
+    ],
+)
+def test_other_object_sinks(bench, keys, contents):
+    bench.send([{"key": b"k", "value": value} for value in (b"1", b"2")])
+    reply = bench.preview(keys)
+    assert [each["content"] for each in reply["objects"]] == contents
+    named = {name for record in reply["records"] for name in record["objects"]}
+    assert named == {each["name"] for each in reply["objects"]}
 
 
 def test_parquet_from_a_registry_registers_nothing(bench, registry):  # noqa: F811
