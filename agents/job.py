@@ -55,8 +55,10 @@ class Writer(Protocol):
 
     #: Bytes that are not yet acknowledged.
     queued: int
-    #: The producer id in its batches, or -1 if it writes without transactions.
-    producer: int
+
+    @property
+    def producer(self) -> int:
+        """The producer id in its batches, or -1 if it writes without transactions."""
 
     async def send(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None = None) -> None:
         """Queue a batch, and wait while the queue is full.
