@@ -94,11 +94,11 @@ def updated(old: Json, sent: Json, mask: str) -> dict[str, Any]:
         raise BadField({"updateMask": f"is required: {CONFIGS}, {RESTART} or *"})
     new = dict(old)
     for path in (CONFIGS, RESTART) if paths == ["*"] else paths:
-        field, _, part = path.partition(".")
+        field, dot, part = path.partition(".")
         field = camel_case(field)
         part = part.strip("`") if field == CONFIGS else camel_case(part)
         parts = {CONFIGS: {*old[CONFIGS], *sent[CONFIGS]}, RESTART: RESTART_FIELDS}
-        if field in parts and not part:
+        if field in parts and not dot:
             new[field] = sent.get(field)
         elif part in parts.get(field, ()):
             if (value := sent.get(field, {}).get(part)) is not None or new.get(field):

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 
 from tailrace.agents.job import Connector, Schedule
 from tailrace.agents.mirror.link import MirrorLink
-from tailrace.agents.mirror.probe import probe_checkpoints
 from tailrace.agents.mirror.notes import checkpoint_of
 from tailrace.agents.mirror.passage import Move, Passage, Place
+from tailrace.agents.mirror.probe import probe_checkpoints
 from tailrace.agents.mirror.ways import Way, may_be_two_way, way_out
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import compute

@@ -53,7 +53,7 @@ class KafkaProbe:
         if not (cluster.brokers or refusal):
             self._checks.skip(f"{self._label}login and rights", "no broker was reached")
             return False
-        fix = "check the client's sasl.* and ssl.* keys"
+        fix = "check the client's security.protocol, and its sasl.* and ssl.* keys"
         with self._checks.trying(f"{self._label}login", f"log in as {cluster.user}", fix):
             if refusal:
                 raise refusal
