@@ -74,7 +74,7 @@ def test_a_stored_secret_is_tried_only_where_it_belongs(
         listener.accept()
 
 
-def test_an_mm2_file_is_told_of_in_its_own_keys(validate, kafka, tmp_path):
+def test_the_flows_of_an_mm2_file_are_tried(validate, kafka, tmp_path):
     flows = {"clusters": "A, B", "A->B.enabled": "true", "B.bootstrap.servers": kafka.bootstrap}
     flows |= {"A.bootstrap.servers": "127.0.0.1:1", "replication.factor": "1"}
     result = validate(write_properties(tmp_path / "mm2.properties", flows), "-o", "json")
