@@ -34,8 +34,9 @@ def validate(session: Session, given: Sequence[str], timeout: int) -> None:
     reports = []
     for connector, flows in list(_connectors(session, given)):
         report = session.call("POST", f"/connector-checks?timeout={timeout}", connector)
-        for check in report["checks"] if flows else ():
-            check |= {part: flows.reword(connector.name, check[part]) for part in ("cause", "fix")}
+        if flows:
+            for check in report["checks"]:
+                check |= {key: flows.reword(connector.name, check[key]) for key in ("cause", "fix")}
         reports.append(report)
         if not session.wants_json:
             _tell(report)
