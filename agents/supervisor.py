@@ -63,7 +63,7 @@ class Run:
         self._new_holds: Sequence[Held] | None = None
         self._commits: dict[str, float] = {}
         self._commits_due: asyncio.TimerHandle | None = None
-        self.report = Report(state="RUNNING", run=spec.run_of(index))
+        self.report = Report(state="RUNNING", run=spec.run_of(index), version=spec.version_here)
         #: False until the spec has proved usable here.
         self.has_report = False
         self.running = asyncio.create_task(self._run(budget, spec, index))
@@ -251,7 +251,9 @@ class Supervisor:
         """What this worker must write for the status table to be true."""
         cluster = self._cluster
         own = {
-            (task, cluster.me): Report(state="PAUSED", run=spec.run_of(task.task))
+            (task, cluster.me): Report(
+                state="PAUSED", run=spec.run_of(task.task), version=spec.version_here
+            )
             for task, spec in self._placed_here().items()
             if spec.state == "PAUSED"
         }

@@ -16,7 +16,7 @@ from tailrace.app.schemas import (
 )
 
 STATE = choice("RUNNING", "PAUSED", "STOPPED", "FAILED", "RESTARTING", "UNASSIGNED")
-STANDING = {"state": STATE, "worker_id": TEXT, "trace?": TEXT}
+STANDING = {"state": STATE, "worker_id": TEXT, "trace?": TEXT, "version?": TEXT}
 ADVICE = {"warnings?": list_of(TEXT), "notes?": list_of(TEXT)}
 TASK_ID = record({"connector": TEXT, "task": INTEGER})
 

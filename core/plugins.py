@@ -113,6 +113,16 @@ def class_name(kind: Kind, name: str) -> str:
     return name if JAVA_CLASS.fullmatch(name) else next(filter(JAVA_CLASS.fullmatch, names), name)
 
 
+@cache
+def package_version(entry: EntryPoint) -> str:
+    return entry.dist.version if entry.dist else ""
+
+
+def version_of(kind: Kind, name: str) -> str:
+    """That of the plugin's package, or "" if it is not installed. Nothing is imported."""
+    return next(map(package_version, named(kind, name)), "")
+
+
 def load(kind: Kind, name: str, key: str) -> Any:
     """Import the plugin that the config key `key` names. The first import may take a second."""
     name = name.strip()[:MAX_NAME_LENGTH]

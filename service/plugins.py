@@ -12,6 +12,7 @@ from tailrace.core.plugins import (
     load,
     named,
     on_plugin_thread,
+    package_version,
 )
 from tailrace.service.connectors import NotFound
 from tailrace.service.definitions import definitions
@@ -28,7 +29,7 @@ TYPE_NAMES: dict[Kind, str] = {
 
 
 def _describe(entry: EntryPoint, kind: str) -> Json:
-    return {"class": entry.name, "type": kind, "version": entry.dist.version if entry.dist else ""}
+    return {"class": entry.name, "type": kind, "version": package_version(entry)}
 
 
 async def _connector_kind(entry: EntryPoint) -> str:

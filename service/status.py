@@ -23,6 +23,14 @@ def _reports(cluster: Cluster, spec: Spec, index: int) -> dict[str, Report]:
     return {worker: reports[worker] for worker in workers if worker in reports}
 
 
+def _with_version(cluster: Cluster, spec: Spec, index: int, entry: Json) -> Json:
+    """Workers differ during an upgrade, so it is the named one's, if that has reported."""
+    reports = cluster.statuses.of(TaskId(spec.name, index)).items()
+    reported = [each.version for at, each in reports if worker_id(at) == entry["worker_id"]]
+    version = reported[-1] if reported else spec.version_here
+    return entry | ({"version": version} if version else {})
+
+
 def running_reports(cluster: Cluster, spec: Spec) -> dict[int, Report]:
     """What each task that is running under the present spec says of itself."""
     return {
@@ -43,8 +51,12 @@ def _restart_entry(report: Report) -> Json:
 
 
 def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
+    return {"id": index} | _with_version(cluster, spec, index, _task_entry(cluster, spec, index))
+
+
+def _task_entry(cluster: Cluster, spec: Spec, index: int) -> Json:
     if failure := cluster.statuses.failure(spec, index):
-        return {"id": index} | _entry("FAILED", failure[0], failure[1].trace)
+        return _entry("FAILED", failure[0], failure[1].trace)
     worker = place(spec.name, index, cluster.workers)
     reports = _reports(cluster, spec, index)
     is_stopped = index in spec.stopped_tasks
@@ -64,7 +76,7 @@ def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
     if cluster.outage and entry["state"] == "RUNNING":
         # Reports travel through that Kafka, so none can tell of its loss.
         entry["trace"] = cluster.outage
-    return {"id": index} | entry
+    return entry
 
 
 def last_commits(cluster: Cluster, spec: Spec) -> dict[str, float]:
@@ -100,6 +112,7 @@ def connector_status(cluster: Cluster, spec: Spec) -> Json:
                 draining.add(index)
     if draining:
         connector = _entry("RUNNING", home)
+    connector = _with_version(cluster, spec, 0, connector)
     shown = sorted(draining) if spec.state == "STOPPED" else indexes
     tasks = [task_status(cluster, spec, index) for index in shown]
     status = {"name": spec.name, "connector": connector, "tasks": tasks, "type": spec.kind}

@@ -18,6 +18,7 @@ from pydantic import Field
 from tailrace.config.files import TargetState
 from tailrace.config.secrets import Scrubber
 from tailrace.core.errors import Fatal
+from tailrace.core.plugins import version_of
 from tailrace.tables.moves import Move
 from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.stored import Stored
@@ -72,6 +73,11 @@ class Spec(Stored):
     def first_task(self) -> int | None:
         """The lowest that is not stopped, which does the connector's chores."""
         return min(set(range(self.tasks)).difference(self.stopped_tasks), default=None)
+
+    @property
+    def version_here(self) -> str:
+        """That of its plugin on this worker."""
+        return version_of("connector", self.config.get("connector.class", ""))
 
     def run_of(self, task: int) -> str:
         return self.task_runs.get(str(task), self.run)

@@ -32,6 +32,8 @@ class Report(Stored):
     restart_at: float | None = None
     #: By table, when it was last committed to, as far as the task knows.
     commits: Mapping[str, float] = {}
+    #: That of the connector's plugin on the worker that reports.
+    version: str = ""
 
     @property
     def is_lasting_failure(self) -> bool:
@@ -70,7 +72,8 @@ class Statuses(SharedTable):
 
     def _index(self, key: bytes, value: bytes | None) -> None:
         if key.startswith(b"{"):
-            return self.notices.index(key, value)
+            self.notices.index(key, value)
+            return
         connector, index, worker = orjson.loads(key)
         task = TaskId(connector, index)
         reports = {other: report for other, report in self.of(task).items() if other != worker}

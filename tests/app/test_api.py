@@ -52,7 +52,7 @@ def test_create_read_and_delete(worker, probe):
 
     eventually(lambda: probe.states(worker) == ["RUNNING"] * 2)
     status = probe.status(worker)
-    running = {"state": "RUNNING", "worker_id": status["connector"]["worker_id"]}
+    running = {"state": "RUNNING", "worker_id": status["connector"]["worker_id"], "version": "1.2"}
     assert running["worker_id"].endswith(f":{worker.port}")
     entries = [{"id": index} | running for index in (0, 1)]
     assert status == {"name": probe.name, "connector": running, "tasks": entries, "type": "sink"}

@@ -99,8 +99,6 @@ def faulty_keys(reply):
 
 CONFIG = {"connector.class": "PLUGIN", "topics": "TOPIC", "tasks.max": "1"}
 ONE = "/connectors/NAME"
-#: Connect 4.1 added the version of the plugin that runs, of which Tailrace has only one.
-STATUS = without("version")
 
 
 def the_worker(script):
@@ -164,7 +162,7 @@ def a_connectors_life(script):
     for path in ("/connectors", ONE, f"{ONE}/config"):
         call(f"GET {path}", view=whole)
     for path in ("/connectors?expand=status&expand=info", f"{ONE}/status", f"{ONE}/tasks/0/status"):
-        call(f"GET {path}", view=STATUS)
+        call(f"GET {path}")
     call(f"GET {ONE}/tasks", view=without("class"))
     call(f"GET {ONE}/tasks/7/status")
     call(f"POST {ONE}/tasks/7/restart")
@@ -185,12 +183,12 @@ def a_connectors_life(script):
     ):
         call(route, body, view=whole)
         script.settle(state, 1)
-    call(f"POST {ONE}/restart?includeTasks=true&onlyFailed=true", view=STATUS)
-    call(f"POST {ONE}/restart?includeTasks=true", view=STATUS)
+    call(f"POST {ONE}/restart?includeTasks=true&onlyFailed=true")
+    call(f"POST {ONE}/restart?includeTasks=true")
     script.settle("RUNNING", 1)
     call(f"PUT {ONE}/stop")
     script.settle("STOPPED", 0)
-    call(f"GET {ONE}/status", view=STATUS)
+    call(f"GET {ONE}/status")
     call(f"GET {ONE}", view=whole)
     call(f"GET {ONE}/tasks", view=whole)
 

@@ -1,6 +1,7 @@
 """What a worker does when its cluster stands still. Faust is never started, so nothing answers."""
 
 import asyncio
+from importlib import metadata
 from types import SimpleNamespace
 
 import faust
@@ -13,6 +14,7 @@ from tailrace.service import connectors, health
 from tailrace.service.status import connector_status
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
+from tailrace.tables.status import Report
 from tests.support.kafka import delete_topic, produce
 
 MIRROR = {
@@ -101,10 +103,12 @@ async def test_a_change_that_cannot_be_seen_times_out(kafka, cluster, monkeypatc
 
 async def test_a_dead_workers_task_is_unassigned(cluster):
     spec = add_spec(cluster)
-    cluster.statuses._index(b'["a",0,"http://old:1/x"]', b'{"format":1,"state":"RUNNING","run":""}')
-    for worker, state in (("old", "RUNNING"), ("new", "UNASSIGNED")):
+    report = Report(state="RUNNING", run="", version="0.0.1")
+    cluster.statuses._index(b'["a",0,"http://old:1/x"]', report.encode())
+    views = (("old", "RUNNING", "0.0.1"), ("new", "UNASSIGNED", metadata.version("tailrace")))
+    for worker, state, version in views:
         cluster.workers = (f"http://{worker}:1/x",)
-        task = {"id": 0, "state": state, "worker_id": f"{worker}:1"}
+        task = {"id": 0, "state": state, "worker_id": f"{worker}:1", "version": version}
         assert connector_status(cluster, spec)["tasks"] == [task]
 
 
