@@ -3,14 +3,16 @@
 from aiohttp import web
 
 from tailrace.app.routes import CONNECTOR, Route, connector_name, json_reply, query_flag
+from tailrace.service import repairs
 from tailrace.service.connectors import Connectors
 from tailrace.service.holds import Choice
 from tailrace.service.lag import connector_lag
+from tailrace.tables.cluster import Cluster
 
 RESOLVE_PARAMETERS = ("topic", "partition", "all", "dryRun")
 
 
-def routes(connectors: Connectors) -> list[Route]:
+def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
     async def lag(request: web.Request) -> web.Response:
         topic = request.query.get("topic")
         return json_reply(await connector_lag(connectors, connector_name(request), topic))
@@ -21,7 +23,7 @@ def routes(connectors: Connectors) -> list[Route]:
     async def resolve(request: web.Request) -> web.Response:
         dry_run = query_flag(request, "dryRun")
         choice = await _choice(request)
-        reply = await connectors.resolve(connector_name(request), choice, dry_run=dry_run)
+        reply = await repairs.resolve(cluster, connector_name(request), choice, dry_run=dry_run)
         return json_reply(reply, 200 if dry_run else 202)
 
     return [

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -16,15 +15,12 @@ from tailrace.config.secrets import masked, unmasked
 from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
-from tailrace.service.holds import Choice, Resolving, described, holds_in, why_unresolvable
-from tailrace.service.letters import Cursor, letter_box
+from tailrace.service.holds import described, holds_in
 from tailrace.service.runs import restart_all, restart_some, stop_only
 from tailrace.service.status import Json, connector_status, running_reports, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
-from tailrace.tables.holds import Hold
 from tailrace.tables.specs import Spec, digest_of
-from tailrace.wire.cluster import attempts
 
 #: Gives the fields of a spec to change. It is asked again if another change comes first.
 Edit = Callable[[Spec], Awaitable[Mapping[str, Any]]]
@@ -35,8 +31,6 @@ Revise = Callable[[Spec], tuple[Mapping[str, str], Origin]]
 
 CHANGE_SECONDS = 60.0
 REFRESH_SECONDS = 0.5
-#: After an approval, restarted tasks may take this long to meet their other faults again.
-REHOLD_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +51,7 @@ class TimedOut(TailraceError):
     pass
 
 
-def _existing(spec: Spec) -> Spec:
+def existing(spec: Spec) -> Spec:
     if not spec.exists:
         raise NotFound(f"Connector {spec.name} not found")
     return spec
@@ -68,7 +62,7 @@ def _task_indexes(spec: Spec) -> range:
 
 
 def _with_task(spec: Spec, index: int) -> Spec:
-    if index not in _task_indexes(_existing(spec)):
+    if index not in _task_indexes(existing(spec)):
         raise NotFound(f"Task {spec.name}-{index} not found")
     return spec
 
@@ -104,13 +98,13 @@ class Connectors:
         return self._cluster.specs[name]
 
     def info(self, name: str) -> Json:
-        return _info(_existing(self._cluster.specs[name]))
+        return _info(existing(self._cluster.specs[name]))
 
     def origin(self, name: str) -> dict[str, str]:
-        return dict(_existing(self._cluster.specs[name]).origin)
+        return dict(existing(self._cluster.specs[name]).origin)
 
     def status(self, name: str) -> Json:
-        return connector_status(self._cluster, _existing(self._cluster.specs[name]))
+        return connector_status(self._cluster, existing(self._cluster.specs[name]))
 
     def tasks(self, name: str) -> list[Json]:
         info = self.info(name)
@@ -135,7 +129,7 @@ class Connectors:
 
     async def update(self, name: str, revise: Revise) -> Json:
         """Change a connector that exists, atomically. `revise` sees its secrets unmasked."""
-        return (await self._configure(name, lambda spec: revise(_existing(spec))))[0]
+        return (await self._configure(name, lambda spec: revise(existing(spec))))[0]
 
     async def amend(self, name: str, edit: Edit) -> None:
         """Change any fields at once. A `config` among them is checked, as by `put`."""
@@ -188,7 +182,7 @@ class Connectors:
 
     async def delete(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            _existing(spec)
+            existing(spec)
             orders = {"replay": "", "resolved": [], "stopped_tasks": [], **_origin_fields(None, {})}
             orders |= {"topics_era": spec.topics_era + 1}
             orders |= {"move": None}
@@ -198,14 +192,14 @@ class Connectors:
 
     async def forget_topics(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            return {"topics_era": _existing(spec).topics_era + 1}
+            return {"topics_era": existing(spec).topics_era + 1}
 
         await self._change(name, edit)
 
     async def set_state(self, name: str, state: TargetState) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             # Stopping discards the tasks, and their failures with them.
-            stops = _existing(spec).state != state == "STOPPED"
+            stops = existing(spec).state != state == "STOPPED"
             return {"state": state} | (restart_all() if stops else {})
 
         await self._change(name, edit)
@@ -214,7 +208,7 @@ class Connectors:
         """There is no connector apart from its tasks, so alone it restarts only if it failed."""
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            status = connector_status(self._cluster, _existing(spec))
+            status = connector_status(self._cluster, existing(spec))
             if include_tasks and not only_failed:
                 return restart_all()
             if include_tasks or status["connector"]["state"] == "FAILED":
@@ -242,7 +236,7 @@ class Connectors:
         """Resume a connector, and those of its tasks that were stopped one by one."""
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            return {"state": "RUNNING"} | stop_only(_existing(spec), ())
+            return {"state": "RUNNING"} | stop_only(existing(spec), ())
 
         await self._change(name, edit)
 
@@ -255,72 +249,15 @@ class Connectors:
 
         await self._change(name, edit)
 
-    async def dead_letters(self, name: str, cursor: Cursor | None, limit: int) -> Json:
-        async with letter_box(await self.plan(name)) as box:
-            return await box.page(cursor, limit)
-
-    async def replay(self, name: str) -> Json:
-        """Have the tasks read the letters so far that they have not replayed. They restart."""
-        reply: Json = {}
-
-        async def edit(spec: Spec) -> Mapping[str, Any]:
-            plan = await self._plan(spec)
-            async with letter_box(plan) as box:
-                goal = await box.goal()
-            ends = enumerate(goal.ends if goal else ())
-            reply["topic"] = plan.settings.dead_letter_topic
-            reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
-            return {"replay": str(goal)} | restart_all() if goal else {}
-
-        await self._change(name, edit)
-        return reply
-
     async def holds(self, name: str) -> Json:
-        reports = [*running_reports(self._cluster, _existing(self._cluster.specs[name])).values()]
+        reports = [*running_reports(self._cluster, existing(self._cluster.specs[name])).values()]
         holds = await compute(holds_in, reports)
         unlisted = max(0, sum(report.held for report in reports) - len(holds))
         return {"name": name, "holds": described(holds), "unlisted": unlisted}
 
-    async def resolve(self, name: str, choice: Choice, *, dry_run: bool) -> Json:
-        """Approve the ways out of some holds.
-
-        Every task restarts, since the rebalance may give a held partition to any of them.
-        """
-        reply: Json = {"name": name, "dry_run": dry_run}
-
-        async def edit(spec: Spec) -> Mapping[str, Any]:
-            if _existing(spec).state != "RUNNING":
-                raise Conflict(f"Connector {name} is {spec.state}, and so holds nothing: resume it")
-            holds = await self._await_holds(spec, choice)
-            resolving = Resolving.of(holds, choice)
-            if not any(resolving):
-                others = f"; `tailrace holds` lists {len(holds)} that it does" if holds else ""
-                raise NotFound(f"Connector {name} does not hold back {choice}{others}")
-            if not resolving.approved:
-                raise Conflict(why_unresolvable(resolving.remaining))
-            reply.update({part: described(each) for part, each in resolving._asdict().items()})
-            tokens = resolving.tokens_after(spec.resolved)
-            approval = {"resolved": tokens, "resolved_at": time.time()} | restart_all()
-            return {} if dry_run else approval
-
-        await self._change(name, edit)
-        return reply
-
-    async def _await_holds(self, spec: Spec, choice: Choice) -> list[Hold]:
-        """All of them, once a chosen one shows or there is no reason to expect one."""
-        cluster = self._cluster
-        await cluster.catch_up(cluster.statuses)
-        async for _ in attempts(REHOLD_SECONDS - abs(time.time() - spec.resolved_at)):
-            holds = await compute(holds_in, [*running_reports(cluster, spec).values()])
-            if any(map(choice.covers, holds)):
-                break
-        return holds
-
     async def plan(self, name: str) -> Plan:
-        return await self._plan(self._cluster.specs[name])
-
-    async def _plan(self, spec: Spec) -> Plan:
-        return await on_plugin_thread(plan_of, _existing(spec), self._cluster.settings)
+        spec = existing(self._cluster.specs[name])
+        return await on_plugin_thread(plan_of, spec, self._cluster.settings)
 
     async def _configure(
         self,

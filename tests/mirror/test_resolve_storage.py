@@ -11,6 +11,7 @@ from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import TopicPartition
 from tailrace.service import connectors
 from tailrace.service.holds import MAX_APPROVALS, Choice, Resolving
+from tailrace.service.repairs import resolve
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.holds import Hold, pack, unpack
 from tailrace.tables.specs import Spec
@@ -109,15 +110,15 @@ async def test_a_hold_with_no_way_out_is_refused_with_its_fix(cluster, service):
     cluster.statuses._index(b'["a",0,"http://w:1"]', report.encode())
     assert (await service.holds("a"))["unlisted"] == 3
     with pytest.raises(connectors.Conflict, match=r"may not be read\. Fix: grant Read"):
-        await service.resolve("a", Choice("shut"), dry_run=False)
+        await resolve(cluster, "a", Choice("shut"), dry_run=False)
 
-    reply = await service.resolve("a", Choice(), dry_run=True)
+    reply = await resolve(cluster, "a", Choice(), dry_run=True)
     assert [hold["topic"] for hold in reply["approved"] + reply["remaining"]] == [
         "orders-0",
         "shut",
     ]
     assert cluster.specs["a"].resolved == ["z"]
-    await service.resolve("a", Choice(), dry_run=False)
+    await resolve(cluster, "a", Choice(), dry_run=False)
     assert cluster.specs["a"].resolved == ["z", holds[0].way_out.token]
     assert (await service.holds("a"))["holds"] == []
 
