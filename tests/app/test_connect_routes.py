@@ -14,6 +14,7 @@ from requests import HTTPError
 from tailrace.app.logs import set_up_handlers
 from tailrace.config.secrets import MASK, Scrubber
 from tests.app.test_api import SECRET_TEXTS, SECRETS, raw
+from tests.support.checkpointed import Flow
 from tests.support.kafka import create_topic, produce, read_to_end
 from tests.support.waiting import eventually
 
@@ -56,23 +57,34 @@ def test_a_sink_has_used_the_topics_that_gave_it_records(kafka, worker, shared_g
     eventually(lambda: stored_uses(kafka, shared_group, probe.name) == [])
 
 
-@pytest.mark.parametrize(("kind", "written"), [("mirror", "east.{}"), ("heartbeats", "heartbeats")])
-def test_a_source_has_used_the_topics_that_it_wrote(kafka, worker, probe, kind, written):
-    produce(kafka.bootstrap, probe.topic, [b"a"])
-    config = {
-        "connector.class": kind,
-        "heartbeats.topic.replication.factor": 1,
-        "topics": probe.topic,
-        "source.cluster.alias": "east",
-        "replication.factor": 1,
-        "source.cluster.bootstrap.servers": kafka.bootstrap,
+def test_each_source_has_used_the_topics_that_it_wrote(kafka, worker, unique):
+    flow = Flow(kafka, kafka, unique("flow"))
+    flow.produce([0, 1])
+    flow.commit(1)
+    routing = {"transforms": "r", "transforms.r.type": TRANSFORMS + "RegexRouter"}
+    routing |= {"transforms.r.regex": ".*", "transforms.r.replacement": f"routed-{flow.topic}"}
+    rewriting = {"transforms": "r,h", "transforms.h.type": TRANSFORMS + "InsertHeader"}
+    rewriting |= {"transforms.h.header": "h", "transforms.h.value.literal": "v"}
+    rewriting |= {"transforms.r.replacement": f"rewritten-{flow.topic}"}
+    writers = {
+        flow.copy: flow.config("Source"),
+        f"routed-{flow.topic}": flow.config("Source", routing | {"name": unique("routed")}),
+        f"rewritten-{flow.topic}": flow.config(
+            "Source", routing | rewriting | {"name": unique("rewritten")}
+        ),
+        flow.checkpoints: flow.config("Checkpoint", {"sync.group.offsets.enabled": False}),
+        "heartbeats": flow.config("Heartbeat", {"heartbeats.topic.replication.factor": 1}),
     }
-    assert worker.request("PUT", f"{probe.path}/config", config)[0] == 201
+    for config in writers.values():
+        code, reply = worker.request("PUT", f"/connectors/{config['name']}/config", config)
+        assert code == 201, reply
 
-    def has_copied():
-        assert topics_of(worker, probe.name) == [written.format(probe.topic)], probe.status(worker)
+    def all_have_written():
+        used = [topics_of(worker, config["name"]) for config in writers.values()]
+        statuses = worker.request("GET", "/connectors?expand=status")
+        assert used == [[topic] for topic in writers], statuses
 
-    eventually(has_copied)
+    eventually(all_have_written)
 
 
 def test_topics_and_levels_reach_every_worker(kafka, worker, new_worker, shared_group, probe):
