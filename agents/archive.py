@@ -20,7 +20,7 @@ from tailrace.targets.objects.probe import probe
 from tailrace.targets.objects.stamps import source_of
 from tailrace.targets.objects.store import Store
 from tailrace.targets.objects.sweep import Sweeper
-from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT, Uploader
+from tailrace.targets.objects.uploads import PARTS_IN_FLIGHT, TakenUnseen, Uploader
 from tailrace.targets.objects.writer import CutWriter
 from tailrace.targets.s3.settings import S3Settings
 
@@ -74,7 +74,7 @@ class Archiver:
         self._uploader = Uploader(store, topics_may_merge=task.settings.topics_may_merge)
         self._naming = task.settings.naming()
         self._formats = task.settings.file_formats()
-        self._topic_ids: dict[TopicPartition, str] = {}
+        self._starts: Mapping[TopicPartition, Position] = {}
         self._interval = task.settings.flush_interval(task.worker.flush_interval_ms) / 1000
         self._flushed_at = task.clock()
         self._now = self._read_clock()
@@ -117,7 +117,14 @@ class Archiver:
         # A key's last record has one name wherever cuts end, so there is nothing to announce.
         if new and not self._naming.template.keeps_last:
             await self._task.positions.announce(await compute(_announcements, new))
-        await self._uploader.complete(drafts)
+        try:
+            await self._uploader.complete(drafts)
+        except TakenUnseen:
+            # Or the next owner would take the object for one that this task wrote.
+            for cut in new:
+                cut.is_contested = True
+            await self._task.positions.announce(await compute(_announcements, new))
+            raise
         ends = {writer.cut.origin: writer.cut.reached for writer in writers}
         await self._task.positions.commit(ends)
         self._filed_until |= {w.cut.origin: w.cut.reached for w in writers if w.cut.files}
@@ -126,14 +133,15 @@ class Archiver:
         await self._sweeper.sweep(drafts)
 
     def _inherit(self, positions: Mapping[TopicPartition, Position]) -> None:
+        self._starts = dict(positions)
         for origin, position in positions.items():
-            self._topic_ids[origin] = position.topic_id
             if position.pending:
                 self._open(Cut.inherit(self._naming, origin, position.pending))
 
     def _open(self, cut: Cut) -> CutWriter:
-        source = source_of(cut.origin, self._topic_ids.get(cut.origin, ""))
-        writer = CutWriter(cut, self._formats, self._store, source)
+        start = self._starts.get(cut.origin, Position(0))
+        writer = CutWriter(cut, self._formats, self._store, source_of(cut.origin, start.topic_id))
+        writer.former_end = start.former_end
         writer.previous_end = self._filed_until.get(cut.origin)
         self._writers[cut.origin] = writer
         return writer

@@ -21,6 +21,7 @@ from tailrace.formats.files.values import ByteValues, JsonValues
 from tailrace.targets.confluent.side_files import SideFiles
 from tailrace.targets.objects.cut import Cut
 from tailrace.targets.objects.labels import Labels
+from tailrace.targets.objects.patience import Patience
 from tailrace.targets.objects.store import Found, Store
 from tailrace.targets.objects.writer import CutWriter
 
@@ -90,6 +91,7 @@ class _Shelf:
     """What publishing needs of a `Store`. No object is large enough for parts."""
 
     objects: dict[str, tuple[bytes, Mapping[str, str]]] = field(default_factory=dict)
+    patience: Patience = field(default_factory=Patience)
     part_size = max_parts = 1 << 40
 
     def url(self, name: str) -> str:

@@ -68,9 +68,8 @@ class PositionStore:
         in_group = dict(found)
         if self._foreign:
             found |= await self._link.inherited_positions(self._foreign)
-            # A reset by hand erases the era, and going back to an earlier one would skip records.
             for tp, copy in (await self._from_copy(list(self._foreign))).items():
-                found[tp] = replace(found[tp], era=copy.era)
+                found[tp] = found[tp].succeeding(copy)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._details.in_full(await self._from_copy(missing))
         for tp in (tp for tp in partitions if tp.topic == replayed_topic):

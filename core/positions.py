@@ -47,6 +47,8 @@ class Position:
     receipts: Mapping[str, Any] = field(default_factory=dict)
     #: It counts as no position: the next task moves it to where `auto.offset.reset` says.
     is_reset: bool = False
+    #: What was delivered before a rewind, and may be in the target still, ends here.
+    former_end: int = 0
 
     @property
     def reach(self) -> int:
@@ -56,7 +58,12 @@ class Position:
     def rewound_to(self, offset: int) -> "Position":
         """All from `offset` on is delivered anew, whatever became of it before."""
         forgotten: dict[str, Any] = {"pending": None, "letters": None, "receipts": {}}
-        return replace(self, offset=offset, epoch=-1, era=self.era + 1, is_reset=False, **forgotten)
+        anew = replace(self.succeeding(self), era=self.era + 1, **forgotten)
+        return replace(anew, offset=offset, epoch=-1, is_reset=False)
+
+    def succeeding(self, earlier: "Position") -> "Position":
+        """With what must outlast an offset set by hand: an earlier era would skip records."""
+        return replace(self, era=earlier.era, former_end=max(earlier.former_end, earlier.reach))
 
     def moved_to(self, offset: int) -> "Position":
         """Half-published work that lies further on is still finished, so none of it is doubled."""

@@ -7,7 +7,6 @@ has left, and refuses its commit if it has lost its place. If its worker dies, i
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import replace
 from uuid import uuid4
 
 from tailrace.agents import stored
@@ -57,7 +56,7 @@ class Seat:
             }
             copies = await saved_positions(site.home, site.link.group) if self._foreign else {}
             for tp in self._foreign.keys() & copies.keys():
-                found[tp] = replace(found[tp], era=copies[tp].era)
+                found[tp] = found[tp].succeeding(copies[tp])
         return found
 
     async def save(self, positions: Mapping[TopicPartition, Position]) -> None:

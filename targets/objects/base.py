@@ -74,8 +74,7 @@ class ArchiveSettings(SinkSettings):
             return "Only objects that are missing or hold an older record are written."
         return (
             "They are archived again, beside the objects that hold them now. Move those away or"
-            " change the names before you resume: at a name that is taken the task fails, or"
-            " overwrites the object if it has no right to read it."
+            " change the names before you resume: at a name that is taken the task fails."
         )
 
     def file_formats(self) -> Mapping[str, FileFormat]:

@@ -56,6 +56,8 @@ class Cut:
         self.files: list[File] = []
         self.lane_of_file: list[int] = []
         self.nbytes = 0
+        #: Objects that are not this cut's may have its names.
+        self.is_contested = False
         self._planner = Planner(naming, MAX_FILES)
         self._finder: Finder | None = None
         self._lane_of_traits: dict[Traits, int] = {}
@@ -75,7 +77,7 @@ class Cut:
             what = f"the unfinished upload of {origin}"
             require_format(what, detail.get("format"), TAGGED_FORMAT)
         cut = cls(naming, origin, datetime.fromisoformat(detail["clock"]))
-        cut.id, cut.end = detail["id"], pending.end
+        cut.id, cut.end, cut.is_contested = detail["id"], pending.end, "contested" in detail
         starts, quarters = list(accumulate(detail["starts"])), accumulate(detail["quarters"])
         tags = detail["tags"].split(",") if "tags" in detail else [""] * len(starts)
         for file in map(File, starts, quarters, tags):
@@ -95,6 +97,8 @@ class Cut:
         }
         if any(tags := [file.tag for file in self.files]):
             detail |= {"format": TAGGED_FORMAT, "tags": ",".join(tags)}
+        if self.is_contested:
+            detail["contested"] = True
         return Pending(self.reached, detail)
 
     @property

@@ -43,6 +43,8 @@ class Patience:
         self._report: Callable[[str | None], None] | None = None
         self._problems: dict[object, str] = {}
         self._shown: str | None = None
+        #: How many requests have failed so far. Any of them may have taken effect.
+        self.failures = 0
 
     def watch(self, report: Callable[[str | None], None]) -> None:
         """From now on a request that has used up its retries goes on trying, in sight."""
@@ -57,6 +59,7 @@ class Patience:
                     return await request()
                 except Busy as error:
                     failures += 1
+                    self.failures += 1
                     if failures > (1 if HURRIED.get() else self._backoff.retries):
                         if self._report is None or time.monotonic() >= deadline:
                             raise

@@ -37,6 +37,10 @@ TAKEOVER = (
 )
 
 
+class TakenUnseen(Fatal):
+    """A name is taken by an object that we may not read, and may not have written."""
+
+
 class Draft:
     """An object that is being written. `write` and `close` are work for the compute pool."""
 
@@ -57,6 +61,8 @@ class Draft:
         #: Only for an object that replaces those of older records.
         self.stamp = stamp
         self.cut_start = cut_start
+        #: As its cut is.
+        self.is_inherited = self.is_contested = False
         self.part_count = 0
         #: Numbered parts that wait to be sent.
         self.parts: list[tuple[int, bytes]] = []
@@ -150,11 +156,14 @@ class Uploader:
                 await asyncio.gather(*aborts, return_exceptions=True)
 
     async def _complete_each(self, queue: Iterator[Draft]) -> None:
+        patience = self._store.patience
         for draft in queue:
+            failures = patience.failures
             if draft.stamp:
                 await self._replace_older(draft, draft.stamp)
             elif not await draft.upload.complete(draft.body, overwrite=False):
-                await self._resolve_conflict(draft)
+                is_repeat = draft.is_inherited or patience.failures > failures
+                await self._resolve_conflict(draft, is_repeat=is_repeat)
             self._unfinished.discard(draft.upload)
 
     async def _replace_older(self, draft: Draft, stamp: Stamp) -> None:
@@ -190,21 +199,28 @@ class Uploader:
         found = await self._store.find(name)
         return found if time.time() - asked_at < FRESH_SECONDS else await self._store.find(name)
 
-    async def _overwrite_unseen(self, draft: Draft, url: str) -> None:
+    async def _overwrite_unseen(self, draft: Draft, url: str, *, is_repeat: bool) -> None:
+        """Only what an earlier try of this very upload may have written."""
         if self._topics_may_merge:
-            raise Fatal(
+            raise TakenUnseen(
                 f"{url} already exists, and may hold the records of another topic that is routed "
                 "to the same name. Allow reading objects, so that the sink can tell, and restart"
             ) from None
-        log.warning("Overwriting %s: it exists, and we may not read who wrote it", url)
+        if draft.is_contested or not is_repeat:
+            raise TakenUnseen(
+                f"{url} already exists, and we may not read who wrote it. It may be from another "
+                "connector, from before offsets were reset, or from an earlier topic of this "
+                "name. Move it away or allow reading objects, then restart the task"
+            ) from None
+        log.warning("Overwriting %s, which an interrupted upload is taken to have written", url)
         await draft.upload.complete(draft.body, overwrite=True)
 
-    async def _resolve_conflict(self, draft: Draft) -> None:
+    async def _resolve_conflict(self, draft: Draft, *, is_repeat: bool) -> None:
         url = self._store.url(draft.name)
         try:
             found = await self._store.find(draft.name)
         except Unreadable:
-            await self._overwrite_unseen(draft, url)
+            await self._overwrite_unseen(draft, url, is_repeat=is_repeat)
             return
         if found is None:
             raise Transient(f"{url} was there a moment ago, and is gone")

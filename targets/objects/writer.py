@@ -29,6 +29,8 @@ class CutWriter:
         self.cut = cut
         #: Where the partition's last cut with files ended, if this task published it.
         self.previous_end: int | None = None
+        #: Objects from before a rewind may have the names of offsets below this one.
+        self.former_end = 0
         self._formats = formats
         self._store = store
         self._source = source
@@ -50,6 +52,7 @@ class CutWriter:
         """Take as many of the records as belong to the cut. Raises `Rejected`, as the cut does."""
         if self._start_offset < 0:
             self._start_offset = records.start
+            self.cut.is_contested |= records.start < self.former_end
         self._backlog.add(*self.cut.take(records, labels))
         if self._backlog.is_worth_encoding:
             for number, share in self._backlog.drain():
@@ -120,6 +123,7 @@ class CutWriter:
         ]
         for ending, draft in zip(self._formats, drafts, strict=True):
             draft.name_at = partial(_name_at, self.cut, number, ending)
+            draft.is_inherited, draft.is_contested = self.cut.inherited, self.cut.is_contested
         self._draft_bytes += sum(draft.nbytes for draft in drafts)
         return drafts
 

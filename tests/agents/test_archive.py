@@ -9,11 +9,12 @@ import pytest
 
 from tailrace.core.errors import Fatal, Transient
 from tailrace.core.events import Drain
-from tailrace.core.positions import TopicPartition
+from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.objects import patience
 from tailrace.targets.s3 import store as s3
 from tailrace.testing import FakeKafka
 from tests.support.archive import DECODERS, s3_config
+from tests.support.archive_world import World
 from tests.support.s3 import list_keys, proxied, read_objects, s3_client
 
 TP = TopicPartition("t", 0)
@@ -170,6 +171,34 @@ async def test_a_role_that_may_only_write_can_start_and_replay(
     await archive(kafka, config | RAW)
     assert objects() == {"t-0-0": b"\n".join(values)}
     assert kafka.positions[TP].offset == len(values) and "Overwriting" in caplog.text
+
+
+@pytest.mark.parametrize("is_rewound", [False, True], ids=["new connector", "rewound, then killed"])
+async def test_a_role_that_may_only_write_replaces_no_older_object(
+    config, proxy, objects, is_rewound
+):
+    proxy.answer = lambda request: request.method in ("GET", "HEAD") and (403, "AccessDenied")
+    await archive(holding([b"kept nowhere else"]), config | RAW)
+    kafka = holding(SMALL)
+    if is_rewound:
+        kafka.positions[TP] = Position(1).rewound_to(0)
+        world = World()
+        world.kafka = kafka
+        await world.crash_after_announcing(config | RAW)
+    for _ in ("first try", "restart"):
+        with pytest.raises(Fatal, match="t-0-0 already exists, and we may not read"):
+            await archive(kafka, config | RAW)
+    assert objects() == {"t-0-0": b"kept nowhere else"}
+
+
+async def test_a_role_that_may_only_write_outlasts_a_lost_answer(config, proxy, objects):
+    # aiohttp repeats a request once by itself, unseen.
+    faults = ["lose answer"] * 2
+    proxy.answer = lambda request: (
+        (403, "AccessDenied") if request.method in ("GET", "HEAD") else faults and faults.pop()
+    )
+    await archive(holding(SMALL), config | RAW)
+    assert objects() == {"t-0-0": b"one\ntwo"} and not faults
 
 
 @either_size

@@ -33,7 +33,7 @@ def test_a_skip_keeps_the_work_that_lies_beyond_it(offset, pending):
 @pytest.mark.parametrize(("offset", "is_reset"), [(4, False), (10, True)])
 def test_a_rewind_tells_of_what_may_be_half_published(offset, is_reset):
     change = moved(HALF_DONE, offset, is_reset=is_reset)
-    assert change.after == Position(offset, "id", era=1, is_reset=is_reset)
+    assert change.after == Position(offset, "id", era=1, is_reset=is_reset, former_end=20)
     told = " ".join(consequences(s3_settings(), [change]))
     assert f"offsets {offset} to 19 of topic t partition 0" in told and "half done" in told
 
@@ -41,8 +41,8 @@ def test_a_rewind_tells_of_what_may_be_half_published(offset, is_reset):
 def test_a_new_source_or_copy_repeats_nothing():
     before = Position(10, "id", target_id="copy", target_offset=12, target_epoch=2)
     new_source, new_copy = moved(before, 0, ("new", "copy")), moved(before, 0, ("id", "new"))
-    assert new_source.after == Position(0, "new", -1, None, "copy", 12, 2, era=1)
-    assert new_copy.after == Position(0, "id", target_id="new", era=1)
+    assert new_source.after == Position(0, "new", -1, None, "copy", 12, 2, era=1, former_end=10)
+    assert new_copy.after == Position(0, "id", target_id="new", era=1, former_end=10)
     assert not (new_source.repeated or new_copy.repeated)
 
 
