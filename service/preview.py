@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from tailrace.agents.job import Task
+from tailrace.agents.mirror.loops import without_echoes
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.agents.preview import Findings, MirrorTrial, SinkTrial, Stage, contents
 from tailrace.config.providers import Resolution
@@ -106,7 +107,10 @@ async def _try_out(
                 sources = await compute(contents, records)
                 for offset, source in zip(records.offsets.tolist(), sources, strict=True):
                     findings.fates[raw.origin, offset]["source"] = source
-                await trial.run(raw)
+                if site.is_mirror:
+                    raw = await without_echoes(plan.settings, site.source, site.home, raw)
+                if len(raw.headers):
+                    await trial.run(raw)
         await stage.finish()
     findings.notes += sampler.notes
 

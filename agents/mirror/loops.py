@@ -82,6 +82,19 @@ async def two_way(
     return {tp for tp, at in routes.items() if _evidence(theirs, tp, at.source, at.copy).is_two_way}
 
 
+async def without_echoes(
+    settings: MirrorSettings, source: Cluster, home: Cluster, raw: RawBatch
+) -> RawBatch:
+    """As far as others have declared them. Unlike a task's screen, this declares nothing."""
+    tp, theirs = raw.origin, _origins_of(source)
+    copy = _copies_at_risk(settings, [tp]).get(tp)
+    if not (copy and await home.refresh([copy.topic]) and await _can_catch_up(theirs)):
+        return raw
+    evidence = _evidence(theirs, tp, log_id(source, tp.topic), log_id(home, copy.topic))
+    producers = theirs.producers.keys() & raw.headers["producer"].tolist()
+    return evidence.without_echoes(raw, {each: theirs.producers[each] for each in producers}, ())
+
+
 class _Guard:
     def __init__(
         self,

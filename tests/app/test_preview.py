@@ -23,6 +23,7 @@ from tests.support.registry import framed, register, registry  # noqa: F401
 from tests.support.s3 import list_keys
 from tests.support.waiting import eventually
 
+IDENTITY = "org.apache.kafka.connect.mirror.IdentityReplicationPolicy"
 TOLERANT = {"errors.tolerance": "all", "errors.deadletterqueue.topic.name": "{}-letters"}
 
 
@@ -182,6 +183,29 @@ def test_a_mirror_shows_its_targets(bench):
     keys |= {"transforms.drop.predicate": "gone", "predicates": "gone"}
     keys |= {"predicates.gone.type": "RecordIsTombstone"}
     assert outcomes(bench.preview(keys)) == ["written", "dropped"]
+
+
+def test_a_two_way_mirror_drops_what_came_from_its_target(worker, kafka, target_kafka, unique):
+    topic, brokers = unique("both"), {"east": kafka.bootstrap, "west": target_kafka.bootstrap}
+
+    def mirror(source, target):
+        config = {"connector.class": "mirror", "name": f"{topic}-{source}", "topics": topic}
+        config |= {"replication.policy.class": IDENTITY, "replication.factor": "1"}
+        for side, alias in (("source", source), ("target", target)):
+            config[f"{side}.cluster.alias"] = alias
+            config[f"{side}.cluster.bootstrap.servers"] = brokers[alias]
+        return config
+
+    def previewed():
+        reply = worker.request("POST", "/connector-previews", {"config": mirror("east", "west")})[1]
+        return {each["source"]["value"]: each["outcome"] for each in reply.get("records", ())}
+
+    client.create_topic(brokers["west"], topic, 1)
+    client.produce(brokers["west"], topic, [b"from west"])
+    worker.request("PUT", f"/connectors/{topic}-west/config", mirror("west", "east"))
+    eventually(lambda: "from west" in previewed())
+    client.produce(brokers["east"], topic, [b"from east"])
+    assert previewed() == {"from west": "dropped", "from east": "written"}
 
 
 def test_a_stored_plugin_sink_is_read_from_where_it_is_asked(bench):
