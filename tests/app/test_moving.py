@@ -256,6 +256,16 @@ def test_an_iceberg_sink_moves_only_if_its_table_and_offsets_agree(
     assert "table db.t has rows beyond" in tailrace("cutover", name, "--back", code=3)["problem"]
     assert twin.state == "STOPPED"
 
+    # A rewind gives the log another name in the table.
+    tailrace("offsets", "reset", name, "--to", "25", "--topic", name)
+    client.produce(kafka.bootstrap, name, [b'{"id":40}'])
+    tailrace("resume", name)
+    eventually(lambda: group_offsets(kafka.bootstrap, java.group) == {(name, 0): 41})
+    tailrace("cutover", name, "--back")
+    set_group_offsets(kafka.bootstrap, java.group, {(name, 0): 40})
+    twin.state = "STOPPED"
+    assert "table db.t has rows beyond" in tailrace("cutover", name, "--back", code=3)["problem"]
+
 
 def test_a_connector_that_cannot_work_here_is_refused_and_can_go_back(
     tailrace, connect, kafka, unique, tmp_path

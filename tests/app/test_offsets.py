@@ -20,7 +20,7 @@ from tailrace.service.offsets_site import visit
 from tests.support import kafka as client
 from tests.support.archive import s3_config
 from tests.support.iceberg_sink import Lake
-from tests.support.java_sink import set_group_offsets
+from tests.support.java_sink import JavaSink, set_group_offsets
 from tests.support.s3 import read_objects, s3_client
 from tests.support.waiting import eventually
 
@@ -190,6 +190,22 @@ def test_iceberg_tables_take_rewound_rows_again(subject, minio, bucket, tmp_path
     subject.call("DELETE")
     subject.run_until(lambda: subject.is_at(8))
     assert lake.ids() == list(range(8))
+
+
+def test_a_java_sinks_unfinished_commit_is_made_before_its_offsets_move(
+    worker, kafka, minio, bucket, unique, tmp_path
+):
+    java = JavaSink(kafka.bootstrap, name := unique("lake"), minio, bucket, tmp_path)
+    java.whole_round()
+    java.answer()
+    config = java.config | {"value.converter": "json"}
+    body = {"name": name, "config": config, "initial_state": "STOPPED"}
+    assert worker.request("POST", "/connectors", body)[0] == 201
+    seek, place = f"/connectors/{name}/offsets/seek", {"topic": name, "to": 30}
+    assert worker.request("POST", f"{seek}?dryRun=true", place)[0] == 200
+    assert java.ids() == list(range(10))
+    assert worker.request("POST", seek, place)[0] == 200
+    assert java.ids() == list(range(20))
 
 
 def test_a_mirror_takes_mirrormakers_offsets(subject, target_kafka):

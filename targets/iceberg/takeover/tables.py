@@ -53,13 +53,14 @@ def last_commit(
 def tables_ahead(
     catalog: Catalog, settings: IcebergSettings, floors: Mapping[str, int]
 ) -> list[str]:
-    """Those that have rows beyond these offsets, which are by log as in a table's stamp."""
+    """Those that have rows beyond these offsets, which are by log and hold for all its eras."""
 
     def ahead(name: str) -> list[str]:
         with attempting(f"read table {name}"):
             table = catalog.find(name)
         has = stored_stamp(catalog, settings, table, settings.branch(name)).offsets if table else {}
-        return [name] if any(at > floors.get(source, at) for source, at in has.items()) else []
+        is_ahead = any(at > floors.get(source.partition("@")[0], at) for source, at in has.items())
+        return [name] if is_ahead else []
 
     return list(_of_each_table(catalog, settings, ahead))
 
