@@ -51,7 +51,13 @@ class Script:
     def call(self, route, body=None, *, view=shape, why=""):
         """Note the status and a view of the reply. Each side has its own words for errors."""
         method, path = route.split()
-        code, reply = self._worker.request(method, self._fill(path), self._fill(body))
+
+        def once_rebalanced():
+            code, reply = self._worker.request(method, self._fill(path), self._fill(body))
+            assert not (code == 409 and "already exists" not in reply["message"]), reply
+            return code, reply
+
+        code, reply = eventually(once_rebalanced)
         reply = self._fill(reply, {ours: blank for blank, ours in self._names.items()})
         step = f"{len(self.seen):02} {route} {why}".strip()
         self.seen[step] = code, (view if code < 400 else shape)(reply)
