@@ -18,10 +18,10 @@ from tailrace.core.errors import TailraceError
 def apply(session: Session, files: Sequence[Path], dry_run: bool) -> None:
     """Create or update connectors from files, and show what changes.
 
-    FILES are properties, JSON or YAML files, or folders of them. An mm2.properties file gives its
-    flows' connectors, and deletes those of disabled flows.
+    FILES are properties, JSON or YAML files, or folders of them, or - for standard input. An
+    mm2.properties file gives its flows' connectors, and deletes those of disabled flows.
     """
-    found = read_connector_files(files)
+    found = read_connector_files(files, with_pipes=True)
     if not (found.plain or found.mm2):
         raise TailraceError(f"there are no files there that end in {', '.join(SUFFIXES)}")
     changes = Changes(session, dry_run=dry_run)

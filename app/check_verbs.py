@@ -49,14 +49,14 @@ def validate(session: Session, given: Sequence[str], timeout: int) -> None:
 def _is_path(text: str) -> bool:
     if not text.strip():
         raise click.UsageError("a file's or a connector's name is empty")
-    return "/" in text or text.lower().endswith(SUFFIXES) or Path(text).exists()
+    return text == "-" or "/" in text or text.lower().endswith(SUFFIXES) or Path(text).exists()
 
 
 def _connectors(
     session: Session, given: Sequence[str]
 ) -> Iterator[tuple[Definition, Mm2File | None]]:
     paths = [text for text in given if _is_path(text)]
-    found = read_connector_files(map(Path, paths))
+    found = read_connector_files(map(Path, paths), with_pipes=True)
     if paths and not found.names:
         raise TailraceError(f"there are no connectors in {', '.join(paths)}")
     yield from ((each, None) for each in found.plain.values())

@@ -1,16 +1,15 @@
 """The connector routes of Google's Managed Service for Apache Kafka, over the service layer."""
 
-import base64
 import re
 from functools import partial
 from typing import Any
 
 from aiohttp import web
-from google.rpc.code_pb2 import Code
 
+from tailrace.app.cloud_errors import AlreadyExists, codes_of
+from tailrace.app.cloud_pages import page_of
 from tailrace.app.routes import Dialect, Route, connector_name, json_reply
 from tailrace.app.schemas import BOOLEAN, TEXT, Schema, list_of, map_of, record
-from tailrace.app.yandex.errors import AlreadyExists, code_for_status, codes_of
 from tailrace.config import google
 from tailrace.config.files import Definition, TargetState, named, parse_json
 from tailrace.config.secrets import masked
@@ -22,10 +21,8 @@ from tailrace.tables.specs import Spec
 ALL = "/v1/projects/{project}/locations/{location}/connectClusters/{cluster}/connectors"
 ONE = ALL + "/{name:[^/]+}"
 CONNECTOR_ID = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
-DEFAULT_PAGE, MAX_PAGE = 100, 1000
 #: Google's clients may add these, and those that start with `$`, to any call.
 SYSTEM_PARAMETERS = ("alt", "prettyPrint", "quotaUser")
-TOKEN_START = "after "
 STATES: dict[str, TargetState] = {"pause": "PAUSED", "resume": "RUNNING", "stop": "STOPPED"}
 #: The notes of a connector whose `configs` came without a name, and so are shown without one.
 UNNAMED = {"google": "unnamed"}
@@ -57,9 +54,8 @@ def dialect(cluster: Cluster, connectors: Connectors) -> Dialect:
 
 
 def _error(status: int, message: str, cause: Exception) -> web.Response:
-    is_http = isinstance(cause, web.HTTPException)
-    code, status = (code_for_status(status), status) if is_http else codes_of(cause)
-    error: dict[str, Any] = {"code": status, "message": message, "status": Code.Name(code)}
+    code, status = codes_of(cause, status)
+    error: dict[str, Any] = {"code": status, "message": message, "status": code.name}
     if isinstance(cause, InvalidConfig):
         violations = [
             {"field": field.encode(errors="replace").decode(), "description": text}
@@ -75,22 +71,6 @@ def _fields(config: dict[str, str], origin: Origin) -> dict[str, Any]:
     return google.from_config({key: value for key, value in config.items() if key != hidden})
 
 
-def _page_size(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{0,10}", text):
-        raise InvalidConfig({"pageSize": "must be a whole number, from 0 up"})
-    return min(int(text or 0) or DEFAULT_PAGE, MAX_PAGE)
-
-
-def _name_before(token: str) -> str:
-    try:
-        text = base64.b64decode(token, b"-_", validate=True).decode()
-    except ValueError:
-        text = ""
-    if token and not text.startswith(TOKEN_START):
-        raise InvalidConfig({"pageToken": "is not the nextPageToken of a page"})
-    return text.removeprefix(TOKEN_START)
-
-
 class _Api:
     def __init__(self, connectors: Connectors, cluster_id: str) -> None:
         self._connectors = connectors
@@ -98,14 +78,11 @@ class _Api:
 
     async def page(self, request: web.Request) -> web.Response:
         size, token = self._parameters(request, "pageSize", "pageToken")
-        after = _name_before(token)
-        rest = [name for name in self._connectors.names() if name > after]
-        names = rest[: _page_size(size)]
-        page: dict[str, Any] = {"connectors": [self._resource(request, name) for name in names]}
-        if len(rest) > len(names):
-            last = f"{TOKEN_START}{names[-1]}"
-            page["nextPageToken"] = base64.urlsafe_b64encode(last.encode()).decode()
-        return json_reply(page)
+        if not re.fullmatch(r"[0-9]{0,10}", size):
+            raise InvalidConfig({"pageSize": "must be a whole number, from 0 up"})
+        names, token = page_of(self._connectors.names(), int(size or 0), token, "pageToken")
+        page = {"connectors": [self._resource(request, name) for name in names]}
+        return json_reply(page | {"nextPageToken": token} if token else page)
 
     async def get(self, request: web.Request) -> web.Response:
         self._parameters(request)

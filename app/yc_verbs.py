@@ -11,6 +11,7 @@ from tailrace.app.client import Refused, segment
 from tailrace.app.flag_values import FROM_ENV, FROM_FILE, keys_from_flags, removed
 from tailrace.app.verbs import CLIENT_OPTIONS, CONNECTOR_NAME, Session, client_verb, main
 from tailrace.app.yc_flags import fields_from, flags_by_field, options_of
+from tailrace.config.field_paths import camel_case, snake_case
 from tailrace.config.yandex import ICEBERG, MIRROR, S3
 from tailrace.core.errors import TailraceError
 
@@ -41,10 +42,7 @@ class Cluster:
 
     def call(self, method: str, path: str = "", body: object = None) -> Any:
         self._id = self._id or self._find_id()
-        reply = self.session.call(method, f"{CLUSTERS}/{segment(self._id)}/connectors{path}", body)
-        if "error" in reply:
-            raise TailraceError(reply["error"]["message"])
-        return reply
+        return self.session.call(method, f"{CLUSTERS}/{segment(self._id)}/connectors{path}", body)
 
     def _find_id(self) -> str:
         [own] = self.session.call("GET", CLUSTERS)["clusters"]
@@ -73,13 +71,9 @@ def _in_snake_case(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {
-        re.sub("(?=[A-Z])", "_", key).lower(): each if key == "properties" else _in_snake_case(each)
+        snake_case(key): dict(sorted(each.items())) if key == "properties" else _in_snake_case(each)
         for key, each in value.items()
     }
-
-
-def _in_camel_case(path: str) -> str:
-    return re.sub("_(.)", lambda match: match[1].upper(), path)
 
 
 def _nested(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -151,14 +145,9 @@ _state_verb("pause", "Drain a connector's tasks and hold them.")
 _state_verb("resume", "Run a paused connector.")
 
 
-def _properties(given: Mapping[str, Any], old: Mapping[str, str]) -> dict[str, Any]:
-    """The API replaces the map as a whole, so those that stay are sent too."""
-    keys = keys_from_flags(
-        "--properties", given["properties"], given["from_file"], given["from_env"]
-    )
-    gone = removed("--remove-properties", given.get("remove_properties", ()), old, keys)
-    kept = {name: value for name, value in old.items() if name not in gone}
-    return {"properties": kept | keys} if keys or gone else {}
+def _properties(given: Mapping[str, Any]) -> dict[str, str]:
+    typed = given["properties"]
+    return keys_from_flags("--properties", typed, given["from_file"], given["from_env"])
 
 
 def _send(cluster: Cluster, kind: str, method: str, path: str, body: object) -> None:
@@ -167,7 +156,7 @@ def _send(cluster: Cluster, kind: str, method: str, path: str, body: object) -> 
         cluster.show_result(cluster.call(method, path, body))
     except Refused as error:
         flags = flags_by_field(kind)
-        flags |= {_in_camel_case(field): name for field, name in flags.items()}
+        flags |= {camel_case(field): name for field, name in flags.items()}
         field = r"(?:connector_spec\.|connectorSpec\.)?([\w.]*\w)"
         message = re.sub(field, lambda match: flags.get(match[1], match[0]), str(error))
         raise Refused(error.status, message) from None
@@ -177,8 +166,8 @@ def _declare_kind(kind: str, group_name: str, what: str) -> None:
     def create(session: Session, name: str, **given: Any) -> None:
         """Create a connector."""
         cluster = Cluster(session, given)
-        fields = fields_from(kind, given) | _properties(given, {})
-        spec = {"name": name, kind: {}} | _nested(fields)
+        fields = _nested(fields_from(kind, given))
+        spec = {"name": name, kind: {}, "properties": _properties(given)} | fields
         _send(cluster, kind, "POST", "", {"connectorSpec": spec})
 
     def update(session: Session, name: str, **given: Any) -> None:
@@ -187,13 +176,14 @@ def _declare_kind(kind: str, group_name: str, what: str) -> None:
         current = _in_snake_case(cluster.call("GET", path))
         if kind not in current:
             raise TailraceError(f"Connector {name} is not {what}")
-        fields = fields_from(kind, given, current) | _properties(
-            given, current.get("properties", {})
-        )
-        if not fields:
+        fields, keys = fields_from(kind, given, current), _properties(given)
+        present = current.get("properties", {})
+        gone = removed("--remove-properties", given["remove_properties"], present, keys)
+        if not (paths := [*fields, *(f"properties.{key}" for key in (*keys, *gone))]):
             raise click.UsageError("Give a flag that says what to change.")
-        mask = ",".join(_in_camel_case(f"connector_spec.{field}") for field in fields)
-        _send(cluster, kind, "PATCH", path, {"updateMask": mask, "connectorSpec": _nested(fields)})
+        mask = ",".join(f"connector_spec.{each}" for each in paths)
+        spec = _nested(fields) | {"properties": keys}
+        _send(cluster, kind, "PATCH", path, {"updateMask": mask, "connectorSpec": spec})
 
     group = click.Group(group_name, help=f"Create or update {what} with Yandex's flags.")
     main.add_command(group)

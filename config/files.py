@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
@@ -19,6 +20,8 @@ SUFFIXES = (".properties", ".json", ".yaml", ".yml")
 #: What a reply holds beside the name, so that a saved reply can be applied again.
 CONFIG_AND_INFO = ("config", "tasks", "type", "warnings", "notes")
 METADATA_COMMENT = re.compile(r"(?<!\\\n)(?<!\\\r\n)^([ \t]*[#!]):", re.MULTILINE)
+STDIN = Path("-")
+FIRST_LINE = re.compile(r"^[ \t]*([^\s#!].*)", re.MULTILINE)
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -96,7 +99,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
-    with path.open("rb") as file:
+    with nullcontext(sys.stdin.buffer) if path == STDIN and sys.stdin else path.open("rb") as file:
         data = file.read(MAX_CONFIG_BYTES + 1)
     if len(data) > MAX_CONFIG_BYTES:
         raise InvalidConfig({"size": f"is over {MAX_CONFIG_BYTES >> 10} KiB"})
@@ -110,11 +113,23 @@ def parse_properties(text: str) -> dict[str, str]:
     return dict(properties.properties)
 
 
+def is_pipe(path: Path) -> bool:
+    return path in (STDIN, Path("/dev/stdin")) or path.is_fifo()
+
+
+def _suffix_by_first_line(text: str) -> str:
+    line = match[1] if (match := FIRST_LINE.search(text)) else ""
+    if line.startswith("{"):
+        return ".json"
+    return ".yaml" if re.match(r"---|[^\s=]+ *:(\s|$)", line) else ".properties"
+
+
 def read_document(path: Path, default_suffix: str = ".properties") -> dict[str, Any]:
-    """A file in the format that its suffix names."""
-    suffix = path.suffix.lower() if path.suffix.lower() in SUFFIXES else default_suffix
+    """A file in the format that its suffix names, or a pipe in that of its first line."""
     with blaming(path):
         text = read_text(path)
+        if (suffix := path.suffix.lower()) not in SUFFIXES:
+            suffix = _suffix_by_first_line(text) if is_pipe(path) else default_suffix
         if suffix in (".yaml", ".yml"):
             from tailrace.config.yaml_text import parse_yaml
 
@@ -122,12 +137,10 @@ def read_document(path: Path, default_suffix: str = ".properties") -> dict[str, 
         return parse_json(text) if suffix == ".json" else parse_properties(text)
 
 
-def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:
-    """The connectors in some files and folders."""
+def definitions_in(documents: Mapping[Path, Mapping[str, Any]]) -> dict[Path, Definition]:
     found: dict[Path, Definition] = {}
     files_by_name: dict[str, Path] = {}
-    for file in (file for path in paths for file in files_at(path)):
-        document = read_document(file)
+    for file, document in documents.items():
         with blaming(file):
             found[file] = definition(document)
             if (other := files_by_name.setdefault(found[file].name, file)) != file:
@@ -135,9 +148,10 @@ def read_definitions(paths: Iterable[Path]) -> dict[Path, Definition]:
     return found
 
 
-def files_at(path: Path) -> list[Path]:
+def files_at(path: Path, *, may_be_pipe: bool = False) -> list[Path]:
+    """A worker reads its files more than once, and so takes no pipe."""
     with blaming(path):
-        if path.is_fifo():
+        if is_pipe(path) and not may_be_pipe:
             raise InvalidConfig({"pipe": "save it as a file whose suffix names its format"})
         if not path.is_dir():
             return [path]

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
-from google.protobuf.duration_pb2 import Duration
-
+from tailrace.config.field_paths import camel_case, paths_in
 from tailrace.config.files import flatten, without_nulls
 from tailrace.config.restart import MAX_BACKOFF, MIN_BACKOFF, POLICY, SHORTEST_MS, WEEK_MS
 from tailrace.core.errors import InvalidConfig
@@ -18,16 +18,11 @@ BACKOFFS = {"minimumBackoff": MIN_BACKOFF, "maximumBackoff": MAX_BACKOFF}
 RESTART_FIELDS = (*BACKOFFS, DISABLED)
 #: A request may hold these, and they change nothing.
 READ_ONLY = ("name", "state")
-#: A path of an update mask. Backticks may quote a key of `configs`, dots or commas and all.
-MASK_PATH = re.compile(r"(?:`[^`]*`|[^,])+")
+DURATION = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})?s")
 
 
 class BadField(InvalidConfig):
     """Its problems are by field of the request, not by config key."""
-
-
-def camel_case(name: str) -> str:
-    return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
 
 
 def fields_of(message: object, known: Collection[str], path: str) -> dict[str, Any]:
@@ -81,16 +76,13 @@ def from_config(config: Mapping[str, str]) -> dict[str, Any]:
     policy: dict[str, Any] = {DISABLED: True} if choice == "off" else {}
     for field, key in BACKOFFS.items():
         if configs.get(key, "").strip().isdecimal():
-            duration = Duration()
-            duration.FromMilliseconds(int(configs.pop(key)))
-            policy[field] = duration.ToJsonString()
+            policy[field] = f"{int(configs.pop(key)) / 1000:.3f}".removesuffix(".000") + "s"
     return {CONFIGS: configs, RESTART: policy}
 
 
 def updated(old: Json, sent: Json, mask: str) -> dict[str, Any]:
     """What the mask names is replaced, or removed if it was not sent."""
-    paths = [path.strip() for path in MASK_PATH.findall(mask) if path.strip()]
-    if not paths:
+    if not (paths := paths_in(mask)):
         raise BadField({"updateMask": f"is required: {CONFIGS}, {RESTART} or *"})
     new = dict(old)
     for path in (CONFIGS, RESTART) if paths == ["*"] else paths:
@@ -130,11 +122,9 @@ def _entry(key: str) -> str:
 
 
 def _milliseconds(policy: Json, field: str) -> str:
-    duration, path = Duration(), f"connector.{RESTART}.{field}"
-    try:
-        duration.FromJsonString(policy[field])
-    except (ValueError, OverflowError):
-        raise BadField({path: 'must be seconds with an s, such as "60s"'}) from None
-    if not SHORTEST_MS <= duration.ToMilliseconds() <= WEEK_MS:
+    text, path = policy[field], f"connector.{RESTART}.{field}"
+    if not (isinstance(text, str) and DURATION.fullmatch(text)):
+        raise BadField({path: 'must be seconds with an s, such as "60s"'})
+    if not SHORTEST_MS <= (wait := int(Decimal(text[:-1]) * 1000)) <= WEEK_MS:
         raise BadField({path: f"must be from {SHORTEST_MS / 1000}s to {WEEK_MS // 1000}s"})
-    return str(duration.ToMilliseconds())
+    return str(wait)

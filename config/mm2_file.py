@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from tailrace.config.files import (
     Definition,
     blaming,
+    definitions_in,
     files_at,
     flatten,
-    read_definitions,
     read_document,
     without_nulls,
 )
@@ -25,10 +25,9 @@ _WORD = re.compile(r"[\w.-]*\w")
 
 
 class Mm2File:
-    def __init__(self, path: Path, targets: Collection[str] = ()) -> None:
+    def __init__(self, path: Path, document: Mapping[str, Any], targets: Collection[str]) -> None:
         """With `targets`, only the flows into those clusters. Raises `InvalidConfig`."""
         self.path = path
-        document = read_document(path)
         with blaming(path):
             self._config = config = Mm2Config(without_nulls(flatten(document)))
             if unknown := [alias for alias in targets if alias not in config.clusters]:
@@ -115,11 +114,14 @@ def is_mm2(document: Mapping[str, Any]) -> bool:
     return all(signs) and not any(name.endswith(".cluster.bootstrap.servers") for name in document)
 
 
-def read_connector_files(paths: Iterable[Path], targets: Collection[str] = ()) -> ConnectorFiles:
+def read_connector_files(
+    paths: Iterable[Path], targets: Collection[str] = (), *, with_pipes: bool = False
+) -> ConnectorFiles:
     """The connectors in some files and folders."""
-    files = list(dict.fromkeys(file for path in paths for file in files_at(path)))
-    mm2 = {file: Mm2File(file, targets) for file in files if is_mm2(read_document(file))}
-    plain = read_definitions(file for file in files if file not in mm2)
+    files = dict.fromkeys(file for path in paths for file in files_at(path, may_be_pipe=with_pipes))
+    documents = {file: read_document(file) for file in files}
+    mm2 = {file: Mm2File(file, each, targets) for file, each in documents.items() if is_mm2(each)}
+    plain = definitions_in({file: each for file, each in documents.items() if file not in mm2})
     files_by_name = {each.name: path for path, each in plain.items()}
     for path, file in mm2.items():
         for each in file.definitions:

@@ -62,13 +62,21 @@ def spec_of(config: Config, notes: Config, this_cluster: str) -> Tree:
     return spec
 
 
-def without_secrets(spec: Tree, secret_keys: Collection[str]) -> Tree:
+def without_secrets(spec: Tree, secret_keys: Collection[str], *, read_only: bool = False) -> Tree:
+    """Key ids and user names, which Terraform must read back, are masked only if `read_only`."""
     shown = copy.deepcopy(spec)
-    for path in yandex.fields_of(yandex.kind_of(spec)):
+    for path, key in yandex.fields_of(yandex.kind_of(spec)).items():
         if path.endswith(SECRETS):
             parent, _, field = path.rpartition(".")
             (value_at(shown, parent) or {}).pop(field, None)
-    secret = [name for name in spec["properties"] if yandex.property_key(spec, name) in secret_keys]
+        elif read_only and key in secret_keys and (text := value_at(spec, path)):
+            put(shown, path, masked({key: text}, [key])[key])
+    # From another interface, a property's name is its key even if it starts with an alias.
+    secret = [
+        name
+        for name in spec["properties"]
+        if name in secret_keys or yandex.property_key(spec, name) in secret_keys
+    ]
     return shown | {"properties": masked(spec["properties"], secret)}
 
 

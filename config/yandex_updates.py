@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from tailrace.config import yandex
 from tailrace.config.secrets import masked, unmasked
-from tailrace.config.yandex import ICEBERG, S3, SECRETS, kind_of, value_at
+from tailrace.config.yandex import ICEBERG, MIRROR, S3, SECRETS, kind_of, value_at
 from tailrace.config.yandex_specs import Config, Tree, put
 from tailrace.config.yandex_tables import PAIRS, pairs_in
 from tailrace.core.errors import InvalidConfig
@@ -32,11 +32,22 @@ def merged(old: Tree, sent: Tree, mask: Sequence[str]) -> Tree:
         raise InvalidConfig(dict.fromkeys(others, f"the kind of a connector {CANNOT_CHANGE}"))
     new = copy.deepcopy(old)
     for path in mask or ("tasks_max", "properties", *filter(None, [kind])):
-        _copy_field(new, sent, path.split("."))
+        if path.startswith("properties."):
+            _copy_property(new, sent, path.removeprefix("properties."))
+        else:
+            _copy_field(new, sent, path.split("."))
     for path in IMMUTABLE:
         if (value := value_at(old, path)) is not None:
             put(new, path, value)
     return ({kind: {}} if kind else {}) | {"properties": {}} | new
+
+
+def _copy_property(into: Tree, sent: Tree, name: str) -> None:
+    properties = into.setdefault("properties", {})
+    if name in sent.get("properties", {}):
+        properties[name] = sent["properties"][name]
+    else:
+        properties.pop(name, None)
 
 
 def _copy_field(into: Tree, sent: Tree, path: list[str]) -> None:
@@ -77,6 +88,8 @@ def updated_config(config: Config, old: Tree, new: Tree, this_cluster: str, brok
         for key in (*before, *after)
         if (was.get(key), before.get(key)) != (now.get(key), after.get(key))
     }
+    if value_at(new, f"{MIRROR}.source_cluster.this_cluster") is not None:
+        changed.add("source.cluster.bootstrap.servers")
     kept = {key: text for key, text in config.items() if key not in changed}
     return kept | {key: text for key, text in after.items() if key in changed}
 
@@ -105,5 +118,9 @@ def require_secrets_again(
         if sent.get("properties", {}).get(name) != text
     )
     shown = masked(stored, secret_keys)
+    hidden = {text for key, text in stored.items() if shown[key] != text}
+    changed = (key for key in unproven if config.get(key) != stored.get(key))
+    if moved := [key for key in changed if config.get(key) in hidden]:
+        raise InvalidConfig(dict.fromkeys(moved, "must be sent again, as an alias has changed"))
     carried = {key: shown[key] for key in unproven if key in secret_keys and key in config}
     unmasked({**config, **carried}, stored, secret_keys)

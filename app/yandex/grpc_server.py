@@ -15,10 +15,10 @@ from yandex.cloud.endpoint.api_endpoint_service_pb2 import (
 )
 from yandex.cloud.iam.v1.iam_token_service_pb2 import CreateIamTokenRequest, CreateIamTokenResponse
 
-from tailrace.app.access import REFUSALS, judge
+from tailrace.app.access import REFUSALS, is_read_only, judge
+from tailrace.app.cloud_errors import Code, Unauthenticated, codes_of, shortened
 from tailrace.app.grpc_tls import grpc_credentials
 from tailrace.app.guard import Guard
-from tailrace.app.yandex.errors import INTERNAL, Unauthenticated, codes_of, shortened
 from tailrace.app.yandex.service import REQUESTS, YandexService
 from tailrace.config.files import MAX_CONFIG_BYTES
 from tailrace.config.listeners import Listener, is_loopback
@@ -45,7 +45,6 @@ OPTIONS = {
     # Otherwise a second server could take the same port, and some of its calls.
     "grpc.so_reuseport": 0,
 }
-STATUSES = {status.value[0]: status for status in grpc.StatusCode}
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +88,7 @@ class _Calls:
         self._settings = cluster.settings
         self._guard = guard
         self._reached_at = reached_at
-        self._service = YandexService(cluster)
+        self._cluster = cluster
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         calls = {
@@ -113,15 +112,19 @@ class _Calls:
             code, message = codes_of(error)[0], str(error)
         except Exception as error:
             log.exception("%s failed", path)
-            code, message = INTERNAL, f"{type(error).__name__}; the worker's log has the details"
-        return await context.abort(STATUSES[code], shortened(message))
+            code = Code.INTERNAL
+            message = f"{type(error).__name__}; the worker's log has the details"
+        return await context.abort(grpc.StatusCode[code.name], shortened(message))
 
     async def _call(self, method: str, data: bytes, headers: dict[str, str]) -> Any:
         reads = method.startswith(("get", "list"))
-        self._admit(headers.get("authorization", ""), reads=reads)
+        self._admit(authorization := headers.get("authorization", ""), reads=reads)
         await self._guard.require_ready(refresh=reads)
         request = _parsed(REQUESTS[method], data)
-        return await self._service.call(method, request, headers.get("idempotency-key", ""))
+        service = YandexService(
+            self._cluster, read_only=is_read_only(authorization, self._settings)
+        )
+        return await service.call(method, request, headers.get("idempotency-key", ""))
 
     async def _discover(self, data: bytes, _headers: object) -> ListApiEndpointsResponse:
         """Clients send no token here."""

@@ -12,6 +12,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from tailrace.config.field_paths import paths_in
 from tailrace.config.files import flatten, without_nulls
 from tailrace.core.errors import InvalidConfig
 
@@ -68,7 +69,7 @@ def _set(message: Message, field: FieldDescriptor, value: Any, path: str) -> Non
             _set(inner, field.message_type.fields_by_name["value"], value, path)
             return
         if field.message_type.name == "FieldMask" and isinstance(value, str):
-            value = {"paths": value.split(",") if value else []}
+            value = {"paths": paths_in(value) or [value] if value else []}
         _fill(inner, _require(dict, value, path).items(), f"{path}.")
 
 

@@ -8,10 +8,12 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from yandex.cloud.mdb.kafka.v1.connector_pb2 import Connector, UpdateConnectorSpec
 
+from tailrace.config.field_paths import snake_case
 from tailrace.config.yandex_updates import CANNOT_CHANGE, IMMUTABLE
 from tailrace.core.errors import InvalidConfig
 
 MAX_PATHS = 200
+ONE_PROPERTY = re.compile(r"connector(?:_s|S)pec\.properties\.`?([^`]+)`?")
 
 
 def as_dict(message: Message) -> dict[str, Any]:
@@ -22,13 +24,10 @@ def connector(spec: dict[str, Any], status: dict[str, Any], cluster_id: str) -> 
     """From a spec without secrets, and a status in Kafka Connect's shape."""
     own = status["connector"]["state"]
     has_failed = "FAILED" in (own, *(task["state"] for task in status["tasks"]))
+    is_held = own in ("PAUSED", "STOPPED")
     condition = {
         "health": "DEAD" if own == "FAILED" else "ALIVE",
-        "status": "PAUSED"
-        if own in ("PAUSED", "STOPPED")
-        else "ERROR"
-        if has_failed
-        else "RUNNING",
+        "status": "PAUSED" if is_held else "ERROR" if has_failed else "RUNNING",
         "cluster_id": cluster_id,
         "name": status["name"],
     }
@@ -40,12 +39,14 @@ def mask_paths(paths: Iterable[str]) -> list[str]:
     paths = [path.strip() for path in paths]
     if len(paths) > MAX_PATHS:
         raise InvalidConfig({"update_mask": f"has over {MAX_PATHS} paths"})
-    inner = [_checked(path[:300]) for path in paths]
+    inner = [_checked(path) for path in paths]
     return [] if "" in inner else inner
 
 
 def _checked(path: str) -> str:
-    snake = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", path)
+    if one := ONE_PROPERTY.fullmatch(path):
+        return f"properties.{one[1]}"
+    snake = snake_case(path := path[:300])
     first, *steps = snake.split(".")
     inner = ".".join(steps)
     if any(f"{inner}.".startswith(f"{fixed}.") for fixed in IMMUTABLE):

@@ -1,19 +1,15 @@
 """Yandex's REST routes. Its messages are imported by the first call that needs them."""
 
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tailrace.app.access import is_read_only
+from tailrace.app.cloud_errors import codes_of, shortened
 from tailrace.app.routes import Dialect, Route, json_reply
-from tailrace.app.yandex.errors import code_for_status, codes_of, shortened
 from tailrace.config.files import parse_json
-from tailrace.core.errors import TailraceError
 from tailrace.tables.cluster import Cluster
-
-if TYPE_CHECKING:
-    from tailrace.app.yandex.service import YandexService
 
 CLUSTERS = "/managed-kafka/v1/clusters"
 CLUSTER = CLUSTERS + "/{cluster_id}"
@@ -40,8 +36,7 @@ def dialect(cluster: Cluster) -> Dialect:
 
 
 def _error(status: int, message: str, cause: Exception) -> web.Response:
-    is_ours = isinstance(cause, TailraceError)
-    code, status = codes_of(cause) if is_ours else (code_for_status(status), status)
+    code, status = codes_of(cause, status)
     return json_reply({"code": code, "message": shortened(message), "details": []}, status)
 
 
@@ -52,18 +47,14 @@ class _Calls:
     def handler(self, method: str) -> Handler:
         return partial(self._answer, method)
 
-    @cached_property
-    def _service(self) -> "YandexService":
-        from tailrace.app.yandex.service import YandexService
-
-        return YandexService(self._cluster)
-
     async def _answer(self, method: str, request: web.Request) -> web.Response:
         from tailrace.app.yandex.json_forms import as_json, read_request
-        from tailrace.app.yandex.service import REQUESTS
+        from tailrace.app.yandex.service import REQUESTS, YandexService
 
         body = (await request.read()).strip()
         fields = [*request.match_info.items(), *request.query.items()]
         message = read_request(REQUESTS[method], [*fields, *parse_json(body or "{}").items()])
         key = request.headers.get("Idempotency-Key", "")
-        return json_reply(as_json(await self._service.call(method, message, key)))
+        read_only = is_read_only(request.headers.get("Authorization", ""), self._cluster.settings)
+        service = YandexService(self._cluster, read_only=read_only)
+        return json_reply(as_json(await service.call(method, message, key)))

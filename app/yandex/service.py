@@ -1,9 +1,7 @@
 """Yandex's calls, from request to reply, for both transports."""
 
-import base64
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from hashlib import sha256
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
@@ -18,8 +16,9 @@ from yandex.cloud.mdb.kafka.v1.connector_pb2 import Connector
 from yandex.cloud.operation.operation_pb2 import Operation
 from yandex.cloud.operation.operation_service_pb2 import GetOperationRequest
 
+from tailrace.app.cloud_errors import AlreadyExists
+from tailrace.app.cloud_pages import MAX_PAGE, page_of
 from tailrace.app.yandex import messages
-from tailrace.app.yandex.errors import AlreadyExists
 from tailrace.config import yandex
 from tailrace.config.files import Definition
 from tailrace.config.yandex_specs import Config, notes_on, spec_of, without_secrets
@@ -30,10 +29,6 @@ from tailrace.service.connectors import Conflict, Connectors, NotFound
 from tailrace.service.status import connector_status
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
-
-DEFAULT_PAGE, MAX_PAGE = 100, 1000
-#: A page token has at most 100 characters, and so only this much of a name.
-TOKEN_BYTES = 64
 
 #: The request of each call, by the name of its method.
 REQUESTS: dict[str, Any] = {
@@ -51,9 +46,11 @@ REQUESTS: dict[str, Any] = {
 
 
 class YandexService:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, *, read_only: bool) -> None:
+        """`read_only` is whether the caller has that token."""
         settings = cluster.settings
         self._cluster = cluster
+        self._read_only = read_only
         self._id = settings.yandex_cluster_id or settings.group
         self._name = settings.yandex_cluster_name or settings.group
         self._servers = ",".join(settings.bootstrap)
@@ -72,16 +69,10 @@ class YandexService:
     async def _list(self, request: Any, _key: str) -> Any:
         if not 0 <= request.page_size <= MAX_PAGE:
             raise InvalidConfig({"page_size": f"must be from 0 to {MAX_PAGE}"})
-        try:
-            after = base64.b64decode(request.page_token, b"-_", validate=True)
-        except ValueError:
-            raise InvalidConfig({"page_token": "is not the next_page_token of a page"}) from None
-        specs = sorted(self._cluster.specs.existing(), key=_place)
-        rest = [spec for spec in specs if _place(spec) > after]
-        page = rest[: request.page_size or DEFAULT_PAGE]
-        token = base64.urlsafe_b64encode(_place(page[-1])) if len(rest) > len(page) else b""
-        connectors = [*map(self._connector, page)]
-        return calls.ListConnectorsResponse(connectors=connectors, next_page_token=token.decode())
+        specs = {spec.name: spec for spec in self._cluster.specs.existing()}
+        names, token = page_of(specs, request.page_size, request.page_token, "page_token")
+        connectors = [self._connector(specs[name]) for name in names]
+        return calls.ListConnectorsResponse(connectors=connectors, next_page_token=token)
 
     async def _create(self, request: Any, key: str) -> Operation:
         sent = messages.as_dict(request.connector_spec)
@@ -150,7 +141,8 @@ class YandexService:
     def _connector(self, stored: Spec) -> Connector:
         spec = spec_of(stored.config, stored.origin, self._servers)
         status = connector_status(self._cluster, stored)
-        return messages.connector(without_secrets(spec, stored.secret_keys), status, self._id)
+        shown = without_secrets(spec, stored.secret_keys, read_only=self._read_only)
+        return messages.connector(shown, status, self._id)
 
     def _operation(self, done: operations.Operation) -> Operation:
         """Its response is the connector as it is now."""
@@ -166,12 +158,6 @@ class YandexService:
         else:
             reply.response.Pack(Connector(name=done.connector, cluster_id=self._id))
         return reply
-
-
-def _place(spec: Spec) -> bytes:
-    """Orders connectors by name, and long names that start alike by a digest."""
-    name = spec.name.encode()
-    return name if len(name) < TOKEN_BYTES else name[:TOKEN_BYTES] + sha256(name).digest()[:8]
 
 
 @contextmanager

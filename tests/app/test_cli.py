@@ -51,6 +51,19 @@ def test_a_connectors_life(tailrace, worker, probe, file, tmp_path):
     assert "probe" in tailrace("plugins").stdout
 
 
+def test_apply_reads_standard_input_in_any_format(worker, probe):
+    config = probe.config | {"name": probe.name}
+    results = [
+        CliRunner().invoke(main, ["apply", "-", "--url", worker.url], input=text).output
+        for text in (
+            "\ufeff" + json.dumps(config, indent=2),
+            "# a=b\r\n\r\n" + "".join(f"{key}: '{value}'\r\n" for key, value in config.items()),
+            "# a: b\n" + "".join(f"{key}={value}\n" for key, value in config.items()),
+        )
+    ]
+    assert results == [f"{probe.name}: {x}\n" for x in ("created", "unchanged", "unchanged")]
+
+
 def test_apply_shows_what_changes_in_a_folder(tailrace, worker, probe, tmp_path):
     (folder := tmp_path / "connectors").mkdir()
     (folder / "README.md").write_text("Not a connector.")
@@ -127,11 +140,9 @@ def test_exit_codes(tailrace, worker, probe, file, tmp_path):
     assert (status.exit_code, "ZeroDivisionError: pin" in status.stdout) == (3, True)
     assert "restarting 1 of" in tailrace("restart", probe.name, "--only-failed").stdout
 
-    os.mkfifo(pipe := tmp_path / "pipe")
     for args, message in (
         (("get", "nobody"), "Connector nobody not found"),
         (("apply", tmp_path / "absent.json"), "absent.json: No such file"),
-        (("apply", pipe), "pipe: save it as a file"),
         (("list", "--url", f"127.0.0.1:{free_port()}"), "no answer from a worker at"),
         (("list", "--url", "http://[::1"), "--url must be of the form"),
         (("list", "--url", "127.0.0.1:80830"), "--url must be of the form"),

@@ -9,6 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 from tailrace.app.cli import main
+from tailrace.app.client import Client
 
 MASK = "********"
 
@@ -142,6 +143,34 @@ def test_an_s3_sink_as_yc(tailrace, config_of, closed):
     assert config_of("s") == created
     refused = tailrace(f"{update} --file-compression-type gzip", 2)
     assert "--file-compression-type: cannot be changed" in refused.stderr
+
+
+def test_one_sink_through_every_interface_loses_no_edit(
+    tailrace, config_of, worker, shared_group, closed, monkeypatch
+):
+    tailrace(
+        f"connector-s3-sink create s --topics t --bucket-name bucket --storage-endpoint {closed}"
+        " --access-key-id id --secret-access-key-env SECRET --properties my.token=hunter2,gone=1"
+    )
+    created, call = config_of("s"), Client.call
+    google = f"/v1/projects/p/locations/l/connectClusters/{shared_group}/connectors/s"
+
+    def after_another_edit(client, method, *rest):
+        if method == "PATCH":
+            body = {"configs": {"by.google": "1"}}
+            assert worker.request("PATCH", f"{google}?updateMask=configs.by.google", body)[0] == 200
+        return call(client, method, *rest)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Client, "call", after_another_edit)
+        tailrace("connector-s3-sink update s --properties by.Yandex=2 --remove-properties gone")
+    tailrace("update s --configs by.connect=3")
+    del created["gone"]
+    expected = created | {"by.google": "1", "by.Yandex": "2", "by.connect": "3"}
+    assert config_of("s") == worker.request("GET", google)[1]["configs"] == expected
+    assert yaml.safe_load(tailrace("connector get s").stdout)["properties"]["my.token"] == MASK
+    secrets = "--from-env aws.secret.access.key=SECRET,my.token=SECRET"
+    assert tailrace(f"update s {secrets}").stdout == "s: unchanged\n"
 
 
 def test_an_iceberg_sink_as_yc(tailrace, config_of, closed):

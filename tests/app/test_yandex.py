@@ -186,7 +186,7 @@ def test_both_transports_name_the_field_at_fault(worker, spec, message):
     ("method", "path", "data", "status", "code", "word"),
     [
         ("GET", "?pageSize=1001", None, 400, 3, "page_size"),
-        ("GET", "?pageToken=!", None, 400, 3, "page_token"),
+        ("GET", "?pageToken=nonsense", None, 400, 3, "page_token"),
         ("PATCH", "/none", b'{"connectorSpec": {}}', 404, 5, "none"),
         ("PATCH", "/none", b"", 400, 3, "connector_spec"),
         ("POST", "/pause/none", None, 404, 5, "none"),
@@ -268,7 +268,7 @@ def test_a_worker_that_is_not_asked_loads_none_of_it():
     program = "import sys, tailrace.app.worker; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "tailrace.app.yandex.rest" in loaded
-    assert not {"grpc", "yandex", "yandexcloud"} & set(loaded)
+    assert not {"grpc", "yandex", "yandexcloud", "google.protobuf"} & set(loaded)
 
 
 def test_a_mirror_copies_out_of_this_cluster_and_into_it(worker, kafka, target_kafka, unique):

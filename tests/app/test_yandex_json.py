@@ -50,12 +50,20 @@ def test_a_mask_in_either_form(mask):
     assert mask_paths(paths) == ["tasks_max", "connector_config_s3_sink.topics"]
 
 
+def test_a_propertys_name_keeps_its_case_and_commas_alone_are_not_an_absent_mask():
+    mask = "connectorSpec.properties.a.renameTo,connector_spec.properties.`b,c`"
+    paths = read({"updateMask": mask}).update_mask.paths
+    assert mask_paths(paths) == ["properties.a.renameTo", "properties.b,c"]
+    with pytest.raises(InvalidConfig, match="update_mask"):
+        mask_paths(read({"updateMask": ","}).update_mask.paths)
+
+
 @pytest.mark.parametrize(
     ("path", "message"),
     [
         ("tasksMax", "update_mask: 'tasksMax' is not a field"),
         ("", "update_mask: '' is not a field"),
-        ("connectorSpec.properties.key", "is not a field"),
+        ("connectorSpec.properties.", "is not a field"),
         ("connectorSpec.name", "connector_spec.name: cannot be changed"),
         ("connectorSpec.connectorConfigS3Sink.fileCompressionType", "cannot be changed"),
         ("connectorSpec.connectorConfigIcebergSink.staticTables.tables", "cannot be changed"),

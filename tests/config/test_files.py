@@ -1,6 +1,10 @@
+import os
+from pathlib import Path
+
 import pytest
 
-from tailrace.config.files import Definition, read_definitions
+from tailrace.config.files import Definition
+from tailrace.config.mm2_file import read_connector_files
 from tailrace.core.errors import InvalidConfig
 
 EXPECTED = Definition("é", {"name": "é", "tasks.max": "2", "topics": "a,b", "on": "true"})
@@ -27,12 +31,12 @@ def test_spellings_of_one_connector(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     (tmp_path / "README.md").write_text("not a connector")
     (tmp_path / ".#a.json").write_text("an editor's")
-    assert read_definitions([tmp_path]) == {tmp_path / name: EXPECTED}
+    assert read_connector_files([tmp_path]).plain == {tmp_path / name: EXPECTED}
 
 
 def test_numbers_stay_as_written(tmp_path):
     (tmp_path / "a.json").write_text('{"name": 7, "a": 1.50, "b": 123456789012345678901234567890}')
-    [file] = read_definitions([tmp_path]).values()
+    [file] = read_connector_files([tmp_path]).plain.values()
     assert file.config == {"name": "7", "a": "1.50", "b": "123456789012345678901234567890"}
 
 
@@ -50,7 +54,7 @@ def test_numbers_stay_as_written(tmp_path):
 def test_a_refusal_names_the_file_and_the_cause(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InvalidConfig, match=name) as refusal:
-        read_definitions([tmp_path])
+        read_connector_files([tmp_path])
     assert message in str(refusal.value)
 
 
@@ -58,4 +62,15 @@ def test_two_files_cannot_share_a_name(tmp_path):
     for name in ("a.properties", "b.properties"):
         (tmp_path / name).write_text("name=same")
     with pytest.raises(InvalidConfig, match=r"b\.properties: name: .*a\.properties"):
-        read_definitions([tmp_path])
+        read_connector_files([tmp_path])
+
+
+def test_a_pipe_is_read_once_and_never_by_a_worker():
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as writer:
+        writer.write("name: a\n")
+        writer.close()
+        pipe = Path(f"/dev/fd/{reading}")
+        with pytest.raises(InvalidConfig, match="pipe: save it as a file"):
+            read_connector_files([pipe])
+        assert read_connector_files([pipe], with_pipes=True).names == {"a"}

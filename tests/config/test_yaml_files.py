@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from tailrace.config.files import Definition, read_definitions
+from tailrace.config.files import Definition
+from tailrace.config.mm2_file import read_connector_files
 from tailrace.config.yaml_text import parse_yaml
 from tailrace.core.errors import InvalidConfig
 
@@ -35,7 +36,7 @@ def test_only_a_bare_null_is_no_value():
 def test_spellings_of_one_connector(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     expected = Definition("é", {"name": "é", "tasks.max": "2"})
-    assert read_definitions([tmp_path]) == {tmp_path / name: expected}
+    assert read_connector_files([tmp_path]).plain == {tmp_path / name: expected}
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_spellings_of_one_connector(tmp_path, name, text):
 def test_a_refusal_names_the_cause_and_no_value(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(InvalidConfig, match=r"a\.yaml") as refusal:
-        read_definitions([tmp_path])
+        read_connector_files([tmp_path])
     assert message in str(refusal.value) and "hunter2" not in str(refusal.value)
 
 

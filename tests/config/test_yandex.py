@@ -10,7 +10,7 @@ from tailrace.config.sasl import jaas_options
 from tailrace.config.yandex import ICEBERG, MIRROR, S3, STORE, to_config, value_at
 from tailrace.config.yandex_specs import notes_on, put, spec_of, without_secrets
 from tailrace.config.yandex_tables import PAIRS
-from tailrace.config.yandex_updates import merged, updated_config
+from tailrace.config.yandex_updates import merged, require_secrets_again, updated_config
 from tailrace.core.errors import InvalidConfig
 from tests.support import yandex
 from tests.support.yandex import SECRET
@@ -149,6 +149,32 @@ def test_masked_properties_replace_the_map():
     assert changed == config_of(yandex.s3_sink()) | {"b": "3"}
 
 
+def test_a_mask_may_name_single_properties():
+    spec = yandex.s3_sink() | {"properties": {"a.b": "1", "c": "2", "d": "3"}}
+    changed = update(spec, {"properties": {"a.b": "4", "d": "5"}}, "properties.a.b", "properties.c")
+    assert changed == config_of(yandex.s3_sink()) | {"a.b": "4", "d": "3"}
+
+
+def test_a_secret_property_does_not_follow_its_alias_to_another_cluster():
+    spec = yandex.mirror(source={"alias": "east", "external_cluster": {"bootstrap_servers": "a"}})
+    spec["properties"] = {"east.sasl.jaas.config": SECRET}
+    sent = yandex.mirror(
+        source={"alias": "west", "this_cluster": {}},
+        target={"alias": "east", "external_cluster": {"bootstrap_servers": "b"}},
+    )
+    stored, new = config_of(spec), merged(spec, sent, [MIRROR])
+    change = (stored, ["source.cluster.sasl.jaas.config"], update(spec, sent, MIRROR), new)
+    assert [*problems(require_secrets_again, *change, sent)] == ["target.cluster.sasl.jaas.config"]
+    require_secrets_again(*change, sent | {"properties": spec["properties"]})
+
+
+def test_an_update_gives_a_source_of_this_cluster_the_workers_brokers_of_today():
+    there = {"external_cluster": {"bootstrap_servers": "a"}}
+    spec = yandex.mirror(source={"this_cluster": {}}, target=there) | {"properties": {}}
+    changed = updated_config(config_of(spec), spec, spec, "moved:9092", 3)
+    assert changed == config_of(spec) | {"source.cluster.bootstrap.servers": "moved:9092"}
+
+
 def test_with_no_mask_all_that_is_left_out_is_reset_but_what_cannot_change():
     fields = {"file_max_records": "9", "file_compression_type": "zstd"}
     spec = yandex.s3_sink(**fields) | {"tasks_max": "5", "properties": {"a": "1"}}
@@ -194,6 +220,24 @@ def test_a_flat_mirror_shows_its_user_and_no_password():
     assert value_at(shown, f"{SOURCE}.sasl_username") == "ann"
     assert value_at(shown, f"{MIRROR}.target_cluster.this_cluster") == {}
     assert SECRET not in str(shown)
+
+
+@pytest.mark.parametrize("alias", ["target", "east"])
+def test_a_flat_mirrors_secret_that_starts_with_an_alias_is_masked(alias):
+    key = f"{alias}.producer.ssl.key.password"
+    config = config_of(yandex.mirror()) | {"source.cluster.alias": alias, key: SECRET}
+    assert without_secrets(spec_of(config, {}, OWN), [key])["properties"][key] == "********"
+
+
+def test_a_new_alias_cannot_move_a_secret_to_a_key_that_is_shown():
+    key = "consumer.ssl.key.password"
+    config = config_of(yandex.mirror()) | {key: SECRET}
+    old, sent, path = spec_of(config, {}, OWN), {}, f"{MIRROR}.source_cluster.alias"
+    put(sent, path, "consumer.ssl.key")
+    new = merged(old, sent, [path])
+    changed = updated_config(config, old, new, OWN, 1)
+    found = problems(require_secrets_again, config, [key], changed, new, sent)
+    assert found == {"source.cluster.password": "must be sent again, as an alias has changed"}
 
 
 def test_a_password_inside_a_field_that_is_echoed_is_refused():

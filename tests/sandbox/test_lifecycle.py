@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from tailrace.agents.plan import make_plan
 from tailrace.app.cli import main
 from tailrace.config.environment import load_worker_settings
-from tailrace.config.files import read_definitions
+from tailrace.config.mm2_file import read_connector_files
 from tailrace.testing.events import events
 from tailrace.testing.sandbox import SandboxError
 from tailrace.testing.sandbox.downloads import cached
@@ -58,7 +58,7 @@ def test_the_sandbox_prints_a_command_that_stays_on_it_and_cleans_up(tmp_path):
             worker, _ = load_worker_settings({"TAILRACE_WORKER_CONFIG": properties})
             jobs = {
                 file.name: make_plan(file.config, worker).settings
-                for file in read_definitions([Path(folder)]).values()
+                for file in read_connector_files([Path(folder)]).plain.values()
             }
             assert [*worker.bootstrap, *jobs["mirror"].target] == addresses[:2]
             assert jobs["s3"].endpoint == jobs["iceberg"].s3_endpoint == f"http://{addresses[2]}"
