@@ -56,7 +56,10 @@ def _kafka_place(prefix: str, other_clients: str) -> dict[str, Place]:
 
 
 _S3_RESERVED = rf"{S3_KEYS}|store\.url|s3\.region"
-_AS_CONFLUENTS = {"aws.s3.endpoint": "store.url", "aws.s3.region": "s3.region"}
+_AS_CONFLUENTS = {
+    **dict.fromkeys(("aws.s3.endpoint", "aws_s3_endpoint"), "store.url"),
+    **dict.fromkeys(("aws.s3.region", "aws_s3_region"), "s3.region"),
+}
 
 TYPES = {
     "kafka": Type(

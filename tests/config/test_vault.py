@@ -165,6 +165,12 @@ def test_a_connection_brings_its_keys_which_are_not_stored_with_positions(config
     assert made.under(made.rules).resolution.config.items() >= brought.items()
 
 
+def test_confluents_sink_goes_to_an_endpoint_that_is_spelt_the_old_way():
+    old = {"aws_s3_endpoint": "http://127.0.0.1:1", "aws_s3_region": "eu-west-1"}
+    config = plan(CONFLUENT, buckets=("s3", old)).resolution.config
+    assert [config["store.url"], config["s3.region"]] == [*old.values()]
+
+
 def test_any_password_stays_text_inside_a_jaas_entry():
     rng = random.Random(2)
     for _ in range(30):
