@@ -12,7 +12,7 @@ from aiobotocore.config import AioConfig
 from botocore.exceptions import ClientError
 
 from tailrace.core.compute import compute_unless_brief
-from tailrace.core.errors import Fatal
+from tailrace.core.errors import Fatal, TailraceError
 from tailrace.targets.objects.patience import Patience
 from tailrace.targets.objects.store import Found, Listed, Store, Unreadable, Upload
 from tailrace.targets.objects.sweep import Unfinished
@@ -113,7 +113,11 @@ class S3Store:
         reply = await self.call("put_object", {"BadDigest"}, Key=name, **request, **self._unlocking)
         if not isinstance(reply, str):  # This one ignores digests.
             version = {key: reply[key] for key in {"VersionId"}.intersection(reply)}
-            await self.call("delete_object", Key=name, **version)
+            try:
+                await self.call("delete_object", Key=name, **version)
+            except TailraceError as error:
+                kept = f"the store ignores checksums, and has kept {self.url(name)}: delete it"
+                raise Fatal(f"{kept} ({error})") from None
 
     async def find(self, name: str) -> Found | None:
         missing, denied = {"404", "NoSuchKey"}, {"403", "AccessDenied"}

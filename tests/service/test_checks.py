@@ -68,19 +68,24 @@ def test_a_good_bucket_passes_and_is_left_empty(attempt, archive, minio, bucket)
     assert_untouched(minio, bucket)
 
 
-async def test_what_a_store_that_ignores_digests_has_kept_is_deleted(attempt, archive, minio):
+@pytest.mark.parametrize("may_delete", [True, False])
+async def test_what_a_store_that_ignores_digests_has_kept_is_deleted_or_named(
+    attempt, archive, minio, may_delete
+):
     changes = []
 
     def accept(request):
         if request.method == "GET" or "uploadId" in request.query:
             return None
         changes.append((request.method, request.path, request.query.get("versionId")))
-        return web.Response(headers={"x-amz-version-id": "7"})
+        status = 403 if request.method == "DELETE" and not may_delete else 200
+        return web.Response(status=status, headers={"x-amz-version-id": "7"})
 
     async with proxied(minio) as proxy:
         proxy.answer = accept
         tried = await asyncio.to_thread(attempt, archive | {"aws.s3.endpoint": proxy.endpoint})
-    assert not tried.failed
+    assert bool(tried.failed) != may_delete
+    assert (f"has kept s3:/{changes[0][1]}: delete it" in tried.text) != may_delete
     assert changes == [("PUT", changes[0][1], None), ("DELETE", changes[0][1], "7")]
 
 
