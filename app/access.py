@@ -49,7 +49,7 @@ def admit(request: web.Request, settings: WorkerSettings, *, reads: bool) -> Non
         raise web.HTTPForbidden(text="Without TAILRACE_API_TOKEN, the Host must be loopback")
     if origin.lower() != request.host.lower():
         raise web.HTTPForbidden(text="Requests from other origins are not allowed")
-    verdict = verdict_on(request, settings, reads=reads)
+    verdict = judge(request.headers.get("Authorization", ""), settings, reads=reads)
     if verdict == "unknown" and request.path.rstrip("/") != "/health":
         challenge = {"WWW-Authenticate": 'Basic realm="tailrace"'}
         raise web.HTTPUnauthorized(text=REFUSALS[verdict], headers=challenge)
@@ -75,8 +75,8 @@ def judge(authorization: str, settings: WorkerSettings, *, reads: bool) -> Verdi
     return "unknown"
 
 
-def verdict_on(request: web.Request, settings: WorkerSettings, *, reads: bool) -> Verdict:
-    return judge(request.headers.get("Authorization", ""), settings, reads=reads)
+def is_read_only(authorization: str, settings: WorkerSettings) -> bool:
+    return judge(authorization, settings, reads=False) != "allowed"
 
 
 def _is(offered: str, token: str) -> bool:
