@@ -14,6 +14,8 @@ from yandex.cloud.mdb.kafka.v1.cluster_service_pb2 import ListClustersRequest
 from yandex.cloud.mdb.kafka.v1.cluster_service_pb2_grpc import ClusterServiceStub
 from yandex.cloud.mdb.kafka.v1.connector_pb2 import Connector
 from yandex.cloud.mdb.kafka.v1.connector_service_pb2_grpc import ConnectorServiceStub
+from yandex.cloud.operation.operation_service_pb2 import GetOperationRequest
+from yandex.cloud.operation.operation_service_pb2_grpc import OperationServiceStub
 
 from tailrace.testing.sandbox import SandboxError, Worker
 from tests.support import yandex
@@ -240,6 +242,19 @@ def test_the_tokens_mean_the_same_on_both_transports(worker):
         reader = worker.sdk(**credentials).client(ConnectorServiceStub)
         assert not reader.List(LIST).connectors
         assert refusal(reader.Pause, pause)[0] == "PERMISSION_DENIED"
+
+
+def test_only_the_full_token_sees_a_key_id(worker):
+    operation = worker.rest("POST", "", {"connector_spec": yandex.s3_sink()})[1]
+    for token in (TOKEN, READ_TOKEN):
+        sdk = worker.sdk(iam_token=token)
+        asked = GetOperationRequest(operation_id=operation["id"])
+        replies = (
+            worker.rest("GET", token=token),
+            sdk.client(ConnectorServiceStub).List(LIST),
+            sdk.client(OperationServiceStub).Get(asked).response.value,
+        )
+        assert ["KEYID" in str(reply) for reply in replies] == [token == TOKEN] * 3
 
 
 def test_with_an_https_listener_the_grpc_port_takes_no_plain_text(worker):
