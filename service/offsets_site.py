@@ -113,7 +113,8 @@ class Site:
         """Those that exist, from where a task would take them."""
         plan, positions = self.plan, {}
         standing = Standing(plan.settings, plan.worker, self.link, self.source, self.home)
-        for tp, found in (await standing.read(partitions) if partitions else {}).items():
+        known = await standing.read(partitions, hurries=False) if partitions else {}
+        for tp, found in known.items():
             if isinstance(found, str):
                 raise Transient(f"{tp}: {found}")
             positions[tp] = found

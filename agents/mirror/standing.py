@@ -40,13 +40,14 @@ class Standing:
         self._copies: dict[bytes, bytes] = {}
 
     async def read(
-        self, partitions: Collection[TopicPartition]
+        self, partitions: Collection[TopicPartition], *, hurries: bool = True
     ) -> dict[TopicPartition, Position | str]:
         """Each position that exists, from where a task would take it, or why it is not known."""
+        patience = PATIENCE if hurries else None
         found: dict[TopicPartition, Position | str] = {**await self._from_group(partitions)}
         if missing := [tp for tp in partitions if tp not in found]:
             try:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(patience):
                     found |= await self._from_copy(missing)
             except (TailraceError, TimeoutError) as error:
                 cause = str(error) or f"{POSITIONS_TOPIC} could not be read in time"
@@ -55,7 +56,7 @@ class Standing:
         if missing := [tp for tp in missing if tp not in found and home.leader(link.at_home(tp))]:
             # With no answer they count from their start, which understates nothing.
             with suppress(TailraceError, TimeoutError):
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(patience):
                     found |= await self._from_mirrormaker(missing)
         return found
 

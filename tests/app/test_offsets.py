@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from confluent_kafka import Consumer
 
+from tailrace.agents.mirror import standing
 from tailrace.agents.mirror.translator import Translator
 from tailrace.agents.plan import make_plan
 from tailrace.app.cli import main
@@ -266,6 +267,12 @@ async def site_of(subject):
 def archive(subject):
     subject.config = s3_config({"name": subject.name, "topics": subject.name})
     return subject
+
+
+async def test_a_slow_read_of_the_durable_copies_is_waited_for(archive, monkeypatch):
+    monkeypatch.setattr(standing, "PATIENCE", 0)
+    async with site_of(archive) as site:
+        assert await site.positions(site.partitions()) == {}
 
 
 async def test_nothing_changes_beside_another_member(archive, monkeypatch):

@@ -2,7 +2,11 @@
 
 import json
 import os
+import random
+import subprocess
+import sys
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -92,6 +96,15 @@ class Move:
                 undo()
             self.await_flow()
 
+    def kill_at_random(self, times):
+        """A real command in either direction, so that requests are cut off too."""
+        rng = random.Random(1)
+        command = [Path(sys.executable).with_name("tailrace"), "cutover", self.name]
+        for _ in range(times):
+            flags = ["--url", self.ours.url, *rng.choice([[], ["--back"]])]
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run([*command, *flags], timeout=rng.uniform(0.3, 3), check=False)
+
     def check_delivery(self):
         eventually(lambda: self.delivered().keys() == self.source.records(), 120, 1)
         assert self.delivered() == Counter(self.source.records())
@@ -138,6 +151,33 @@ def test_a_mirror_with_its_checkpoints_and_heartbeats(start, target_kafka, exact
     move.check_delivery()
 
 
+def test_a_mirror_outlasts_killed_commands_and_shows_mirrormakers_offsets(start, target_kafka):
+    move = start(Mirror, target_kafka.bootstrap, jars_of("org.apache.kafka:connect-mirror:4.0.0"))
+    keys = {"offset-syncs.topic.replication.factor": "1", "sync.topic.acls.enabled": "false"}
+    with move.source.flowing():
+        move.create(move.name, move.config | keys)
+        move.await_flow()
+        move.tailrace("import", move.java.url)
+        move.kill_at_random(20)
+        move.cut_over("--back")
+        move.await_flow()
+    move.check_delivery()
+    move.cut_over()
+
+    def offsets(worker):
+        entries = worker.request("GET", f"/connectors/{move.name}/offsets")[1]["offsets"]
+        return sorted(entries, key=lambda entry: entry["partition"]["partition"])
+
+    theirs = offsets(move.java)
+    assert len(theirs) == 2
+    eventually(lambda: offsets(move.ours) == theirs)
+    move.ours.request("PUT", f"/connectors/{move.name}/stop")
+    earlier = [each | {"offset": {"offset": 1}} for each in theirs]
+    for worker in (move.java, move.ours):
+        reply = worker.request("PATCH", f"/connectors/{move.name}/offsets", {"offsets": earlier})
+        assert (reply[0], offsets(worker)) == (200, earlier)
+
+
 def test_an_iceberg_sink_whose_converter_is_the_workers(start, kafka):
     move = start(Iceberg, kafka.bootstrap, jars_of(*ICEBERG.jars), JSON_VALUES)
     client.create_topic(kafka.bootstrap, control := f"{move.name}-control", 2)
@@ -160,6 +200,8 @@ def test_an_iceberg_sink_whose_converter_is_the_workers(start, kafka):
         file = move.java.folder / "worker.properties"
         move.tailrace("import", move.java.url, "--worker-config", str(file))
         move.there_and_back_and_there()
+        move.kill_at_random(8)
+        move.cut_over()
         move.undo_each_step()
     move.check_delivery()
 

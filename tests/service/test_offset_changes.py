@@ -46,6 +46,10 @@ def test_a_new_source_or_copy_repeats_nothing():
     assert not (new_source.repeated or new_copy.repeated)
 
 
+def test_an_offset_set_by_hand_keeps_the_era_and_how_far_it_had_come():
+    assert Position(2).succeeding(HALF_DONE.rewound_to(4)) == Position(2, era=1, former_end=20)
+
+
 def test_no_series_of_moves_goes_back_within_an_era():
     rng, at = random.Random(1), Position(0, "id")
     for _ in range(500):
