@@ -1,6 +1,7 @@
 """The worker's process: signals, the order of shutdown, and the exit code."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -35,6 +36,9 @@ class Process(faust.Worker):
 
     def execute_from_commandline(self) -> NoReturn:
         _allow_many_connections()
+        # A full collection holds up every task, so it skips what is loaded by now. Never do this
+        # once tasks run: their buffers would outlive them.
+        gc.freeze()
         self.spinner = None
         self.redirect_stdouts = False
         self.loop.run_until_complete(self._live())
