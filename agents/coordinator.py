@@ -14,7 +14,8 @@ from tailrace.targets.iceberg.protocol import Answer, Message, Outcome
 from tailrace.targets.iceberg.rounds import Rounds
 from tailrace.targets.iceberg.settings import IcebergSettings
 
-POLL_SECONDS = 0.05
+#: The clock may jump while the coordinator waits, and its own task be too busy to say so.
+LONGEST_WAIT = 1.0
 
 
 class Control:
@@ -52,7 +53,7 @@ class Coordinator:
         self._task = task
         self._catalog = catalog
         self._control = control
-        self._answered = asyncio.Event()
+        self._has_news = asyncio.Event()
         self._rounds = Rounds(
             partitions,
             interval=task.settings.commit_interval_ms / 1000,
@@ -66,17 +67,23 @@ class Coordinator:
 
     def receive(self, answer: Answer) -> None:
         self._rounds.receive(answer)
-        self._answered.set()
+        self._has_news.set()
+
+    def check_clock(self) -> None:
+        """It may have jumped since the coordinator began to wait."""
+        if self._rounds.due_in(self._task.clock()) <= 0:
+            self._has_news.set()
 
     async def run(self) -> None:
         while True:
-            self._answered.clear()
+            self._has_news.clear()
             if claims := self._rounds.collect(self._task.clock()):
                 through = self._rounds.valid_through_ms
                 verdicts = await commit(self._catalog, self._task.settings, claims, through)
                 await self._control.send(Outcome(verdicts=verdicts))
             if start := self._rounds.start(self._task.clock()):
                 await self._control.send(start)
+            wait = min(LONGEST_WAIT, self._rounds.due_in(self._task.clock()))
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._answered.wait()
+                async with asyncio.timeout(wait):
+                    await self._has_news.wait()

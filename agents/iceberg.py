@@ -23,6 +23,7 @@ from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.catalogs.base import Catalog, blocking
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
 from tailrace.targets.iceberg.ledger import Ledger
+from tailrace.targets.iceberg.probe import probe
 from tailrace.targets.iceberg.protocol import Answer, Outcome, Start, Verdict, earliest
 from tailrace.targets.iceberg.routing import Router, Routes
 from tailrace.targets.iceberg.settings import IcebergSettings
@@ -110,6 +111,7 @@ class _Sink:
         for background in self._background:
             background.cancel()
         await asyncio.gather(*self._background, self._buffers.aclose(), return_exceptions=True)
+        self._catalog.close()
 
     async def _listen(self, coordinator: Coordinator | None) -> None:
         kinds = (Start, Outcome, Answer) if coordinator else (Start, Outcome)
@@ -117,6 +119,7 @@ class _Sink:
             self._upkeep.hear(message)
             if not isinstance(message, Answer):
                 self._inbox.append(message)
+                self._task.wake()
             elif coordinator:
                 coordinator.receive(message)
 
@@ -180,6 +183,8 @@ class _Sink:
         for background in self._background:
             if background.done():
                 background.result()
+        if self._coordinator:
+            self._coordinator.check_clock()
         start = None
         while self._inbox:
             if isinstance(message := self._inbox.popleft(), Start):
@@ -248,4 +253,4 @@ class _Sink:
         return f"the coordinator has not committed to table {table} within {seconds} seconds"
 
 
-CONNECTOR = Connector(IcebergSettings, iceberg, link=IcebergLink)
+CONNECTOR = Connector(IcebergSettings, iceberg, link=IcebergLink, probe=probe)

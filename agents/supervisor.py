@@ -14,6 +14,7 @@ from tailrace.agents.placement import place
 from tailrace.agents.plan import Plan, make_plan
 from tailrace.agents.restarts import RestartBackoff
 from tailrace.agents.task import run_task
+from tailrace.agents.used_topics import track_topics
 from tailrace.config.pipeline import REPLAY
 from tailrace.config.providers import Unresolved
 from tailrace.config.worker import WorkerSettings
@@ -62,7 +63,7 @@ class Run:
         self._new_holds: Sequence[Held] | None = None
         self._commits: dict[str, float] = {}
         self._commits_due: asyncio.TimerHandle | None = None
-        self.report = Report(state="RUNNING", run=spec.run_of(index))
+        self.report = Report(state="RUNNING", run=spec.run_of(index), version=spec.version_here)
         #: False until the spec has proved usable here.
         self.has_report = False
         self.running = asyncio.create_task(self._run(budget, spec, index))
@@ -88,6 +89,7 @@ class Run:
 
     async def _run(self, budget: Budget, spec: Spec, index: int) -> None:
         app = self._cluster.app
+        track_topics(self._cluster, spec, index)
         rest = self._show_fault, self._show_holds, spec.first_task, self._note_commits
         for restarts in count():
             if (plan := await self._plan(spec)) is None:
@@ -249,7 +251,9 @@ class Supervisor:
         """What this worker must write for the status table to be true."""
         cluster = self._cluster
         own = {
-            (task, cluster.me): Report(state="PAUSED", run=spec.run_of(task.task))
+            (task, cluster.me): Report(
+                state="PAUSED", run=spec.run_of(task.task), version=spec.version_here
+            )
             for task, spec in self._placed_here().items()
             if spec.state == "PAUSED"
         }

@@ -2,10 +2,12 @@
 
 import ipaddress
 import ssl
-from typing import Annotated, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from tailrace.config.client_keys import WorkerClients
 from tailrace.config.keys import CommaSeparated, key
@@ -41,6 +43,13 @@ class WorkerListeners(WorkerClients):
     api_token: str | None = key(
         "tailrace.api.token", None, "The token that API calls must carry.", secret=True, repr=False
     )
+    api_read_token: str | None = key(
+        "tailrace.api.read.token",
+        None,
+        "A second token, which allows only calls that read.",
+        secret=True,
+        repr=False,
+    )
     listener_urls: Annotated[
         tuple[Annotated[str, AfterValidator(_check_listener)], ...], CommaSeparated
     ] = key("listeners", (), "Where the API listens. Default: rest.host.name and rest.port.")
@@ -57,6 +66,13 @@ class WorkerListeners(WorkerClients):
     advertised_port: int | None = key(
         "rest.advertised.port", None, "The port in this worker's id.", ge=1, le=65535
     )
+
+    @model_validator(mode="after")
+    def _read_token_limits_something(self) -> Self:
+        if self.api_read_token and self.api_token in (None, self.api_read_token):
+            problem = "needs a different tailrace.api.token, or its holder could change anything"
+            raise InvalidConfig({"tailrace.api.read.token": problem})
+        return self
 
     @property
     def listeners(self) -> list[Listener]:
@@ -77,10 +93,20 @@ class WorkerListeners(WorkerClients):
     def api_port(self) -> int:
         return self.listeners[0].port
 
+    @property
+    def has_https(self) -> bool:
+        return any(listener.is_https for listener in self.listeners)
+
     def https_context(self) -> ssl.SSLContext:
         """It blocks. Raises `InvalidConfig`."""
+        with self.https_stores() as keys:
+            return RenewingContext(keys, server_context)
+
+    @contextmanager
+    def https_stores(self) -> Iterator[dict[str, str]]:
+        """The bare `ssl.*` keys of https. A refusal names them as the worker's file does."""
         prefix = "listeners.https." if self.https_keys else ""
         try:
-            return RenewingContext(self.keys_under(prefix), server_context)
+            yield self.keys_under(prefix)
         except InvalidConfig as error:
             raise InvalidConfig({prefix + k: text for k, text in error.problems.items()}) from None

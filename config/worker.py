@@ -13,9 +13,12 @@ from tailrace.config.connections import CLIENT_TUNING
 from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.config.creation import Count, NewTopic
 from tailrace.config.extensions import WorkerExtensions
+from tailrace.config.google_worker import WorkerGoogle
 from tailrace.config.keys import Names, key
 from tailrace.config.listeners import WorkerListeners
 from tailrace.config.private import CONFIG_FILE, CONNECTOR_FILES
+from tailrace.config.vault import WorkerVault
+from tailrace.config.yandex_worker import WorkerYandex
 
 MAX_GROUP_LENGTH = 100
 NOT_IN_A_TOPIC_NAME = re.compile(r"[^a-zA-Z0-9._-]")
@@ -59,7 +62,7 @@ def _own_topic(replicas: int | None, configs: Mapping[str, str]) -> NewTopic:
     return NewTopic(1, replicas, {name: value for name, value in configs.items() if value})
 
 
-class WorkerSettings(WorkerExtensions, WorkerListeners):
+class WorkerSettings(WorkerVault, WorkerYandex, WorkerGoogle, WorkerExtensions, WorkerListeners):
     group: Annotated[str, AfterValidator(_check_group)] = key(
         "tailrace.group", "tailrace", "The name of this cluster of workers."
     )
@@ -123,6 +126,12 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
         "How often sinks look for new topics and partitions.",
         ge=100,
     )
+    tracks_topics: bool = key(
+        "topic.tracking.enable", True, "Whether to record the topics that each connector uses."
+    )
+    resets_topics: bool = key(
+        "topic.tracking.allow.reset", True, "Whether the API may reset that record."
+    )
     specs_replicas: Count | None = key(
         "config.storage.replication.factor",
         None,
@@ -170,7 +179,6 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
         "worker.*sync.*": "workers share out tasks by a hash",
         "inter.worker.*": "workers never call each other",
         "admin.listeners*": "there are no separate routes for administrators",
-        "topic.tracking.*": "the topics in use are not tracked",
         "access.control.*": "requests from other origins are always refused",
         "metric*": "metrics are served at /metrics",
     }
@@ -183,7 +191,7 @@ class WorkerSettings(WorkerExtensions, WorkerListeners):
     def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
         settings, notes = super().parse(config)
         idle = {"ssl", "sasl"} - set(settings.protocol.split("_"))
-        if any(listener.is_https for listener in settings.listeners):
+        if settings.has_https:
             settings.https_context()
             idle.discard("ssl")
         unused = [name for name in config if name.partition(".")[0] in idle]

@@ -2,39 +2,35 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any
-
-import orjson
 
 from tailrace.agents.commands import submit
 from tailrace.agents.plan import Plan
 from tailrace.agents.supervisor import plan_of
+from tailrace.agents.vault import claim_uses
 from tailrace.config.files import Definition, TargetState, named, without_nulls
 from tailrace.config.secrets import masked, unmasked
 from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
-from tailrace.service.holds import Choice, Resolving, described, holds_in, why_unresolvable
-from tailrace.service.letters import Cursor, letter_box
+from tailrace.service.holds import described, holds_in
 from tailrace.service.runs import restart_all, restart_some, stop_only
 from tailrace.service.status import Json, connector_status, running_reports, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
-from tailrace.tables.holds import Hold
-from tailrace.tables.specs import Spec
-from tailrace.wire.cluster import attempts
+from tailrace.tables.specs import Spec, digest_of
 
 #: Gives the fields of a spec to change. It is asked again if another change comes first.
 Edit = Callable[[Spec], Awaitable[Mapping[str, Any]]]
+#: See `Spec.origin`. None keeps the notes if the config stays the same, and else drops them.
+Origin = Mapping[str, str] | None
+#: Gives a stored spec's next config and notes. It too may be asked again.
+Revise = Callable[[Spec], tuple[Mapping[str, str], Origin]]
 
 CHANGE_SECONDS = 60.0
 REFRESH_SECONDS = 0.5
-#: After an approval, restarted tasks may take this long to meet their other faults again.
-REHOLD_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +43,15 @@ class Conflict(TailraceError):
     pass
 
 
+class Forbidden(TailraceError):
+    pass
+
+
 class TimedOut(TailraceError):
     pass
 
 
-def _existing(spec: Spec) -> Spec:
+def existing(spec: Spec) -> Spec:
     if not spec.exists:
         raise NotFound(f"Connector {spec.name} not found")
     return spec
@@ -62,9 +62,13 @@ def _task_indexes(spec: Spec) -> range:
 
 
 def _with_task(spec: Spec, index: int) -> Spec:
-    if index not in _task_indexes(_existing(spec)):
+    if index not in _task_indexes(existing(spec)):
         raise NotFound(f"Task {spec.name}-{index} not found")
     return spec
+
+
+def _origin_fields(origin: Origin, config: Mapping[str, str]) -> dict[str, Any]:
+    return {"origin": dict(origin or {}), "origin_digest": digest_of(config) if origin else ""}
 
 
 def _info(spec: Spec) -> Json:
@@ -88,11 +92,19 @@ class Connectors:
     def names(self) -> list[str]:
         return [spec.name for spec in self._cluster.specs.existing()]
 
+    async def spec(self, name: str) -> Spec:
+        """As it is stored now, secrets included. An unknown name reads as deleted."""
+        await self._cluster.catch_up(self._cluster.specs)
+        return self._cluster.specs[name]
+
     def info(self, name: str) -> Json:
-        return _info(_existing(self._cluster.specs[name]))
+        return _info(existing(self._cluster.specs[name]))
+
+    def origin(self, name: str) -> dict[str, str]:
+        return dict(existing(self._cluster.specs[name]).origin)
 
     def status(self, name: str) -> Json:
-        return connector_status(self._cluster, _existing(self._cluster.specs[name]))
+        return connector_status(self._cluster, existing(self._cluster.specs[name]))
 
     def tasks(self, name: str) -> list[Json]:
         info = self.info(name)
@@ -101,27 +113,62 @@ class Connectors:
     def task_status(self, name: str, index: int) -> Json:
         return task_status(self._cluster, _with_task(self._cluster.specs[name], index), index)
 
-    async def create(self, new: Definition) -> Json:
-        def config_for(spec: Spec) -> Mapping[str, str]:
+    async def create(self, new: Definition, origin: Origin = None) -> Json:
+        def revise(spec: Spec) -> tuple[Mapping[str, str], Origin]:
             if spec.exists:
                 raise Conflict(f"Connector {new.name} already exists")
-            return new.config
+            return new.config, origin
 
-        return (await self._configure(new.name, config_for, new.initial_state))[0]
+        return (await self._configure(new.name, revise, new.initial_state))[0]
 
-    async def put(self, name: str, config: Mapping[str, str]) -> tuple[Json, bool]:
+    async def put(
+        self, name: str, config: Mapping[str, str], origin: Origin = None
+    ) -> tuple[Json, bool]:
         """The connector's info, and whether it is new."""
-        return await self._configure(name, lambda _: config)
+        return await self._configure(name, lambda _: (config, origin))
+
+    async def update(self, name: str, revise: Revise) -> Json:
+        """Change a connector that exists, atomically. `revise` sees its secrets unmasked."""
+        return (await self._configure(name, lambda spec: revise(existing(spec))))[0]
+
+    async def amend(self, name: str, edit: Edit) -> None:
+        """Change any fields at once. A `config` among them is checked, as by `put`."""
+
+        async def checked(spec: Spec) -> Mapping[str, Any]:
+            fields = dict(await edit(spec))
+            if "config" in fields:
+                fields |= (await self._config_fields(spec, fields.pop("config")))[0]
+            return fields
+
+        await self._change(name, checked)
 
     async def patch(self, name: str, changes: Mapping[str, str | None]) -> Json:
-        def config_for(spec: Spec) -> Mapping[str, str]:
-            return without_nulls({**_info(_existing(spec))["config"], **changes})
+        def revise(spec: Spec) -> tuple[Mapping[str, str], Origin]:
+            return without_nulls({**_info(spec)["config"], **changes}), None
 
-        return (await self._configure(name, config_for))[0]
+        return await self.update(name, revise)
+
+    async def dry_run(self, name: str, config: Mapping[str, str]) -> Json:
+        """Check a config as `put` would, and say what it would change. Secrets are masked."""
+        await self._cluster.catch_up(self._cluster.specs)
+        before = self._cluster.specs[name]
+        if before.unreadable:
+            raise Conflict(f"Connector {name} cannot be changed: {before.unreadable}")
+        fields, advice = await self._config_fields(before, config)
+        after = before.model_copy(update=fields)
+        secret = {*before.secret_keys, *after.secret_keys}
+        old, new = masked(before.config, secret), masked(after.config, secret)
+        changes = [
+            {"key": key, "old": old.get(key), "new": new.get(key)}
+            for key in sorted(old.keys() | new.keys())
+            if before.config.get(key) != after.config.get(key)
+        ]
+        action = "create" if not before.exists else "update" if changes else "none"
+        return {"name": name, "action": action, "changes": changes} | advice
 
     async def apply_file(self, file: Definition, *, always: bool) -> None:
         """Apply a file that is new or has changed. An unchanged one leaves API changes alone."""
-        digest = sha256(orjson.dumps(file.config, option=orjson.OPT_SORT_KEYS)).hexdigest()
+        digest = digest_of(file.config)
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
             if spec.file_digest == digest and not always:
@@ -135,16 +182,24 @@ class Connectors:
 
     async def delete(self, name: str) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            _existing(spec)
-            orders = {"replay": "", "resolved": [], "stopped_tasks": []}
+            existing(spec)
+            orders = {"replay": "", "resolved": [], "stopped_tasks": [], **_origin_fields(None, {})}
+            orders |= {"topics_era": spec.topics_era + 1}
+            orders |= {"move": None}
             return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": "", **orders}
 
         await self._change(name, edit, even_if_unreadable=True)
 
+    async def forget_topics(self, name: str) -> None:
+        async def edit(spec: Spec) -> Mapping[str, Any]:
+            return {"topics_era": existing(spec).topics_era + 1}
+
+        await self._change(name, edit)
+
     async def set_state(self, name: str, state: TargetState) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
             # Stopping discards the tasks, and their failures with them.
-            stops = _existing(spec).state != state == "STOPPED"
+            stops = existing(spec).state != state == "STOPPED"
             return {"state": state} | (restart_all() if stops else {})
 
         await self._change(name, edit)
@@ -153,7 +208,7 @@ class Connectors:
         """There is no connector apart from its tasks, so alone it restarts only if it failed."""
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            status = connector_status(self._cluster, _existing(spec))
+            status = connector_status(self._cluster, existing(spec))
             if include_tasks and not only_failed:
                 return restart_all()
             if include_tasks or status["connector"]["state"] == "FAILED":
@@ -181,7 +236,7 @@ class Connectors:
         """Resume a connector, and those of its tasks that were stopped one by one."""
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            return {"state": "RUNNING"} | stop_only(_existing(spec), ())
+            return {"state": "RUNNING"} | stop_only(existing(spec), ())
 
         await self._change(name, edit)
 
@@ -194,83 +249,26 @@ class Connectors:
 
         await self._change(name, edit)
 
-    async def dead_letters(self, name: str, cursor: Cursor | None, limit: int) -> Json:
-        async with letter_box(await self.plan(name)) as box:
-            return await box.page(cursor, limit)
-
-    async def replay(self, name: str) -> Json:
-        """Have the tasks read the letters so far that they have not replayed. They restart."""
-        reply: Json = {}
-
-        async def edit(spec: Spec) -> Mapping[str, Any]:
-            plan = await self._plan(spec)
-            async with letter_box(plan) as box:
-                goal = await box.goal()
-            ends = enumerate(goal.ends if goal else ())
-            reply["topic"] = plan.settings.dead_letter_topic
-            reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
-            return {"replay": str(goal)} | restart_all() if goal else {}
-
-        await self._change(name, edit)
-        return reply
-
     async def holds(self, name: str) -> Json:
-        reports = [*running_reports(self._cluster, _existing(self._cluster.specs[name])).values()]
+        reports = [*running_reports(self._cluster, existing(self._cluster.specs[name])).values()]
         holds = await compute(holds_in, reports)
         unlisted = max(0, sum(report.held for report in reports) - len(holds))
         return {"name": name, "holds": described(holds), "unlisted": unlisted}
 
-    async def resolve(self, name: str, choice: Choice, *, dry_run: bool) -> Json:
-        """Approve the ways out of some holds.
-
-        Every task restarts, since the rebalance may give a held partition to any of them.
-        """
-        reply: Json = {"name": name, "dry_run": dry_run}
-
-        async def edit(spec: Spec) -> Mapping[str, Any]:
-            if _existing(spec).state != "RUNNING":
-                raise Conflict(f"Connector {name} is {spec.state}, and so holds nothing: resume it")
-            holds = await self._await_holds(spec, choice)
-            resolving = Resolving.of(holds, choice)
-            if not any(resolving):
-                others = f"; `tailrace holds` lists {len(holds)} that it does" if holds else ""
-                raise NotFound(f"Connector {name} does not hold back {choice}{others}")
-            if not resolving.approved:
-                raise Conflict(why_unresolvable(resolving.remaining))
-            reply.update({part: described(each) for part, each in resolving._asdict().items()})
-            tokens = resolving.tokens_after(spec.resolved)
-            approval = {"resolved": tokens, "resolved_at": time.time()} | restart_all()
-            return {} if dry_run else approval
-
-        await self._change(name, edit)
-        return reply
-
-    async def _await_holds(self, spec: Spec, choice: Choice) -> list[Hold]:
-        """All of them, once a chosen one shows or there is no reason to expect one."""
-        cluster = self._cluster
-        await cluster.catch_up(cluster.statuses)
-        async for _ in attempts(REHOLD_SECONDS - abs(time.time() - spec.resolved_at)):
-            holds = await compute(holds_in, [*running_reports(cluster, spec).values()])
-            if any(map(choice.covers, holds)):
-                break
-        return holds
-
     async def plan(self, name: str) -> Plan:
-        return await self._plan(self._cluster.specs[name])
-
-    async def _plan(self, spec: Spec) -> Plan:
-        return await on_plugin_thread(plan_of, _existing(spec), self._cluster.settings)
+        spec = existing(self._cluster.specs[name])
+        return await on_plugin_thread(plan_of, spec, self._cluster.settings)
 
     async def _configure(
         self,
         name: str,
-        config_for: Callable[[Spec], Mapping[str, str]],
+        revise: Revise,
         initial_state: TargetState = "RUNNING",
     ) -> tuple[Json, bool]:
         advice: dict[str, list[str]] = {}
 
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            fields, found = await self._config_fields(spec, config_for(spec))
+            fields, found = await self._config_fields(spec, *revise(spec))
             advice.update(found)
             return fields if spec.exists else fields | {"state": initial_state}
 
@@ -278,7 +276,7 @@ class Connectors:
         return _info(after) | {k: v for k, v in advice.items() if v}, not before.exists
 
     async def _config_fields(
-        self, spec: Spec, config: Mapping[str, str]
+        self, spec: Spec, config: Mapping[str, str], origin: Origin = None
     ) -> tuple[dict[str, Any], dict[str, list[str]]]:
         """The fields that give a spec this config, warnings on keys without effect, and notes."""
         config = unmasked(named(spec.name, config), spec.config, spec.secret_keys)
@@ -290,8 +288,9 @@ class Connectors:
             log.info("Connector %s: %s", spec.name, remark)
         advice = {"warnings": warnings, "notes": checked.remarks}
         if config == spec.config:
-            return {}, advice
+            return {} if origin is None else _origin_fields(origin, config), advice
         facts = {"kind": checked.kind, "tasks": checked.tasks, "secret_keys": checked.secret_keys}
+        facts |= _origin_fields(origin, config)
         stopped = [index for index in spec.stopped_tasks if index < checked.tasks]
         return {"config": config, "stopped_tasks": stopped} | facts | restart_all(), advice
 
@@ -310,6 +309,7 @@ class Connectors:
                     wanted = before.model_copy(update=await edit(before))
                     if wanted == before:
                         return before, before
+                    await claim_uses(cluster, before, wanted)
                     if after := await submit(cluster, wanted):
                         log.info("Connector %s: revision %d, %s", name, after.revision, after.state)
                         return before, after

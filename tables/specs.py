@@ -6,8 +6,9 @@ For the same reason a deleted connector keeps a last, empty revision.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from hashlib import sha256
 from typing import Literal
 
 import faust
@@ -17,8 +18,14 @@ from pydantic import Field
 from tailrace.config.files import TargetState
 from tailrace.config.secrets import Scrubber
 from tailrace.core.errors import Fatal
+from tailrace.core.plugins import version_of
+from tailrace.tables.moves import Move
 from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.stored import Stored
+
+
+def digest_of(config: Mapping[str, str]) -> str:
+    return sha256(orjson.dumps(dict(config), option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 class Spec(Stored):
@@ -45,6 +52,16 @@ class Spec(Stored):
     resolved: list[str] = Field(default_factory=list)
     #: When the last of them was, by some worker's clock.
     resolved_at: float = 0.0
+    #: Notes on this config by the interface that wrote it, without secrets. They go when it does.
+    origin: dict[str, str] = Field(default_factory=dict)
+    #: A digest of the config that they describe: older releases change that and keep the notes.
+    origin_digest: str = ""
+    #: The id, verb and time of its latest changes through an API that tells of operations.
+    operations: list[tuple[str, str, float]] = Field(default_factory=list)
+    #: How often the record of the topics that it has used was reset.
+    topics_era: int = 0
+    #: If it was imported or cut over. A new config leaves it alone.
+    move: Move | None = None
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 
@@ -56,6 +73,11 @@ class Spec(Stored):
     def first_task(self) -> int | None:
         """The lowest that is not stopped, which does the connector's chores."""
         return min(set(range(self.tasks)).difference(self.stopped_tasks), default=None)
+
+    @property
+    def version_here(self) -> str:
+        """That of its plugin on this worker."""
+        return version_of("connector", self.config.get("connector.class", ""))
 
     def run_of(self, task: int) -> str:
         return self.task_runs.get(str(task), self.run)
@@ -79,6 +101,9 @@ class Specs(SharedTable):
 
     def existing(self) -> list[Spec]:
         return [spec for _, spec in sorted(self._latest.items()) if spec.exists]
+
+    def with_deleted(self) -> list[Spec]:
+        return [*self._latest.values()]
 
     @contextmanager
     def watch(self) -> Iterator[list[Spec]]:
@@ -108,6 +133,8 @@ class Specs(SharedTable):
             spec = Spec.decode(value)
         except Fatal as error:
             spec = Spec(name=name, revision=revision, state="STOPPED", unreadable=str(error))
+        if spec.origin and spec.origin_digest != digest_of(spec.config):
+            spec = spec.model_copy(update={"origin": {}, "origin_digest": ""})
         self._scrubber.learn(spec.config, spec.secret_keys)
         self._latest[name] = spec
         for seen in self._watchers.values():

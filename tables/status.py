@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import faust
 import orjson
 
+from tailrace.tables.notices import Notices
 from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.specs import Spec
 from tailrace.tables.stored import Stored
@@ -31,6 +32,8 @@ class Report(Stored):
     restart_at: float | None = None
     #: By table, when it was last committed to, as far as the task knows.
     commits: Mapping[str, float] = {}
+    #: That of the connector's plugin on the worker that reports.
+    version: str = ""
 
     @property
     def is_lasting_failure(self) -> bool:
@@ -43,6 +46,7 @@ class Report(Stored):
 class Statuses(SharedTable):
     def __init__(self, app: faust.App, changes: Changes, read: Read) -> None:
         super().__init__(app, "status", changes, read)
+        self.notices = Notices(self._write)
         self._reports: dict[TaskId, dict[str, Report]] = {}
 
     def of(self, task: TaskId) -> Mapping[str, Report]:
@@ -67,6 +71,9 @@ class Statuses(SharedTable):
         await self._write(orjson.dumps([*task, worker]), report.encode() if report else None)
 
     def _index(self, key: bytes, value: bytes | None) -> None:
+        if key.startswith(b"{"):
+            self.notices.index(key, value)
+            return
         connector, index, worker = orjson.loads(key)
         task = TaskId(connector, index)
         reports = {other: report for other, report in self.of(task).items() if other != worker}

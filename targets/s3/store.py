@@ -12,7 +12,7 @@ from aiobotocore.config import AioConfig
 from botocore.exceptions import ClientError
 
 from tailrace.core.compute import compute_unless_brief
-from tailrace.core.errors import Fatal
+from tailrace.core.errors import Fatal, TailraceError
 from tailrace.targets.objects.patience import Patience
 from tailrace.targets.objects.store import Found, Listed, Store, Unreadable, Upload
 from tailrace.targets.objects.sweep import Unfinished
@@ -30,6 +30,7 @@ MAX_CONNECTIONS = 64
 
 RIGHTS = {
     "abort_multipart_upload": "s3:AbortMultipartUpload",
+    "delete_object": "s3:DeleteObject",
     "get_object": "s3:GetObject",
     "list_multipart_uploads": "s3:ListBucketMultipartUploads",
     "list_objects_v2": "s3:ListBucket",
@@ -79,6 +80,7 @@ async def open_store(connection: Connection) -> AsyncIterator[Store]:
 
 class S3Store:
     max_parts = 10_000
+    replacing_right = ""
 
     def __init__(self, client: Any, credentials: Any, connection: Connection) -> None:
         self.part_size = connection.part_size
@@ -104,6 +106,18 @@ class S3Store:
     def upload(self, name: str, metadata: Mapping[str, str], unlike: Sequence[str] = ()) -> Upload:
         creation = {"Metadata": metadata, **self._connection.creation}
         return S3Upload(self, name, creation, self._unlocking, unlike)
+
+    async def rehearse(self, name: str) -> None:
+        """A store judges the rights before the digest, and keeps no body that does not match."""
+        request = {"Body": b"check", "ContentMD5": _content_md5(b""), **self._connection.creation}
+        reply = await self.call("put_object", {"BadDigest"}, Key=name, **request, **self._unlocking)
+        if not isinstance(reply, str):  # This one ignores digests.
+            version = {key: reply[key] for key in {"VersionId"}.intersection(reply)}
+            try:
+                await self.call("delete_object", Key=name, **version)
+            except TailraceError as error:
+                kept = f"the store ignores checksums, and has kept {self.url(name)}: delete it"
+                raise Fatal(f"{kept} ({error})") from None
 
     async def find(self, name: str) -> Found | None:
         missing, denied = {"404", "NoSuchKey"}, {"403", "AccessDenied"}
@@ -164,7 +178,7 @@ class S3Store:
     async def call(self, operation: str, expected: Collection[str] = (), **request: Any) -> Any:
         """The reply, or the store's error code if it is one of the `expected`."""
         body = request.get("Body")
-        if body is not None:
+        if body is not None and "ContentMD5" not in request:
             request["ContentMD5"] = await compute_unless_brief(len(body), _content_md5, body)
         send = self._senders.get(operation) or getattr(self._client, operation)
         seconds = CALL_SECONDS + len(body or b"") / SLOWEST_BYTES_PER_SECOND
