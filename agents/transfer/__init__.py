@@ -1,0 +1,1 @@
+"""The transfer connector: topics, through a function and a parser, into tables."""

@@ -1,0 +1,1 @@
+"""Parsers: from records to the changes of tables."""
