@@ -1,0 +1,1 @@
+"""A regular package, or the `tests` that the ydb wheel installs would hide this one."""
