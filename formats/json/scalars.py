@@ -224,7 +224,7 @@ def _one_of(*kinds: pa.DataType) -> Callable[[pa.DataType], bool]:
 
 _READERS: list[tuple[Callable[[pa.DataType], bool], Callable[[Column], list[Any]]]] = [
     (_one_of(pa.string(), pa.large_string()), _strings),
-    (_one_of(pa.int64(), pa.int32(), pa.int16(), pa.int8(), pa.uint64()), _integers),
+    (pa.types.is_integer, _integers),
     (_one_of(pa.float64(), pa.float32()), _floats),
     (pa.types.is_boolean, _booleans),
     (pa.types.is_decimal128, _decimals),

@@ -36,11 +36,17 @@ def utf8(column: pa.Array, reason: str = "not valid UTF-8 at byte {byte}") -> pa
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid:
-        places = np.full(len(column), -1, np.int32)
-        _find_bad_utf8(*spans(column), places)
+        places = bad_utf8(column)
         bad = np.flatnonzero(places >= 0)
         reasons = [reason.replace("{byte}", str(place)) for place in places[bad].tolist()]
         raise Rejected(bad.tolist(), reasons) from None
+
+
+def bad_utf8(column: pa.Array) -> Int32s:
+    """Where in each row the first byte is that is not valid UTF-8, or -1."""
+    places = np.full(len(column), -1, np.int32)
+    _find_bad_utf8(*spans(column), places)
+    return places
 
 
 @kernel

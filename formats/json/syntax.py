@@ -34,7 +34,7 @@ MAX_DEPTH = 500
 
 # The verdicts on a row.
 SOUND, ZEROS_STRIPPED, UNEXPECTED, CUT_SHORT, TRAILING, BAD_ESCAPE, CONTROL, TOO_DEEP = range(8)
-_FAULTS = {
+FAULTS = {
     UNEXPECTED: "unexpected character",
     CUT_SHORT: "the text ends inside a value",
     TRAILING: "more text follows the first value",
@@ -60,7 +60,7 @@ def checked(strings: pa.Array) -> pa.Array:
     bad = np.flatnonzero(verdicts > ZEROS_STRIPPED)
     if len(bad):
         faults = zip(stops[bad].tolist(), verdicts[bad].tolist(), strict=True)
-        reasons = [f"not valid JSON at byte {stop}: {_FAULTS[fault]}" for stop, fault in faults]
+        reasons = [f"not valid JSON at byte {stop}: {FAULTS[fault]}" for stop, fault in faults]
         raise Rejected(bad.tolist(), reasons)
     return values
 
