@@ -75,7 +75,7 @@ TYPES = {
         REGISTRY_KEYS,
         {
             f"{prefix}schema.registry.url": Place(re.escape(prefix) + REGISTRY_KEYS, prefix)
-            for prefix in ("key.converter.", "value.converter.")
+            for prefix in ("key.converter.", "value.converter.", "parser.")
         },
         "schema.registry.url",
     ),

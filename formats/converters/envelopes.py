@@ -43,7 +43,7 @@ from tailrace.formats.json.syntax import checked
 from tailrace.formats.json.values import OBJECT, Values, scratch
 
 _MEMBERS = ("schema", "payload")
-_NO_ENVELOPE = (
+NO_ENVELOPE = (
     'not an object of just "schema" and "payload": to read plain JSON, set schemas.enable=false'
 )
 _PAYLOAD_NAME = int.from_bytes(b'payload"', "little")
@@ -94,7 +94,7 @@ def _open(records: pa.Array) -> tuple[Values, Values, np.ndarray]:
     names, codes = members.distinct_names()
     places = [_MEMBERS.index(name) if name in _MEMBERS else len(_MEMBERS) for name in names]
     schemas, payloads, others = members.columns(codes, places, len(_MEMBERS) + 1)
-    refuse((schemas.ends == 0) | (payloads.ends == 0) | (others.ends > 0), _NO_ENVELOPE)
+    refuse((schemas.ends == 0) | (payloads.ends == 0) | (others.ends > 0), NO_ENVELOPE)
     return schemas, payloads, np.diff(members.offsets) > len(_MEMBERS)
 
 

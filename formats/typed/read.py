@@ -55,7 +55,7 @@ class Reader:
         missing = has_parent & (values.kinds == NULL)
         if self.null_takes_default and schema.default and missing.any():
             self.budget.charge(int(missing.sum()) * len(schema.default))
-            values = _with_default(values, missing, schema.default)
+            values = with_default(values, missing, schema.default)
             missing = has_parent & (values.kinds == NULL)
         column, faults = Column(values, schema.arrow, path), Faults()
         if not schema.optional:
@@ -148,7 +148,7 @@ def _inner_fields(schema: Schema) -> int:
     return sum(1 + _inner_fields(field) for _, field in schema.fields)
 
 
-def _with_default(values: Values, missing: np.ndarray, default: str) -> Values:
+def with_default(values: Values, missing: np.ndarray, default: str) -> Values:
     """The missing values all point at one copy of the default's text."""
     joined = pa.concat_arrays([values.json().storage, pa.array([default])])
     rows = np.where(missing, len(values), np.arange(len(values)))
