@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LAYERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test lint chaos interop bench
+.PHONY: demo test test-targets lint chaos interop bench
 
 demo: $(INSTALLED)
 	$(BIN)/tailrace demo
@@ -11,6 +11,10 @@ demo: $(INSTALLED)
 # Most tests wait for servers, so three processes keep two cores busy.
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
+
+test-targets: $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev-targets]'
+	$(BIN)/pytest -m slow --timeout=600 $(ARGS)
 
 # mypy names a package after its folder, so it is shown this one through a link named tailrace.
 lint: $(INSTALLED)

@@ -39,6 +39,9 @@ class Positions(Protocol):
     ) -> None:
         """Move positions past what is published. A pending end that lies further on is kept."""
 
+    async def raise_eras(self, eras: Mapping[TopicPartition, int]) -> None:
+        """Catch up with eras that the target has seen, so that the next rewind is later still."""
+
 
 class Messages(Protocol):
     """A one-partition topic for small messages, which may be lost or repeated."""
@@ -127,7 +130,7 @@ async def _no_job(task: Task[Any], events: AsyncIterable[Event]) -> AsyncGenerat
 
 @dataclass(frozen=True)
 class Connector(Generic[S]):
-    """What a `tailrace.connectors` entry point names."""
+    """What a `tailrace.connectors` or `tailrace.targets` entry point names."""
 
     settings: type[S]
     #: The body of the agent. It lives for one assignment and yields after each event. When it
@@ -140,6 +143,8 @@ class Connector(Generic[S]):
     chores: Callable[[S, WorkerSettings, ExitStack], Schedule] | None = None
     #: For validation: tries the target and the rights to it, and changes nothing that users see.
     probe: Callable[[S, WorkerSettings, Checklist], Awaitable[None]] | None = None
+    #: It only declares common keys: the `tailrace.targets` entry point in `target` takes its place.
+    has_targets: bool = False
 
     @property
     def has_job(self) -> bool:

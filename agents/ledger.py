@@ -64,6 +64,11 @@ class Ledger:
             while delivered and delivered[0].end <= position.offset:
                 metrics.RECORDS_COMMITTED.labels(self._connector).inc(delivered.popleft().records)
 
+    async def raise_eras(self, eras: Mapping[TopicPartition, int]) -> None:
+        async with self._saving:
+            behind = (tp for tp, era in eras.items() if era > self.positions[tp].era)
+            await self._store({tp: replace(self.positions[tp], era=eras[tp]) for tp in behind})
+
     def _announced(self, tp: TopicPartition, work: Pending) -> Position:
         old = self.positions[tp]
         # An earlier owner may have published further than this one has read so far.

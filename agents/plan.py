@@ -98,9 +98,7 @@ def make_plan(config: Mapping[str, str], worker: WorkerSettings) -> Plan:
 
 def _plan(config: Mapping[str, str], resolution: Resolution, worker: WorkerSettings) -> Plan:
     resolved = resolution.config
-    if not resolved.get("connector.class", "").strip():
-        raise InvalidConfig({"connector.class": "is required"})
-    connector = plugins.load("connector", resolved["connector.class"], "connector.class")
+    connector = plugins.load_connector(resolved)
     settings, notes = connector.settings.parse(resolved)
     notes |= check_clients(settings, worker)
     if isinstance(settings, MirrorPipeline):
@@ -126,10 +124,9 @@ def _with_pipeline(plan: Plan, resolved: Mapping[str, str]) -> Plan:
         unused = [name for name in resolved if ".".join(name.split(".")[:2]) in raw]
         binder.notes |= dict.fromkeys(unused, "records are kept as bytes, with no converter")
         resolved = raw
+    lender = plan.worker if settings.inherits_converters else None
     converters = {
-        column: _converter(
-            column, taken.get(column, default), resolved, plan.worker, config, binder
-        )
+        column: _converter(column, taken.get(column, default), resolved, lender, config, binder)
         for column, default in DEFAULT_CONVERTERS.items()
         if column in taken or column in read
     }
@@ -156,7 +153,7 @@ def _converter(
     column: Column,
     default: str,
     resolved: Mapping[str, str],
-    worker: WorkerSettings,
+    worker: WorkerSettings | None,
     config: dict[str, str],
     binder: Binder,
 ) -> Step:
@@ -165,7 +162,7 @@ def _converter(
     own = {key: value for key, value in resolved.items() if f"{key}.".startswith(f"{name}.")}
     if own.get(name, "").strip():
         return binder.converter(column, own)
-    if not (inherited := worker.converter_keys(column)):
+    if not (inherited := worker.converter_keys(column) if worker else None):
         config[name] = default
         return binder.converter(column, {**own, name: default})
     # As in Kafka Connect, sub-keys count only beside the converter's own key.

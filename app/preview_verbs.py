@@ -17,7 +17,12 @@ from tailrace.app.verbs import (
 )
 from tailrace.config.files import SUFFIXES, blaming, definition, read_document
 
-TABLE_ACTIONS = {"create": "would be created", "change": "would be changed", "none": "exists"}
+TABLE_ACTIONS = {
+    "write": "would get rows with these columns",
+    "create": "would be created",
+    "change": "would be changed",
+    "none": "exists",
+}
 
 
 @client_verb("preview")

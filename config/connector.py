@@ -31,7 +31,9 @@ class ConnectorSettings(ConnectorClients, RestartSettings):
         "name", REQUIRED, "The connector's name, unique in the cluster.", max_length=256
     )
     connector_class: str = key(
-        "connector.class", REQUIRED, "A Java connector's class, or mirror, s3, gcs or iceberg."
+        "connector.class",
+        REQUIRED,
+        "A Java connector's class, or mirror, s3, gcs, iceberg, transfer or publish.",
     )
     tasks_max: int = key("tasks.max", 1, "How many tasks share the partitions.", ge=1, le=1024)
     retention_gap: Annotated[Literal["fail", "skip"], AnyCase] = key(
@@ -118,6 +120,11 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
     def columns(self) -> Mapping[Column, str]:
         """The columns that the job reads, each with the converter to use if none is set."""
         return {"key": "bytes", "value": "bytes", "header": "bytes"}
+
+    @property
+    def inherits_converters(self) -> bool:
+        """Whether the worker's converters apply where the connector sets none."""
+        return True
 
     @property
     def takes_raw_bytes(self) -> bool:

@@ -21,7 +21,7 @@ from tailrace.config.secrets import (
     SHORTEST_SCRUBBED,
     Scrubber,
     connector_secret_keys,
-    plugin_settings,
+    connector_settings,
     secret_keys,
 )
 from tailrace.config.sources import Limits
@@ -221,8 +221,7 @@ class Resolution:
 
     def _refuse_misplaced(self) -> None:
         config = {name: self._filled(name, with_stored=False) for name in self._written}
-        declared = plugin_settings("connector", config.get("connector.class", ""))
-        credentials = secret_keys(declared, config, CREDENTIAL_NAME)
+        credentials = secret_keys(connector_settings(config), config, CREDENTIAL_NAME)
         check_places({name: config[name] for name in self._stored}, credentials)
 
     def _read(self) -> dict[str, str]:

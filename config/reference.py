@@ -32,8 +32,8 @@ def reference(name: str) -> str:
     """The section on the worker, or on the plugin that `name` names."""
     if name == "worker":
         return "\n\n".join(["## Worker", *_tables(WorkerSettings)])
-    for kind in get_args(plugins.Kind):
-        for spelling in (name, f"{name}$Value"):
+    for kind, own in plugins.spellings(name):
+        for spelling in (own, f"{own}$Value"):
             for entry in plugins.named(kind, spelling):
                 [names] = (names for names in _names_by_plugin(kind) if entry.name in names)
                 return _plugin_section(kind, names)
@@ -55,19 +55,30 @@ def _plugin_section(kind: plugins.Kind, names: list[str]) -> str:
     parts = [f"## {kind.capitalize()} `{title}`"]
     if others := [name for name in names if name != title]:
         parts.append(f"{'Also named' if title in names else 'Named'} {_code(others)}.")
+    common = Settings
+    if kind == "target":
+        common = plugins.load("connector", "transfer", "Unusable").settings
+        parts.append("It also takes the keys of the connector `transfer`.")
     try:
-        parts += _tables(plugins.load(kind, names[0], "Unusable").settings)
+        parts += _tables(plugins.load(kind, names[0], "Unusable").settings, common)
     except InvalidConfig as error:
         parts.append(str(error))
     return "\n\n".join(parts)
 
 
-def _tables(settings: type[Settings]) -> Iterator[str]:
-    if fields := settings.model_fields.values():
-        rows = [(f"`{field.alias}`", _default(field), _meaning(field)) for field in fields]
+def _rows(settings: type[Settings]) -> list[tuple[str, ...]]:
+    fields = settings.model_fields.values()
+    return [(f"`{field.alias}`", _default(field), _meaning(field)) for field in fields]
+
+
+def _tables(settings: type[Settings], common: type[Settings] = Settings) -> Iterator[str]:
+    """What `common` declares in the same way is left out."""
+    shown = _rows(common)
+    if rows := [row for row in _rows(settings) if row not in shown]:
         yield _table(("Key", "Default", "Meaning"), rows)
     for heading, table in (("Refused", "unsupported"), ("No effect", "inert")):
-        if reasons := settings._table(table):
+        known = common._table(table)
+        if reasons := {k: why for k, why in settings._table(table).items() if k not in known}:
             yield _table((heading, "Why"), _by_reason(reasons))
 
 

@@ -29,7 +29,8 @@ EMBEDDED = (
     re.compile(r"([?&;][\w.-]*(?:password|pwd|secret|token|sig)=)([^\s&;]+)", re.IGNORECASE),
 )
 DESTINATION_NAME = re.compile(
-    r"endpoint|proxy|(^|[._-])(ur[il]|host(name)?|port|servers?|class|impl)($|[._-])", re.IGNORECASE
+    r"^target$|endpoint|proxy|(^|[._-])(ur[il]|host(name|s)?|port|servers?|class|impl)($|[._-])",
+    re.IGNORECASE,
 )
 #: `${provider:path:key}` or `${provider:key}`.
 REFERENCE = re.compile(r"\$\{([^${}:]*):(?:([^{}:]*):)?([^{}]*)\}")
@@ -40,6 +41,7 @@ PLUGIN_KEYS: tuple[tuple[re.Pattern[str], plugins.Kind, str], ...] = (
     (re.compile(r"((?:key|value|header)\.converter)"), "converter", "."),
     (re.compile(r"(transforms\..+)\.type"), "transform", "."),
     (re.compile(r"(predicates\..+)\.type"), "predicate", "."),
+    (re.compile(r"(function\.plugin)"), "function", "."),
     (re.compile(r"(partitioner)\.class"), "partitioner", "."),
     (re.compile(r"(config\.providers\..+)\.class"), "provider", ".param."),
 )
@@ -70,7 +72,14 @@ def secret_keys(
 
 
 def connector_secret_keys(config: Mapping[str, str]) -> list[str]:
-    return secret_keys(plugin_settings("connector", config.get("connector.class", "")), config)
+    return secret_keys(connector_settings(config), config)
+
+
+def connector_settings(config: Mapping[str, str]) -> type[Settings]:
+    """As much as can be known of a config's declarations, also if it would be refused."""
+    with suppress(InvalidConfig):
+        return plugins.load_connector(config).settings
+    return plugin_settings("connector", config.get("connector.class", ""))
 
 
 def plugin_settings(kind: plugins.Kind, name: str) -> type[Settings]:

@@ -72,10 +72,12 @@ class Changes:
     deletes: Flags | None = None
     #: By column: the rows that leave its stored value as it is. They hold null there.
     kept: Mapping[str, Flags] = field(default_factory=dict)
-    #: The table that takes the rows which this one refuses, if there is one. Its last column is
-    #: the reason, and `originals` are its others.
+    #: The table that takes the rows which this one refuses, or None if this is such a table. Its
+    #: last column is the reason, and `originals` are its others.
     fallback: Table | None = None
     originals: pa.RecordBatch | None = None
+    #: The rows that the source updated, for a target that tells those from inserts.
+    updates: Flags | None = None
 
     def __len__(self) -> int:
         return self.rows.num_rows
@@ -84,6 +86,11 @@ class Changes:
     def nbytes(self) -> int:
         batches = (self.rows, self.sources, self.originals)
         return self.versions.nbytes + sum(each.nbytes for each in batches if each is not None)
+
+    def place(self, row: int) -> str:
+        """Where a row is from, for a message."""
+        [source] = self.sources.slice(row, 1).to_pylist()
+        return "topic {topic} partition {partition} offset {offset}".format_map(source)
 
     def take(self, rows: Rows) -> "Changes":
         if len(rows) == len(self):
@@ -94,6 +101,7 @@ class Changes:
             sources=self.sources.take(rows),
             versions=self.versions[rows],
             deletes=None if self.deletes is None else self.deletes[rows],
+            updates=None if self.updates is None else self.updates[rows],
             kept={name: flags[rows] for name, flags in self.kept.items()},
             originals=None if self.originals is None else self.originals.take(rows),
         )

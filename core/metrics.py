@@ -12,6 +12,11 @@ RECORDS_COMMITTED = Counter(
 RECORDS_SKIPPED = Counter(
     "tailrace_records_skipped", "Bad records that were tolerated.", ["connector", "stage"]
 )
+ROWS_SET_ASIDE = Counter(
+    "tailrace_rows_set_aside",
+    "Rows that a transfer has put in a table of unparsed or rejected rows.",
+    ["connector", "table"],
+)
 LAST_COMMIT = Gauge(
     "tailrace_last_commit_timestamp_seconds", "When a position last moved.", ["connector"]
 )

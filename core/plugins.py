@@ -9,20 +9,31 @@ import difflib
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from tailrace.core.errors import InvalidConfig
 
-Kind = Literal["connector", "converter", "transform", "predicate", "partitioner", "provider"]
+Kind = Literal[
+    "connector",
+    "target",
+    "function",
+    "converter",
+    "transform",
+    "predicate",
+    "partitioner",
+    "provider",
+]
 T = TypeVar("T")
 
 #: What each kind of entry point must name. As text, since these live in higher layers.
 CONTRACTS: dict[Kind, str] = {
     "connector": "tailrace.agents.job.Connector",
+    "target": "tailrace.agents.job.Connector",
+    "function": "tailrace.formats.functions.Function",
     "converter": "tailrace.formats.converters.Converter",
     "transform": "tailrace.formats.transforms.Transform",
     "predicate": "tailrace.formats.transforms.Predicate",
@@ -106,6 +117,13 @@ def named(kind: Kind, name: str) -> list[EntryPoint]:
     return exact[:1] or _by_alias(kind).get(name.lower(), [])
 
 
+def spellings(name: str) -> list[tuple[Kind, str]]:
+    """What a name of any kind may mean. `target:iceberg` tells the target from the connector."""
+    prefix, _, rest = name.partition(":")
+    kinds = get_args(Kind)
+    return [(kind, rest) for kind in kinds if kind == prefix] or [(kind, name) for kind in kinds]
+
+
 def class_name(kind: Kind, name: str) -> str:
     """The Java class that an alias stands for, if it stands for one."""
     targets = {entry.value for entry in named(kind, name)}
@@ -134,6 +152,20 @@ def load(kind: Kind, name: str, key: str) -> Any:
         case several:
             names = " or ".join(sorted(entry.name for entry in several))
             raise InvalidConfig({key: f"{name!r} is ambiguous; write {names}"})
+
+
+def load_connector(config: Mapping[str, str]) -> Any:
+    """The connector that runs a config. For a transfer, that is its target."""
+    connector = load("connector", _required(config, "connector.class"), "connector.class")
+    if connector.has_targets:
+        return load("target", _required(config, "target"), "target")
+    return connector
+
+
+def _required(config: Mapping[str, str], key: str) -> str:
+    if not config.get(key, "").strip():
+        raise InvalidConfig({key: "is required"})
+    return config[key]
 
 
 def _import(kind: Kind, entry: EntryPoint, key: str) -> Any:

@@ -1,7 +1,6 @@
 """The installed plugins, as Kafka Connect lists them."""
 
 from importlib.metadata import EntryPoint
-from typing import get_args
 
 from tailrace.core.errors import InvalidConfig
 from tailrace.core.plugins import (
@@ -13,6 +12,7 @@ from tailrace.core.plugins import (
     named,
     on_plugin_thread,
     package_version,
+    spellings,
 )
 from tailrace.service.connectors import NotFound
 from tailrace.service.definitions import definitions
@@ -25,6 +25,8 @@ TYPE_NAMES: dict[Kind, str] = {
     "predicate": "predicate",
     "partitioner": "partitioner",
     "provider": "configprovider",
+    "target": "target",
+    "function": "function",
 }
 
 
@@ -62,7 +64,7 @@ async def plugin_keys(name: str) -> list[Json]:
 
 
 def _keys_of(name: str) -> list[Json]:
-    for kind in get_args(Kind):
-        if named(kind, name):
-            return [*definitions(load(kind, name, "plugin").settings).values()]
+    for kind, own in spellings(name):
+        if named(kind, own):
+            return [*definitions(load(kind, own, "plugin").settings).values()]
     raise NotFound(explain_unknown("connector", name))

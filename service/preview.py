@@ -24,6 +24,7 @@ from tailrace.service.offsets_site import Place, Scope, Site, visit
 from tailrace.service.preview_samples import Sampler, spans_from
 from tailrace.service.status import Json
 from tailrace.service.validation import check
+from tailrace.targets.transfer.settings import TransferSettings
 
 DEFAULT_RECORDS, MAX_RECORDS = 10, 100
 MAX_AT_ONCE = 2
@@ -126,6 +127,10 @@ def _stage(plan: Plan) -> type[Stage]:
             from tailrace.agents.preview_iceberg import IcebergStage
 
             return IcebergStage
+    if isinstance(plan.settings, TransferSettings):
+        from tailrace.agents.transfer.preview import TransferStage
+
+        return TransferStage
     return Stage
 
 
@@ -140,8 +145,7 @@ class _Unstored:
     async def announce(self, *_: object) -> None:
         pass
 
-    async def commit(self, *_: object) -> None:
-        pass
+    commit = raise_eras = announce
 
 
 def _shown(value: object, resolution: Resolution) -> Any:

@@ -13,6 +13,7 @@ from tailrace.config.providers import Resolution
 from tailrace.config.reference import choices_of
 from tailrace.config.secrets import (
     connector_secret_keys,
+    connector_settings,
     masked,
     plugin_scope,
     plugin_settings,
@@ -35,7 +36,7 @@ MAX_PARTS = 100
 async def review(cluster: Cluster, plugin: str, written: Mapping[str, str]) -> Json:
     """Raises `InvalidConfig` only if the config is too large, or not one for this plugin."""
     check_size(written)
-    settings = await plugins.on_plugin_thread(_settings_of, plugin, written.get(CLASS, ""))
+    settings = await plugins.on_plugin_thread(_settings_of, plugin, written)
     config = {**written, "name": written.get("name", "").strip()}
     stored = cluster.specs[config["name"]]
     problems: dict[str, str] = {}
@@ -56,13 +57,13 @@ async def review(cluster: Cluster, plugin: str, written: Mapping[str, str]) -> J
     }
 
 
-def _settings_of(plugin: str, in_config: str) -> type[Settings]:
-    if not in_config.strip():
+def _settings_of(plugin: str, config: Mapping[str, str]) -> type[Settings]:
+    if not (in_config := config.get(CLASS, "")).strip():
         raise InvalidConfig({CLASS: "is required"})
     connector = plugins.load("connector", in_config, CLASS)
     if plugins.load("connector", plugin, "plugin") is not connector:
         raise InvalidConfig({CLASS: f"is {in_config!r} in the config, but {plugin!r} in the path"})
-    return connector.settings
+    return connector_settings(config)
 
 
 def _look_on(

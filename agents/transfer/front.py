@@ -1,0 +1,126 @@
+"""The front half of every transfer: the function, the parser and the names of tables."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from tailrace.agents.job import Task
+from tailrace.agents.transfer.calls import request_size, through
+from tailrace.agents.transfer.routes import Routes
+from tailrace.core import headers, metrics
+from tailrace.core.changes import Changes
+from tailrace.core.compute import compute
+from tailrace.core.errors import Fatal, Unready
+from tailrace.core.events import Batch, Drain, Event, Tick
+from tailrace.core.records import Records
+from tailrace.targets.transfer.function import FAILED, Call, open_function
+from tailrace.targets.transfer.settings import TransferSettings
+
+LOG_INTERVAL = 60.0
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    #: One batch after the function, as bytes. It covers the same offsets, and may have no rows.
+    records: Records
+    #: Those that the function failed on, as they were.
+    failed: Records
+    #: Of both.
+    changes: list[Changes]
+
+
+class Front:
+    def __init__(self, task: Task[TransferSettings], call: Call | None, routes: Routes | None):
+        #: The bytes of the records that wait for a call of the function.
+        self.held = 0
+        self._settings, self._clock = task.settings, task.clock
+        self._call, self._routes = call, routes
+        self._waiting: list[Records] = []
+        self._size = 0
+        self._due = math.inf
+        self._tables: set[tuple[str, str]] = set()
+        self._logged: dict[str, float] = {}
+
+    async def feed(self, event: Event) -> list[Parsed]:
+        """Take any event, and give the batches that are ready, in order. After `Drain`, all."""
+        if isinstance(event, Batch):
+            self._waiting.append(event.data)
+            self._due = min(self._due, self._clock() + self._settings.flush_seconds)
+            if self._call:
+                self.held += event.data.nbytes
+                self._size += request_size(event.data)
+        elif not isinstance(event, Tick | Drain):
+            return []
+        is_due = self._size >= self._settings.function_buffer or self._clock() >= self._due
+        return await self.flush() if is_due or not self._call or isinstance(event, Drain) else []
+
+    async def flush(self) -> list[Parsed]:
+        batches, self._waiting = self._waiting, []
+        self.held, self._size, self._due = 0, 0, math.inf
+        return await self.parse(batches) if batches else []
+
+    async def parse(self, batches: Sequence[Records]) -> list[Parsed]:
+        """At once, past the function's buffer."""
+        batches = [_as_bytes(records) for records in batches]
+        if self._call:
+            pairs = await through(self._call, batches, self._settings.function_buffer)
+        else:
+            pairs = [(each, Records.empty(each.origin, each.start, each.end)) for each in batches]
+        return [Parsed(*pair, await self._changes(*pair)) for pair in pairs]
+
+    def note_stored(self, stored: Iterable[Changes]) -> None:
+        """Count and log the bad rows among changes that the target now holds."""
+        name = self._settings.name
+        for changes in (each for each in stored if not each.fallback):
+            table = str(changes.table)
+            metrics.ROWS_SET_ASIDE.labels(name, table).inc(len(changes))
+            if self._clock() >= self._logged.get(table, -math.inf) + LOG_INTERVAL:
+                self._logged[table] = self._clock()
+                logger.warning(
+                    "connector %s: set %d rows aside in table %r, the first from %s",
+                    *(name, len(changes), table, changes.place(0)),
+                )
+
+    async def _changes(self, records: Records, failed: Records) -> list[Changes]:
+        changes = await self._parse(records, "") + await self._parse(failed, f"_{FAILED}")
+        tables = [table for each in changes for table in (each.table, each.fallback) if table]
+        self._tables.update((table.namespace, table.name) for table in tables)
+        if len(self._tables) > (limit := self._settings.table_limit):
+            raise Fatal(
+                f"the records of {records.origin} from offset {records.start} would take this task"
+                f" past {limit} tables: check what names them, or raise table.limit"
+            )
+        return changes
+
+    async def _parse(self, records: Records, suffix: str) -> list[Changes]:
+        while self._routes and len(records):
+            try:
+                return await compute(self._routes.parse, records, suffix)
+            except Unready as unready:
+                await unready.prepare()
+        return []
+
+
+@asynccontextmanager
+async def open_front(task: Task[TransferSettings], *, parses: bool = True) -> AsyncIterator[Front]:
+    routes = await compute(Routes, task.settings) if parses else None
+    async with open_function(task.settings) as call:
+        yield Front(task, call, routes)
+
+
+def _as_bytes(records: Records) -> Records:
+    """A converter may have made text or JSON of them."""
+    if records.headers.type != headers.headers_type(pa.binary()):
+        bounds, names, values = headers.opened(records.headers)
+        records = replace(records, headers=headers.closed(bounds, names, _bytes(values)))
+    return replace(records, key=_bytes(records.key), value=_bytes(records.value))
+
+
+def _bytes(column: pa.Array) -> pa.Array:
+    return getattr(column, "storage", column).cast(pa.binary())

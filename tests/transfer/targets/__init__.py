@@ -1,0 +1,6 @@
+"""The targets that the delivery suite runs on."""
+
+#: As `module:Class`, under this package.
+ADAPTERS = [
+    "memory:Memory",
+]
