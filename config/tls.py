@@ -120,7 +120,7 @@ def _load_identity(context: ssl.SSLContext, keys: Mapping[str, str]) -> bool:
         return False
     passphrase = secrets.token_hex().encode()
     chain, key = _identity(keys, source, passphrase)
-    with _blaming(source), _nameless_file(chain) as chain_path, _nameless_file(key) as key_path:
+    with _blaming(source), nameless_file(chain) as chain_path, nameless_file(key) as key_path:
         context.load_cert_chain(chain_path, key_path, passphrase)
     return True
 
@@ -156,7 +156,7 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _nameless_file(data: bytes) -> Iterator[str]:
+def nameless_file(data: bytes) -> Iterator[str]:
     """Python loads keys only from paths. On Linux this one needs no disk at all."""
     in_memory = sys.platform == "linux"
     with (
