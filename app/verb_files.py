@@ -20,6 +20,7 @@ VERB_FILES = {
     "partition_verbs": ("lag", "holds", "resolve"),
     "offset_verbs": ("offsets",),
     "preview_verbs": ("preview",),
+    "publish_verbs": ("publish",),
     "restore_verbs": ("restore",),
     "move_verbs": ("import", "cutover"),
     "takeover_verbs": ("handback", "takeover"),

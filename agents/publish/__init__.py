@@ -1,0 +1,1 @@
+"""Publishing: of files and tables once, and of a file as it grows."""

@@ -1,0 +1,1 @@
+"""From files and tables to the keys and values of records."""

@@ -1,0 +1,1 @@
+"""A topic that records are published to."""

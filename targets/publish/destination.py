@@ -1,0 +1,106 @@
+"""The topics that records go to: making them, and packing records for their partitions."""
+
+import random
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrace.config.clients import Client, connector_client
+from tailrace.config.creation import NewTopic
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.errors import Fatal
+from tailrace.core.positions import TopicPartition
+from tailrace.formats.publish.blocks import Failed
+from tailrace.formats.publish.encoder import Encoded
+from tailrace.targets.publish.settings import SourceSettings
+from tailrace.wire.cluster import Cluster
+from tailrace.wire.codecs import Codec
+from tailrace.wire.outgoing import Outgoing
+from tailrace.wire.packing import pack
+from tailrace.wire.partitioning import partitions_of
+from tailrace.wire.topics import create_topic, topic_traits
+
+#: So many lines with no key go to one partition, before the next takes its turn.
+STICKY_LINES = 4096
+
+Batches = list[tuple[TopicPartition, Outgoing]]
+
+
+class _Topic(NamedTuple):
+    partitions: int
+    size_limit: int
+
+
+def producer_client(settings: SourceSettings, worker: WorkerSettings) -> Client:
+    return connector_client("producer", settings, worker)
+
+
+class Destination:
+    def __init__(
+        self, cluster: Cluster, settings: SourceSettings, worker: WorkerSettings, *, creates: bool
+    ) -> None:
+        self._cluster = cluster
+        self._settings = settings
+        self._worker = worker
+        self._creates = creates
+        self._topics: Mapping[str, _Topic] = {}
+        self._turn = random.randrange(1 << 16)
+
+    async def prepare(self, names: Iterable[str], *, anew: bool = False) -> None:
+        """`anew` notices partitions that were added since."""
+        cluster = self._cluster
+        for name in set(names) - (set() if anew else set(self._topics)):
+            if name not in await cluster.refresh([name]):
+                await self._create(name)
+                await cluster.await_leaders([TopicPartition(name, 0)])
+            size_limit = (await topic_traits(cluster, name)).max_batch_size
+            topic = _Topic(len(cluster.topics[name].leaders), size_limit)
+            self._topics = {**self._topics, name: topic}
+
+    def pack(self, pieces: Iterable[Encoded]) -> tuple[Batches, list[Failed]]:
+        """Their topics must be prepared. It runs off the loop."""
+        batches: Batches = []
+        failures: list[Failed] = []
+        codec = Codec[self._settings.compression.upper()]
+        for records, chosen in pieces:
+            name = records.origin.topic
+            count, size_limit = self._topics[name]
+            partitions = partitions_of(records.key, count)
+            if records.key.null_count:
+                turns = (self._turn + records.offsets // STICKY_LINES) % count
+                partitions = np.where(partitions < 0, turns, partitions)
+            if chosen is not None:
+                partitions = np.where(chosen < 0, partitions, chosen)
+                for row in np.flatnonzero(chosen >= count).tolist():
+                    reason = f"topic {name} has no partition {chosen[row]}"
+                    failures.append(Failed(int(records.offsets[row]), reason))
+            # Narrow numbers are sorted by radix.
+            narrow = np.minimum(partitions, count).astype(np.min_scalar_type(count))
+            order = np.argsort(narrow, kind="stable")
+            edges = np.searchsorted(narrow[order], np.arange(count + 1))
+            for partition in np.flatnonzero(np.diff(edges)).tolist():
+                rows = order[edges[partition] : edges[partition + 1]]
+                tp = TopicPartition(name, partition)
+                for batch in pack(records.take(rows), codec, size_limit):
+                    if batch.size <= size_limit:
+                        batches.append((tp, batch))
+                    else:
+                        limit = f"topic {name} has max.message.bytes={size_limit}"
+                        reason = f"it takes {batch.size} bytes, and {limit}"
+                        failures.append(Failed(int(batch.offsets[0]), reason))
+        return batches, failures
+
+    async def _create(self, name: str) -> None:
+        settings, worker = self._settings, self._worker
+        if not self._creates:
+            hint = "create it, or set topic.creation.default.partitions"
+            raise Fatal(f"topic {name} does not exist: {hint}")
+        new = settings.new_topic(name) if worker.topic_creation else NewTopic()
+        shape = new.partitions or -1, new.replicas or -1, new.configs
+        # Records that go to another cluster must not have their topic made on the worker's.
+        admin = connector_client("admin", settings, worker)
+        if not settings.admin_overrides and admin.bootstrap != self._cluster.client.bootstrap:
+            admin = self._cluster.client
+        with Cluster(admin, f"connector-adminclient-{settings.name}") as creator:
+            await create_topic(creator, name, *shape)
