@@ -23,6 +23,7 @@ KAFKA_ACCESS = (
 )
 REGISTRY_KEYS = r"(schema\.registry|basic\.auth|bearer\.auth|proxy|request\.header|ssl|sasl)\."
 S3_KEYS = r"aws[._](access|secret|credentials|sts|s3[._](endpoint|region))|s3\.(proxy|credentials)"
+SQL_KEYS = r"target\.(hosts|user|password|tls)"
 GCS_KEYS = r"gcs\.(endpoint|credentials)"
 CATALOG_KEYS = r"iceberg\.(catalog\.(?!table-)|hadoop)|tailrace\.iceberg\.rest\."
 #: Connectors declare these secret, though their names do not look it.
@@ -85,6 +86,10 @@ TYPES = {
             "aws.s3.endpoint": Place(_S3_RESERVED),
             "store.url": Place(_S3_RESERVED, renamed=_AS_CONFLUENTS),
         },
+    ),
+    **dict.fromkeys(
+        ("postgresql", "greenplum", "mysql"),
+        Type(SQL_KEYS, {"target.hosts": Place(SQL_KEYS)}, "target.hosts"),
     ),
     "gcs": Type(GCS_KEYS, {"gcs.endpoint": Place(GCS_KEYS)}),
     "catalog": Type(CATALOG_KEYS, {"iceberg.catalog.uri": Place(CATALOG_KEYS)}),

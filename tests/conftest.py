@@ -62,6 +62,14 @@ def gcs():
 
 
 @pytest.fixture(scope="session")
+def mysql():
+    from tailrace.testing.sandbox import Mysql
+
+    with Mysql(["--innodb-flush-log-at-trx-commit=2"]) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def postgres():
     from tailrace.testing.sandbox import Postgres
 

@@ -3,4 +3,7 @@
 #: As `module:Class`, under this package.
 ADAPTERS = [
     "memory:Memory",
+    "sql:Postgresql",
+    "sql:Greenplum",
+    "sql:Mysql",
 ]

@@ -1,0 +1,1 @@
+"""PostgreSQL, Greenplum and MySQL as the targets of a transfer."""
