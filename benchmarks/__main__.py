@@ -20,9 +20,11 @@ from benchmarks.peers import AIVEN, AIVEN_LARGE_POLLS
 from benchmarks.report import Comparison, Side, as_json, as_markdown
 from benchmarks.restore import measure_restore
 from benchmarks.rig import BenchmarkError, Rig, running_rig
+from benchmarks.transfers import transfer_jobs
 from tailrace.testing.sandbox import SandboxError
 from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
 
+_JOBS = JOBS | transfer_jobs()
 _JSON_FORMAT = 2
 _FAILED = "failed"
 _POSITIVE = click.IntRange(min=1)
@@ -41,8 +43,8 @@ def _matching(patterns: str, names: list[str]) -> list[str]:
 @click.command(context_settings={"show_default": True})
 @click.option(
     "--jobs",
-    default=", ".join(JOBS),
-    callback=lambda _, __, patterns: [JOBS[name] for name in _matching(patterns, [*JOBS])],
+    default=", ".join(_JOBS),
+    callback=lambda _, __, patterns: [_JOBS[name] for name in _matching(patterns, [*_JOBS])],
     help="A comma list, in which * matches anything.",
 )
 @click.option(
@@ -120,7 +122,7 @@ def _compare(rig: Rig, job: Job, side_names: list[str], runs: int, options: Opti
         if sides[name].problem:
             continue
         try:
-            sides[name].runs.append(run(rig, job, name, options))
+            sides[name].runs.append(job.runs.get(name, run)(rig, job, name, options))
         except (BenchmarkError, SandboxError) as error:
             say(job, name, f"failed. {error}")
             sides[name].problem = _FAILED

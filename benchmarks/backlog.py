@@ -53,6 +53,8 @@ class Shape:
     pool: int = _POOL_EVENTS_PER_PARTITION
     #: If set, it never does: each event has a random `id` below this, and a rising `version`.
     ids: int = 0
+    #: Nor does it then, and no `id` comes twice.
+    rising_ids: bool = False
 
     def topic_names(self, name: str) -> list[str]:
         return [name, *(f"{name}-t{number}" for number in range(1, self.topics))]
@@ -79,7 +81,7 @@ class Backlog:
         # Producing millions of tiny batches takes minutes, so the log files are written
         # first. The broker checks and adopts them as it creates the topic.
         shape, ways = self._shape, len(self._partitions)
-        if shape.ids:
+        if shape.ids or shape.rising_ids:
             shape = replace(shape, pool=(warm_up + timed) // ways + _SPARE_EVENTS)
         pools = _pools(shape, registry)
         for number, partition in enumerate(self._partitions):
@@ -195,10 +197,11 @@ def random_ids(below: int, partition: int, count: int) -> np.ndarray:
 
 
 def _events(shape: Shape, seed: int) -> list[bytes]:
-    if not shape.ids:
+    if not (shape.ids or shape.rising_ids):
         return pool_events(seed)[: shape.pool]
     rests = itertools.cycle(event.partition(b",")[2] for event in pool_events(seed))
-    ids = enumerate(random_ids(shape.ids, seed, shape.pool).tolist(), 1)
+    rising = np.arange(shape.pool) * PARTITIONS + seed
+    ids = enumerate((random_ids(shape.ids, seed, shape.pool) if shape.ids else rising).tolist(), 1)
     return [b'{"id":%d,"version":%d,%s' % (key, version, next(rests)) for version, key in ids]
 
 
@@ -208,7 +211,8 @@ def _pools(shape: Shape, registry: str) -> list[list[Batch]]:
 
 
 def _pool(shape: Shape, registry: str, seed: int) -> list[Batch]:
-    values = list(map(shape.encoding.encoder(registry), _events(shape, seed)))
+    plain, key_of = _events(shape, seed), shape.encoding.key_of
+    values = list(map(shape.encoding.encoder(registry), plain))
     if (size := shape.value_bytes) < EVENT_BYTES:
         values = [value[:size] for value in values]
     elif size > EVENT_BYTES:
@@ -222,12 +226,12 @@ def _pool(shape: Shape, registry: str, seed: int) -> list[Batch]:
     while number < len(values):
         builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, shape.batch_bytes)
         for delta in range(shape.batch_records or len(values)):
-            key = b"%d-%d" % (seed, number % shape.keys)
+            if number == len(values):
+                break
+            key = key_of(plain[number]) if key_of else b"%d-%d" % (seed, number % shape.keys)
             hours_ago = shape.hours and seed * shape.hours + number % shape.hours
             timestamp = first_timestamp + number - hours_ago * _HOUR_MS
-            if number == len(values) or not builder.append(
-                delta, timestamp, key, values[number], []
-            ):
+            if not builder.append(delta, timestamp, key, values[number], []):
                 break
             number += 1
         batches.append(compressed(bytes(builder.build()), shape.codec))

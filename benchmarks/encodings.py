@@ -49,18 +49,20 @@ class Encoding:
     keys: Mapping[str, str] = field(default_factory=dict)
     #: How many of a partition's first records no converter can read.
     bad_among: Callable[[int], int] = lambda _: 0
+    #: From an event's JSON to its record's key, if that is no mere number.
+    key_of: Encode | None = None
 
 
-def _connect_schema(kind: Any) -> dict[str, Any]:
+def connect_schema(kind: Any) -> dict[str, Any]:
     if not isinstance(kind, dict):
         names = {int: "int64", float: "double", str: "string", bool: "boolean"}
         return {"type": names[kind], "optional": False}
-    fields = [_connect_schema(each) | {"field": name} for name, each in kind.items()]
+    fields = [connect_schema(each) | {"field": name} for name, each in kind.items()]
     return {"type": "struct", "fields": fields, "optional": False}
 
 
 def _envelopes(_: str) -> Encode:
-    schema = orjson.dumps(_connect_schema(_EVENT))
+    schema = orjson.dumps(connect_schema(_EVENT))
     return lambda event: b'{"schema":%s,"payload":%s}' % (schema, event)
 
 

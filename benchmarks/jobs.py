@@ -1,9 +1,10 @@
 """The jobs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks import encodings, files, tables
 from benchmarks.backlog import Shape
@@ -19,6 +20,7 @@ from benchmarks.peers import (
     ICEBERG_MANY_FILES,
     CopyLoop,
     Peer,
+    Script,
     mirror_maker,
     prompt_mirror_maker,
     roomy_mirror_maker,
@@ -29,7 +31,8 @@ TAILRACE = "tailrace"
 PEER = "peer"
 AT_LEAST_ONCE = "at-least-once"
 FRANZ = "franz"
-SIDES = (PEER, AT_LEAST_ONCE, FRANZ, TAILRACE)
+DRIVER = "driver"
+SIDES = (PEER, AT_LEAST_ONCE, FRANZ, DRIVER, TAILRACE)
 
 _LZ4 = Shape("lz4", batch_bytes=64 << 10)
 _PLAIN = Shape("none", batch_bytes=16 << 10)
@@ -55,12 +58,13 @@ class Job:
     One that `restores` times the way back from its output.
     One that `commits` makes as many commits as it has `records`, with no worker.
     One that `idles` runs as many connectors as it has `records`, on topics that stay empty.
+    A side that is in `runs` is measured by that function, which gives a `Run`.
     """
 
     name: str
     shape: Shape
     output: Callable[[Rig, str], Output]
-    peers: Mapping[str, Peer | CopyLoop]
+    peers: Mapping[str, Peer | CopyLoop | Script]
     records: int
     peer_share: float = 1
     baseline: str | None = None
@@ -69,6 +73,7 @@ class Job:
     restores: bool = False
     commits: bool = False
     idles: bool = False
+    runs: Mapping[str, Callable[[Rig, "Job", str, Options], Any]] = field(default_factory=dict)
 
 
 def _mirror(

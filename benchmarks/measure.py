@@ -1,10 +1,11 @@
 """One run that drains a backlog: one job, on one side, in a fresh worker."""
 
 import contextlib
+import math
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from benchmarks.backlog import Backlog
@@ -28,7 +29,8 @@ class Usage:
     seconds: float
     cpu_seconds: float
     server_cpu_seconds: dict[str, float]
-    peak_memory_bytes: int
+    #: NaN for work that has no process of its own.
+    peak_memory_bytes: float
 
     def __str__(self) -> str:
         servers = ", ".join(f"{name} {used:.1f}" for name, used in self.server_cpu_seconds.items())
@@ -52,7 +54,8 @@ class Run(Usage):
 
     @property
     def output_bytes_per_record(self) -> float:
-        return self.output_bytes / (self.warm_up_records + self.records)
+        """NaN if the output was not weighed."""
+        return (self.output_bytes or math.nan) / (self.warm_up_records + self.records)
 
 
 class Meter:
@@ -77,6 +80,15 @@ class Meter:
         )
 
 
+def timed_here(rig: Rig, records: int, work: Callable[[], object]) -> Run:
+    """For work that this process does itself."""
+    rig.settle()
+    started, cpu_before = time.perf_counter(), time.process_time()
+    work()
+    seconds, used = time.perf_counter() - started, time.process_time() - cpu_before
+    return Run(seconds, used, {}, math.nan, "none", 0, records, 0)
+
+
 def say(job: Job, side: str, text: str) -> None:
     print(f"{time.strftime('%X')} {job.name}, {side}: {text}", file=sys.stderr)
 
@@ -91,10 +103,10 @@ def loaded(rig: Rig, job: Job, side: str, options: Options) -> Iterator[tuple[Ba
     with contextlib.ExitStack() as cleanup:
         backlog = Backlog(rig.source, name, job.shape)
         cleanup.callback(backlog.remove)
-        backlog.load(rig.registry.url, *_sizes(job, side, options))
+        backlog.load(rig.registry.url, *sizes(job, side, options))
         warm_up, total = sum(backlog.warm_up_counts), sum(backlog.counts)
-        sizes = f"{warm_up:,} + {total - warm_up:,} records, {backlog.size / 1e6:,.0f} MB"
-        say(job, side, f"loaded {sizes} ({backlog.describe()})")
+        amounts = f"{warm_up:,} + {total - warm_up:,} records, {backlog.size / 1e6:,.0f} MB"
+        say(job, side, f"loaded {amounts} ({backlog.describe()})")
 
         output = job.output(rig, name)
         output.bad_among = job.shape.encoding.bad_among
@@ -141,7 +153,7 @@ def _dead_letters(rig: Rig, name: str) -> int:
     return log.records
 
 
-def _sizes(job: Job, side: str, options: Options) -> tuple[int, int]:
+def sizes(job: Job, side: str, options: Options) -> tuple[int, int]:
     """The warm-up and the timed backlog. A longer backlog needs no longer warm-up."""
     usual = job.records * (job.peer_share if side in job.peers else 1)
     timed = (options.records or usual) * options.scale

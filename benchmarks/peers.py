@@ -53,6 +53,13 @@ class CopyLoop:
     name: str = "franz-go 1.22.3 loop"
 
 
+@dataclass(frozen=True)
+class Script:
+    """A side that is no worker. Its job's `runs` time it."""
+
+    name: str
+
+
 def mirror_maker(codec: str, tuning: Mapping[str, object]) -> Peer:
     """`tuning` holds `producer.` and `consumer.` keys."""
     keys = {

@@ -1,5 +1,6 @@
 """The results, as Markdown tables and as JSON."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -135,7 +136,7 @@ def _rows(
         for name, side in comparison.sides.items()
     ]
     for against, ratios in _ratios(comparison, comparisons).items():
-        cells = (f"**{ratios[column.figure]:.2f}x**" for column in columns)
+        cells = (_shown(ratios[column.figure], "**{:.2f}x**") for column in columns)
         rows.append([job, f"**Tailrace / {against}**", "", *cells])
     return rows
 
@@ -162,5 +163,9 @@ def _cells(side: Side, columns: tuple[_Column, ...]) -> list[str]:
     figures = side.figures()
     return [
         f"{side.runs[0].records:,}",
-        *(f"{figures[column.figure] / column.unit:,.{column.decimals}f}" for column in columns),
+        *(_shown(figures[each.figure] / each.unit, f"{{:,.{each.decimals}f}}") for each in columns),
     ]
+
+
+def _shown(figure: float, pattern: str) -> str:
+    return "" if math.isnan(figure) else pattern.format(figure)

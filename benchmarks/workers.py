@@ -9,7 +9,7 @@ from confluent_kafka import ConsumerGroupState, KafkaException
 from benchmarks.copy_loop import CopyProcess
 from benchmarks.jobs import Job, Options
 from benchmarks.outputs import Output
-from benchmarks.peers import ConnectWorker, CopyLoop
+from benchmarks.peers import ConnectWorker, CopyLoop, Peer
 from benchmarks.rig import TASKS, BenchmarkError
 from tailrace.testing.sandbox import Worker
 from tailrace.testing.sandbox.server import Server
@@ -32,7 +32,7 @@ def running_worker(job: Job, side: str, output: Output, options: Options) -> Ite
     }
     for key, value in job.shape.encoding.keys.items():
         config[key] = value.format(registry=output.rig.registry.url, name=output.name)
-    if peer:
+    if isinstance(peer, Peer):
         worker = ConnectWorker(bootstrap, output.name, properties, peer, options.aiven)
         config |= {**output.java_keys(), **peer.connector_keys}
     else:

@@ -1,0 +1,196 @@
+"""A transfer into a database, against its driver's bulk load and Debezium's JDBC sink."""
+
+import asyncio
+import contextlib
+import itertools
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+
+from benchmarks.backlog import Shape, pool_events, random_ids
+from benchmarks.encodings import Encoding
+from benchmarks.jobs import DRIVER, PEER, Job, Options
+from benchmarks.measure import Run, run_name, say, sizes, timed_here
+from benchmarks.outputs import Contents, Output
+from benchmarks.peers import Peer, Script
+from benchmarks.rig import TASKS, BenchmarkError, Rig
+from benchmarks.transfers.records import INSERTS, JSON_LINES, TABLE, UPDATES, as_records
+from tailrace.core.changes import Table
+from tailrace.formats.parsers.settings import ParserSettings
+from tailrace.targets.transfer.settings import DatabaseSettings
+from tailrace.testing.sandbox.server import Server
+
+_JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
+_JDBC_BATCH = "5000"
+JDBC_SINK = Peer(
+    "Debezium JDBC sink 3.5.0",
+    jars=("io.debezium:debezium-connector-jdbc:3.5.0.Final",),
+    worker_keys={
+        # Progress is read from the group, and this sink holds nothing back between polls.
+        "offset.flush.interval.ms": "200",
+        "consumer.max.poll.records": _JDBC_BATCH,
+        "consumer.max.partition.fetch.bytes": str(4 << 20),
+    },
+    connector_keys={
+        "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
+        "key.converter": _JSON_CONVERTER,
+        "value.converter": _JSON_CONVERTER,
+        "collection.name.format": TABLE,
+        "primary.key.mode": "record_key",
+        "quote.identifiers": "true",
+        "batch.size": _JDBC_BATCH,
+    },
+)
+_UPSERTING = {"insert.mode": "upsert", "use.reduction.buffer": "true"}
+_CHANGE_BATCH_BYTES = 256 << 10
+_UPSERTED_ROWS = 1_000_000
+
+
+class Target(Output):
+    """Each run has a server of its own. All sides fill the table `TABLE`, made by Tailrace."""
+
+    settings: ClassVar[type[DatabaseSettings]]
+    #: The rows in each of the driver's calls.
+    batch_rows: ClassVar[int] = 50_000
+
+    def __init__(self, rig: Rig, name: str, shape: Shape) -> None:
+        super().__init__(rig, name)
+        self._shape, self._counts = shape, []
+        self._parser_keys = dict(shape.encoding.keys)
+        with contextlib.ExitStack() as stack:
+            self.server: Any = stack.enter_context(self.new_server())
+            self.table = replace(self._parsed(0, 1)[0], namespace=self.namespace(), name=TABLE)
+            asyncio.run(self._create_table())
+            self._cleanup = stack.pop_all()
+
+    @abstractmethod
+    def new_server(self) -> Server:
+        """Not yet started."""
+
+    @abstractmethod
+    def keys(self) -> dict[str, str]:
+        """`target`, and the `target.*` keys that reach `self.server`."""
+
+    def namespace(self) -> str:
+        """Where the table is. If this is empty, the changes from Debezium go to `public`."""
+        return ""
+
+    @abstractmethod
+    def count(self) -> int:
+        """The rows in the table."""
+
+    def ready(self, rows: pa.RecordBatch) -> Any:
+        """Some rows of `self.table` as the driver takes them best. This is not timed."""
+        return rows
+
+    @abstractmethod
+    def load(self, batches: Sequence[Any]) -> None:
+        """Connect, and store each `ready` batch durably. As many threads call it as tasks run."""
+
+    def jdbc_keys(self) -> dict[str, str]:
+        """For the JDBC sink: `connection.url` with the driver's tuning, and the credentials."""
+        raise NotImplementedError
+
+    def connector(self, interval_ms: int) -> dict[str, str]:
+        if self.is_peers:
+            return self.jdbc_keys()
+        names = {"table.name": TABLE, "table.namespace": self.namespace()}
+        return {"connector.class": "transfer", **names, **self.keys()}
+
+    def has_reached(self, counts: list[int]) -> bool:
+        """Both sides commit to their group only what the database has."""
+        self._counts, group = counts, f"connect-{self.name}"
+        asked = [ConsumerGroupTopicPartitions(group)]
+        try:
+            listed = self.rig.source.admin.list_consumer_group_offsets(asked)[group].result()
+        except KafkaException:
+            return False
+        offsets = {each.partition: each.offset for each in listed.topic_partitions}
+        return all(offsets.get(partition, 0) >= count for partition, count in enumerate(counts))
+
+    def read_back(self) -> Contents:
+        rows = records = sum(self._counts)
+        if self._shape.ids:
+            drawn = (random_ids(self._shape.ids, *each) for each in enumerate(self._counts))
+            rows = sum(len(np.unique(ids)) for ids in drawn)
+        self._expect(rows)
+        return Contents(records, 0)
+
+    def remove(self) -> None:
+        self._cleanup.close()
+
+    def time_driver(self, warm_up: int, timed: int) -> Run:
+        def made(start: int, end: int) -> list[list[Any]]:
+            step = min(self.batch_rows, -((start - end) // TASKS))
+            cuts = (self._parsed(at, min(step, end - at))[1] for at in range(start, end, step))
+            batches = [self.ready(rows) for rows in cuts]
+            return [batches[task::TASKS] for task in range(TASKS)]
+
+        with ThreadPoolExecutor(TASKS) as pool:
+            list(pool.map(self.load, made(0, warm_up)))
+            shares = made(warm_up, warm_up + timed)
+            run = timed_here(self.rig, timed, lambda: list(pool.map(self.load, shares)))
+        self._expect(warm_up + timed)
+        return replace(run, warm_up_records=warm_up)
+
+    def _expect(self, rows: int) -> None:
+        if (found := self.count()) != rows:
+            raise BenchmarkError(f"The table holds {found:,} rows, not {rows:,}.")
+
+    def _parsed(self, start: int, count: int) -> tuple[Table, pa.RecordBatch]:
+        encoding = self._shape.encoding
+        events = list(itertools.islice(itertools.cycle(pool_events(0)), count))
+        records = as_records(events, encoding.encoder(""), encoding.key_of, start)
+        [changes] = ParserSettings.parse(self._parser_keys)[0].make_parser()(records)
+        return changes.table, changes.rows
+
+    async def _create_table(self) -> None:
+        config = {"name": self.name, "topics": self.name, **self.connector(0), **self._parser_keys}
+        async with self.settings.parse(config)[0].open_database() as database:
+            await database.marks([])
+            await database.prepare(self.table)
+
+
+def driver_job(
+    name: str, target: type[Target], driver: str, records: int, driver_share: float = 1
+) -> Job:
+    """JSON events that append. `driver_share` is for ready-made rows that take much memory."""
+    job = _job(name, target, Shape("lz4", 64 << 10, encoding=JSON_LINES), records)
+    peers, runs = {DRIVER: Script(driver)}, {DRIVER: _measure_driver}
+    return replace(job, peers=peers, peer_share=driver_share, runs=runs)
+
+
+def jdbc_jobs(name: str, target: type[Target], records: int, peer_share: float = 0.5) -> list[Job]:
+    """Debezium's changes: inserts of new keys, and upserts of random ones."""
+
+    def job(kind: str, encoding: Encoding, ids: int, keys: Mapping[str, str]) -> Job:
+        shape = Shape("lz4", _CHANGE_BATCH_BYTES, encoding=encoding, ids=ids, rising_ids=not ids)
+        peer = replace(JDBC_SINK, connector_keys={**JDBC_SINK.connector_keys, **keys})
+        plain = _job(f"{name}-{kind}", target, shape, records)
+        return replace(plain, peers={PEER: peer}, peer_share=peer_share)
+
+    return [
+        job("inserts", INSERTS, 0, {"insert.mode": "insert"}),
+        job("upserts", UPDATES, min(_UPSERTED_ROWS, records // 2), _UPSERTING),
+    ]
+
+
+def _job(name: str, target: type[Target], shape: Shape, records: int) -> Job:
+    return Job(f"transfer-{name}", shape, lambda rig, run: target(rig, run, shape), {}, records)
+
+
+def _measure_driver(rig: Rig, job: Job, side: str, options: Options) -> Run:
+    target = job.output(rig, run_name(job))
+    assert isinstance(target, Target)
+    try:
+        run = target.time_driver(*sizes(job, side, options))
+    finally:
+        target.remove()
+    say(job, side, f"took {run}")
+    return run
