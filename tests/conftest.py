@@ -70,6 +70,30 @@ def mysql():
 
 
 @pytest.fixture(scope="session")
+def mongodb():
+    from tailrace.testing.sandbox import MongoDb
+
+    with MongoDb() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mongodb_standalone():
+    from tailrace.testing.sandbox import MongoDb
+
+    with MongoDb(standalone=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def opensearch():
+    from tailrace.testing.sandbox import OpenSearch
+
+    with OpenSearch({"http.max_content_length": "2mb"}) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def postgres():
     from tailrace.testing.sandbox import Postgres
 

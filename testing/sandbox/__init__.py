@@ -9,7 +9,9 @@ from tailrace.testing.sandbox.iceberg_rest import IcebergRest
 from tailrace.testing.sandbox.kafka import Kafka
 from tailrace.testing.sandbox.minio import Minio
 from tailrace.testing.sandbox.mirrormaker import MirrorMaker
+from tailrace.testing.sandbox.mongodb import MongoDb
 from tailrace.testing.sandbox.mysql import Mysql
+from tailrace.testing.sandbox.opensearch import OpenSearch
 from tailrace.testing.sandbox.postgres import Postgres
 from tailrace.testing.sandbox.registry import SchemaRegistry
 from tailrace.testing.sandbox.worker import Worker
@@ -23,7 +25,9 @@ __all__ = [
     "Kafka",
     "Minio",
     "MirrorMaker",
+    "MongoDb",
     "Mysql",
+    "OpenSearch",
     "Postgres",
     "SandboxError",
     "SchemaRegistry",

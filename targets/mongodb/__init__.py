@@ -1,0 +1,1 @@
+"""MongoDB as the target of a transfer."""

@@ -1,0 +1,201 @@
+"""A step as one transaction, or under a claim where the server has no transactions."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+from bson.raw_bson import RawBSONDocument
+from pymongo import WriteConcern
+from pymongo.asynchronous.collection import AsyncCollection
+from pymongo.errors import OperationFailure
+
+from tailrace.core.changes import Changes, Table
+from tailrace.core.compute import compute
+from tailrace.core.errors import Rejected
+from tailrace.core.positions import TopicPartition
+from tailrace.targets.documents.batches import requests
+from tailrace.targets.documents.claims import Claim, Held, require_marks
+from tailrace.targets.mongodb.errors import DUPLICATE_KEY, failure, row_fault, translated
+from tailrace.targets.mongodb.ledger import MongoLedger
+from tailrace.targets.mongodb.statements import LISTS, PIECES, Command, commands, removal
+from tailrace.targets.transfer.database import Move
+
+REQUEST_BYTES, REQUEST_ROWS = 4 << 20, 10_000
+MAJORITY = WriteConcern("majority", wtimeout=30_000)
+_WRITE_CONFLICT = 112
+_CONFLICT_PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2)
+
+
+@dataclass
+class Writer:
+    ledger: MongoLedger
+    #: Called once for each write. It warns of rounded times.
+    collection_for: Callable[[Changes], AsyncCollection]
+
+    async def send(
+        self, collection: AsyncCollection, command: Command, statements: pa.Array
+    ) -> dict[str, Any]:
+        session = self.ledger.session
+        request = {
+            command.verb: PIECES if command.rows is None else collection.name,
+            LISTS[command.verb]: await compute(_raw, statements),
+            "ordered": session.in_transaction,
+        }
+        if not session.in_transaction:
+            request["writeConcern"] = {**MAJORITY.document, "j": True}
+        reply = await collection.database.command(request, session=session)
+        if "writeConcernError" in reply:
+            raise failure(reply["writeConcernError"], f"confirm a write to {collection.full_name}")
+        return reply
+
+
+@dataclass
+class Transaction(Writer):
+    """An error ends a transaction, so the writes that had passed are made again in a new one."""
+
+    moves: Mapping[TopicPartition, Move]
+    #: The sessions that wrote these partitions before, and may be frozen in a transaction.
+    former: list[Any]
+    #: Tables that append, and were found to hold some of the rows already.
+    overlapping: set[Table] = field(default_factory=set)
+    _passed: list[tuple[AsyncCollection, list[Command]]] = field(default_factory=list)
+
+    async def write(self, changes: Changes) -> None:
+        collection = self.collection_for(changes)
+        inserting = changes.table.appends and changes.table not in self.overlapping
+        made = await compute(commands, changes, None, inserting=inserting)
+        with translated(f"write to {collection.full_name}"):
+            faults = await self._attempt(collection, made)
+        if not faults:
+            self._passed.append((collection, made))
+        elif (
+            clash := any(error["code"] == DUPLICATE_KEY for error in faults.values())
+        ) and inserting:
+            self.overlapping.add(changes.table)
+            await self.write(changes)
+        else:
+            raise _rejection(faults, collection, order_matters=clash and len(changes) > 1)
+
+    async def begin(self) -> None:
+        require_marks(await self.ledger.read(self.moves), self.moves)
+
+    async def finish(self) -> None:
+        await self._attempt(self.ledger.collection, [])
+        await self.ledger.session.commit_transaction()
+
+    async def abort(self) -> None:
+        if self.ledger.session.in_transaction:
+            await self.ledger.session.abort_transaction()
+
+    async def _attempt(self, collection: AsyncCollection, made: list[Command]) -> dict[int, Any]:
+        """The error of each row that was refused."""
+        for pause in _CONFLICT_PAUSES:
+            try:
+                return await self._run(collection, made)
+            except OperationFailure as error:
+                if error.code != _WRITE_CONFLICT:
+                    raise
+            await self.abort()
+            if self.former:
+                await collection.database.client.admin.command("killSessions", self.former)
+                self.former.clear()
+            await asyncio.sleep(pause)
+        return await self._run(collection, made)
+
+    async def _run(self, collection: AsyncCollection, made: list[Command]) -> dict[int, Any]:
+        if not self.ledger.session.in_transaction:
+            await self._start()
+            held = await self.ledger.read(self.moves)
+            require_marks(held, self.moves)
+            await self.ledger.swap(held, {p: Held(m.new, 0) for p, m in self.moves.items()})
+            for earlier, passed in self._passed:
+                async for _, error in self._faults(earlier, passed):
+                    raise failure({**error, "code": _WRITE_CONFLICT}, "repeat a write")
+        faults = {}
+        async for row, error in self._faults(collection, made):
+            faults[row] = error
+            if error["code"] == DUPLICATE_KEY:
+                break
+        if faults:
+            await self.abort()
+        return faults
+
+    async def _faults(
+        self, collection: AsyncCollection, made: list[Command]
+    ) -> AsyncIterator[tuple[int, Any]]:
+        """After a fault it goes on in a new transaction, only to find the other faults."""
+        for command in made:
+            start, most = 0, REQUEST_ROWS
+            while start < len(command.statements):
+                rest = command.statements[start : start + most]
+                some = rest[next(requests(rest, REQUEST_BYTES, most))]
+                errors = (await self.send(collection, command, some)).get("writeErrors")
+                if not errors:
+                    start, most = start + len(some), min(2 * most, REQUEST_ROWS)
+                    continue
+                row_fault(errors[0], collection.full_name)
+                if command.rows is None:
+                    raise failure(errors[0], f"write to {PIECES}")
+                start, most = start + errors[0]["index"] + 1, errors[0]["index"] + 8
+                yield int(command.rows[start - 1]), errors[0]
+                await self.abort()
+                await self._start()
+
+    async def _start(self) -> None:
+        await self.ledger.session.start_transaction(write_concern=MAJORITY)
+
+
+@dataclass
+class Claimed(Writer):
+    claim: Claim
+
+    async def write(self, changes: Changes) -> None:
+        collection, appends = self.collection_for(changes), changes.table.appends
+        version = self.claim.next_version()
+        made = await compute(commands, changes, None if appends else version, inserting=appends)
+        with translated(f"write to {collection.full_name}"):
+            await self.claim.check(changes)
+            faults, created = await self._run(collection, made)
+            if appends and any(error["code"] == DUPLICATE_KEY for error in faults.values()):
+                made = await compute(commands, changes, None, inserting=False)
+                faults, _ = await self._run(collection, made)
+
+            async def undo() -> None:
+                if created:
+                    await self._run(collection, [await compute(removal, changes, created, version)])
+
+            await self.claim.check(changes, undo)
+        # A clash of ids says that the document has a later version.
+        faults = {row: e for row, e in faults.items() if e.get("keyPattern") != {"_id": 1}}
+        if faults:
+            clash = any(error["code"] == DUPLICATE_KEY for error in faults.values())
+            raise _rejection(faults, collection, order_matters=clash and len(changes) > 1)
+
+    async def _run(
+        self, collection: AsyncCollection, made: list[Command]
+    ) -> tuple[dict[int, Any], list[int]]:
+        """The error of each row that was refused, and the rows that an upsert created."""
+        faults, created = {}, []
+        for command in made:
+            for run in requests(command.statements, REQUEST_BYTES, REQUEST_ROWS):
+                reply = await self.send(collection, command, command.statements[run])
+                errors = reply.get("writeErrors", ())
+                if command.rows is not None:
+                    rows = command.rows[run].tolist()
+                    faults |= {rows[error["index"]]: error for error in errors}
+                    created += [rows[each["index"]] for each in reply.get("upserted", ())]
+                elif errors:
+                    raise failure(errors[0], f"write to {PIECES}")
+        return faults, created
+
+
+def _rejection(faults: dict[int, Any], to: AsyncCollection, *, order_matters: bool) -> Rejected:
+    rows = sorted(faults)
+    reasons = [row_fault(faults[row], to.full_name) for row in rows]
+    return Rejected([], reasons[0]) if order_matters else Rejected(rows, reasons)
+
+
+def _raw(statements: pa.Array) -> list[RawBSONDocument]:
+    return list(map(RawBSONDocument, statements.to_numpy(zero_copy_only=False)))

@@ -1,0 +1,95 @@
+"""Sending lines to an index, and reading what became of each."""
+
+import asyncio
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailrace.core.compute import compute
+from tailrace.core.kernels import spans
+from tailrace.targets.documents.batches import requests
+from tailrace.targets.opensearch.client import PAUSES, TOO_MANY, Client, Refused, failure
+from tailrace.targets.opensearch.ledger import CONFLICT
+
+REQUEST_BYTES, REQUEST_ROWS, REQUESTS_AT_ONCE = 4 << 20, 5_000, 2
+_CREATED, _BAD, _TOO_LARGE = 201, 400, 413
+_WANTED = "errors,items.*.status,items.*.error"
+#: These come with the status 400, and are no fault of the document.
+_OF_THE_INDEX = re.compile("index_closed|invalid_index_name|^validation_exception")
+
+
+@dataclass
+class Bulk:
+    client: Client
+    index: str
+    #: Whether to note `created`.
+    watches: bool = False
+    rejected: dict[int, str] = field(default_factory=dict)
+    created: list[int] = field(default_factory=list)
+    #: The highest stored version that kept a row out.
+    outranked_by: int = 0
+
+    async def send(self, lines: pa.Array) -> None:
+        rows, runs = np.arange(len(lines)), requests(lines, REQUEST_BYTES, REQUEST_ROWS)
+
+        async def drain() -> None:
+            for run in runs:
+                await self._send(lines[run], rows[run])
+
+        senders = [asyncio.ensure_future(drain()) for _ in range(REQUESTS_AT_ONCE)]
+        try:
+            await asyncio.gather(*senders)
+        finally:
+            for sender in senders:
+                sender.cancel()
+
+    async def _send(self, lines: pa.Array, rows: NDArray[np.intp], tries: int = 0) -> None:
+        data, offsets, _ = spans(lines)
+        body, path = data[offsets[0] : offsets[-1]].tobytes(), f"/{self.index}/_bulk"
+        try:
+            text = await self.client.text(
+                "POST", path, body, expect=[_TOO_LARGE], filter_path=_WANTED
+            )
+        except Refused:
+            if half := len(rows) // 2:
+                await self._send(lines[:half], rows[:half])
+                await self._send(lines[half:], rows[half:])
+            else:
+                self.rejected[int(rows[0])] = "the document is over http.max_content_length"
+            return
+        if not self.watches and text.startswith('{"errors":false'):
+            return
+        again = []
+        items = (await compute(orjson.loads, text))["items"]
+        for place, (row, item) in enumerate(zip(rows.tolist(), items, strict=True)):
+            (result,) = item.values()
+            if result["status"] == _CREATED:
+                self.created.append(row)
+            elif result["status"] == TOO_MANY and tries < len(PAUSES):
+                again.append(place)
+            elif "error" in result:
+                self._note(row, result["status"], result["error"])
+        if again:
+            await asyncio.sleep(PAUSES[tries])
+            await self._send(
+                lines.take(again), rows[again], 0 if len(again) < len(rows) else tries + 1
+            )
+
+    def _note(self, row: int, status: int, error: dict[str, Any]) -> None:
+        kind, reason = error["type"], error.get("reason") or ""
+        if status == CONFLICT:
+            if version := re.search(r"current version \[(\d+)\]", reason):
+                self.outranked_by = max(self.outranked_by, int(version[1]))
+        elif status == _BAD and not _OF_THE_INDEX.search(kind):
+            # The rest of the reason quotes the value.
+            what = re.match(
+                r"failed to parse field \[[^]]{1,200}\] of type \[\w+\]|Limit of [\w ]+", reason
+            )
+            self.rejected[row] = f"OpenSearch refused the document: {what[0] if what else kind}"
+        else:
+            raise failure(status, kind, f"write to {self.index}")
