@@ -1,6 +1,6 @@
 """What is checked of partitions and their positions before a shift starts on them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from tailrace.core.holds import Held
@@ -8,6 +8,9 @@ from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.log_faults import check_log
 from tailrace.wire.metadata import Topic
+
+#: Reads the durable copies of some partitions' positions.
+Recall = Callable[[list[TopicPartition]], Awaitable[Mapping[TopicPartition, Position]]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Checks:
         return list(partitions)
 
     async def tied_to_logs(
-        self, positions: Mapping[TopicPartition, Position]
+        self, positions: Mapping[TopicPartition, Position], recall: Recall
     ) -> dict[TopicPartition, Position]:
         """The positions, checked against the logs that they speak of, and with their ids."""
         for tp, position in positions.items():

@@ -79,7 +79,8 @@ class PositionStore:
             found[tp] = found[tp].moved_to(offset)
         if missing := [tp for tp in partitions if tp not in found]:
             found |= await self._first_positions(missing)
-        positions = await checks.tied_to_logs({tp: found[tp] for tp in partitions if tp in found})
+        known = {tp: found[tp] for tp in partitions if tp in found}
+        positions = await checks.tied_to_logs(known, self._from_copy)
         for tp, at in positions.items() if self._to_kafka else ():
             self._producer.ends[self._at_home(tp)] = at.target_offset
             self._producer.epochs[self._at_home(tp)] = at.target_epoch

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from tailrace.agents.checks import Checks, Ends
+from tailrace.agents.checks import Checks, Ends, Recall
 from tailrace.agents.link import Link
 from tailrace.agents.mirror.rewind import resume_point
 from tailrace.agents.mirror.settling import abort_command, settle
@@ -69,7 +69,7 @@ class CopyChecks(Checks):
         return None
 
     async def tied_to_logs(
-        self, positions: Mapping[TopicPartition, Position]
+        self, positions: Mapping[TopicPartition, Position], recall: Recall
     ) -> dict[TopicPartition, Position]:
         at_home, home = self._link.at_home, self._ends.home
         copies = [*map(at_home, positions)]
@@ -98,6 +98,9 @@ class CopyChecks(Checks):
             if stable[copy] > at.target_offset + 1 and self._link.fills_copies_alone
         }
         ahead = await written_on(self._link, home, grown)
+        behind = {tp: at for tp, at in positions.items() if at_home(tp) in ahead}
+        if behind and (later := _later(await recall([*behind]), behind)):
+            return await self.tied_to_logs({**positions, **later}, recall)
         tied = {}
         for tp, position in positions.items():
             copy = at_home(tp)
@@ -189,6 +192,21 @@ class CopyChecks(Checks):
             rewound = replace(position, offset=point[0], target_offset=point[1])
             return replace(rewound, epoch=-1, era=position.era + 1)
         return replace(await self._from_start(tp, position), target_offset=0)
+
+
+def _later(
+    recalled: Mapping[TopicPartition, Position], in_group: Mapping[TopicPartition, Position]
+) -> dict[TopicPartition, Position]:
+    """A commit that the group has lost may have left its positions in their topic.
+
+    With no epoch, each is checked against the record that it ends at.
+    """
+    return {
+        tp: replace(at, target_epoch=-1)
+        for tp, at in recalled.items()
+        if at.target_offset > in_group[tp].target_offset
+        and (at.era, at.target_id) == (in_group[tp].era, in_group[tp].target_id)
+    }
 
 
 async def _min_in_sync(home: Cluster, topics: Mapping[str, Topic]) -> dict[str, int]:

@@ -100,10 +100,23 @@ def test_a_hanging_transaction_ends_as_it_did_elsewhere(flow, where, is_orphan, 
     eventually(lambda: not any(has_open_transaction(flow, topic) for topic in OWN))
 
 
-def test_a_commit_that_the_group_lost_is_not_doubled_in_silence(flow, monkeypatch):
-    leave_hanging(flow, {GROUP}, commit=True)
+def lose_a_commit(flow, unmarked, monkeypatch):
+    leave_hanging(flow, unmarked, commit=True)
     mark = Transaction.mark
     monkeypatch.setattr(Transaction, "mark", lambda *args, commit: mark(*args, commit=False))
+
+
+def test_a_commit_that_only_the_group_lost_is_found_in_the_positions_topic(flow, monkeypatch):
+    lose_a_commit(flow, {GROUP}, monkeypatch)
+    flow.produce(varied(5, seed=2))
+    with flow.task() as task:
+        flow.await_copy(task)
+        assert not task.holds
+    assert len(flow.values()) == 15
+
+
+def test_a_commit_whose_positions_are_all_lost_is_not_doubled_in_silence(flow, monkeypatch):
+    lose_a_commit(flow, {GROUP, *OWN}, monkeypatch)
     with flow.task() as task:
         eventually(lambda: bool(task.holds))
         (held,) = task.holds
