@@ -98,7 +98,8 @@ def test_topics_and_levels_reach_every_worker(kafka, worker, new_worker, shared_
     with new_worker(shared_group, {"topic.tracking.allow.reset": False}) as late:
         assert topics_of(late, probe.name) == [probe.topic]
         resets = [one.request("PUT", f"{probe.path}/topics/reset")[0] for one in (late, worker)]
-        assert (resets, topics_of(late, probe.name)) == ([403, 202], [])
+        assert (resets, topics_of(worker, probe.name)) == ([403, 202], [])
+        eventually(lambda: topics_of(late, probe.name) == [])
 
         late.request("PUT", "/admin/loggers/here", {"level": "ERROR"})
         late.request("PUT", "/admin/loggers/all?scope=cluster", {"level": "FATAL"})

@@ -84,7 +84,7 @@ class Backup:
             return self.plan()
 
         routes, application = restore_routes.routes(SimpleNamespace(plan=plan)), web.Application()
-        application.add_routes(web.route(*route) for route in routes)
+        application.add_routes(web.route(*route[:3]) for route in routes)
         return TestServer(application)
 
     async def restore(self, **options):
