@@ -10,6 +10,7 @@ import pytest
 from tailrace.testing.sandbox import Worker
 from tests.delivery.jobs import WITH_GCS
 from tests.delivery.pipeline import WORKER_PROPERTIES, Pipeline
+from tests.delivery.transfers import Upserts
 from tests.delivery.variants import VARIANTS
 from tests.support.waiting import eventually
 
@@ -92,7 +93,7 @@ def workers(kafka, unique, tmp_path):
 def test_every_record_arrives_once_and_in_order_through_faults(request, workers):
     seed = request.config.getoption("--fault-seed")
     rng = random.Random(seed)
-    jobs = [*WITH_GCS, *(VARIANTS if request.config.getoption("--all-jobs") else ())]
+    jobs = [*WITH_GCS, Upserts, *(VARIANTS if request.config.getoption("--all-jobs") else ())]
     pipelines = [Pipeline(job, workers[0], request.getfixturevalue, partitions=4) for job in jobs]
     cluster = Cluster(workers, pipelines, rng)
 

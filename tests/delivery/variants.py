@@ -1,4 +1,4 @@
-"""The S3 sink's other ways of cutting and naming files, for the long fault run."""
+"""For the long fault run: the S3 sink's other ways of cutting and naming files, and a transfer."""
 
 import json
 from collections import defaultdict
@@ -9,6 +9,7 @@ import pytest
 
 from tests.delivery.jobs import JSON_SINK, S3
 from tests.delivery.source import ROUTES
+from tests.delivery.transfers import Appends
 
 KEYED_BY_ROUTE = {
     "transforms": "copy,extract",
@@ -109,4 +110,4 @@ class WallClock(S3):
         return f"/{value['topic']}+{value['partition']}+" in name
 
 
-VARIANTS = [Parquet, ByKey, LatestByKey, WallClock]
+VARIANTS = [Parquet, ByKey, LatestByKey, WallClock, Appends]

@@ -26,9 +26,8 @@ def pytest_generate_tests(metafunc):
         chosen = []
         for adapter in map(_adapter, ADAPTERS):
             assert needs | adapter.cannot <= ABILITIES
-            is_slow = adapter.slow or (need == "workers" and adapter.slow_faults)
             if not needs & adapter.cannot:
-                marks = [pytest.mark.slow] if is_slow else []
+                marks = [pytest.mark.slow] if adapter.slow else []
                 chosen.append(pytest.param(adapter, id=adapter.__name__.lower(), marks=marks))
         metafunc.parametrize(fixture, chosen, indirect=True)
 

@@ -24,8 +24,6 @@ class Target(ABC):
 
     #: Its server is slow, so all its tests have the mark `slow`.
     slow = False
-    #: Its tests with real workers have that mark.
-    slow_faults = True
     #: Of `ABILITIES`.
     cannot = frozenset()
     #: `target`, and the target's own keys.
