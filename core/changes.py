@@ -13,6 +13,7 @@ from tailrace.core.kernels import Flags, Int64s
 #: What the text of a string column is, for a target that has such a type.
 Meaning = Literal["decimal", "uuid", "xml", "timetz", "interval"]
 _MEANING = b"tailrace.meaning"
+_UNIT = b"tailrace.unit"
 
 #: Where a row is from. `line` tells apart the rows of one record, and counts from 1.
 SOURCE = pa.schema(
@@ -33,6 +34,15 @@ def meaning_of(column: pa.Field) -> str | None:
     return (column.metadata or {}).get(_MEANING, b"").decode() or None
 
 
+def counted_field(name: str, kind: pa.DataType, nanos: int) -> pa.Field:
+    """Times that the source wrote as a count of so many nanoseconds, as a table may hold them."""
+    return pa.field(name, kind, metadata={_UNIT: str(nanos)})
+
+
+def unit_of(column: pa.Field) -> int | None:
+    return int((column.metadata or {}).get(_UNIT, 0)) or None
+
+
 @dataclass(frozen=True, slots=True)
 class Table:
     """A table as the records need it. The one in the target may have other columns and types.
@@ -51,6 +61,11 @@ class Table:
     key: tuple[str, ...]
     #: The key holds each row's source, so that no two rows share one, and none is deleted.
     appends: bool = False
+
+    @property
+    def holds_bad_rows(self) -> bool:
+        """It is a fallback. In any other table that appends, the parser names the last column."""
+        return self.appends and self.schema.names[-1] in ("reason", "failure_reason")
 
     def __str__(self) -> str:
         return f"{self.namespace}.{self.name}" if self.namespace else self.name
