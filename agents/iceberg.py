@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any
 from uuid import UUID
@@ -22,12 +22,13 @@ from tailrace.targets.iceberg.buffers import Buffers
 from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.catalogs.base import Catalog, blocking
 from tailrace.targets.iceberg.commits import MAX_ATTEMPTS, commit
+from tailrace.targets.iceberg.layouts import Part
 from tailrace.targets.iceberg.ledger import Ledger
 from tailrace.targets.iceberg.probe import probe
 from tailrace.targets.iceberg.protocol import Answer, Outcome, Start, Verdict, earliest
 from tailrace.targets.iceberg.routing import Router, Routes
 from tailrace.targets.iceberg.settings import IcebergSettings
-from tailrace.targets.iceberg.tables import Tables
+from tailrace.targets.iceberg.tables import COLUMNS_CHANGING, Tables
 from tailrace.targets.iceberg.upserts.batches import ChangeBatch
 from tailrace.targets.iceberg.upserts.echoes import Echoes
 from tailrace.targets.iceberg.upserts.journal import Journal
@@ -49,7 +50,7 @@ async def iceberg(
     assert isinstance(assigned, Assigned)
     catalog = await blocking(open_catalog, task.settings)
     topic = await task.kafka.messages(INTERNAL_PREFIX + task.settings.control_topic)
-    sink = _Sink(task, catalog, Control(topic, task.settings.group), assigned)
+    sink = Sink(task, catalog, Control(topic, task.settings.group), assigned)
     async with aclosing(sink):
         await sink.start()
         yield assigned
@@ -69,7 +70,11 @@ async def iceberg(
                 yield event
 
 
-class _Sink:
+class Sink:
+    """One assignment's buffers and claims, and its share in the rounds of commits."""
+
+    tables_type: Any = Tables
+
     def __init__(
         self, task: Task[IcebergSettings], catalog: Catalog, control: Control, assigned: Assigned
     ) -> None:
@@ -80,7 +85,7 @@ class _Sink:
         self._assigned = assigned
         self._ledger = Ledger(assigned.positions, task.settings.accepted_ms)
         self._router = Router(task.settings)
-        self._tables = Tables(catalog, task.settings, self._ledger)
+        self._tables = self.tables_type(catalog, task.settings, self._ledger)
         self._buffers = Buffers(task.memory)
         self._journal = Journal(task.settings, self._tables.layouts, task.memory)
         self._echoes = Echoes(task.settings, assigned.positions)
@@ -147,14 +152,16 @@ class _Sink:
                 if changes:
                     self._journal.add(await compute(self._journal.entries, changes, wanted, parts))
                     self._echoes.awaited[records.origin] = changes.awaited
-                await self._buffers.add(parts)
-                self._last_write = self._task.clock()
-                existing = filter(self._tables.is_open, wanted)
-                self._ledger.advance(records.origin, records.end, existing)
-                if len(records.timestamps):
-                    self._read_through[records.origin] = int(records.timestamps[-1])
+                await self._keep(records, parts, filter(self._tables.is_open, wanted))
                 return
-        raise Transient("other writers keep changing the columns of a table")
+        raise Transient(COLUMNS_CHANGING)
+
+    async def _keep(self, records: Records, parts: Iterable[Part], tables: Iterable[str]) -> None:
+        await self._buffers.add(parts)
+        self._last_write = self._task.clock()
+        self._ledger.advance(records.origin, records.end, tables)
+        if len(records.timestamps):
+            self._read_through[records.origin] = int(records.timestamps[-1])
 
     async def _lacking(self, records: Records, routes: Routes) -> Routes:
         """The routes without the rows that their tables already have."""

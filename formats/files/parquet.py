@@ -61,7 +61,7 @@ class ParquetFiles(FileFormat):
     is_wrapped: ClassVar[bool] = False
 
     def open(self) -> Encoder:
-        return _ParquetFile(self)
+        return ParquetEncoder(self)
 
     def converters(self) -> Mapping[Column, str]:
         return self.table.converters()
@@ -92,6 +92,10 @@ def _layout(row: Schema, unit: InstantUnit) -> _Layout:
         for place, (_, field) in enumerate(row.fields)
         if field.arrow != arrow.field(place).type
     }
+    return _layout_of(arrow, converted)
+
+
+def _layout_of(arrow: pa.Schema, converted: dict[int, Schema]) -> _Layout:
     columns = [leaf for field in arrow for leaf in leaves(field.name, field.type)]
     ordered = [path for path, kind in columns if kind != JSON]
     return _Layout(arrow, converted, [path for path, _ in columns], ordered)
@@ -104,7 +108,7 @@ class _Sink:
         self.write = output.extend
 
 
-class _ParquetFile:
+class ParquetEncoder:
     """It has no writer until it has a row group, so a small file is just its rows."""
 
     def __init__(self, files: ParquetFiles) -> None:
@@ -127,7 +131,12 @@ class _ParquetFile:
         layout = self._layout = self._layout or _layout(row, unit)
         for place, field in layout.converted.items():
             columns[place] = to_stored(Data(columns[place], field), unit)
-        self._waiting.append(pa.RecordBatch.from_arrays(columns, schema=layout.arrow).serialize())
+        self.write_rows(pa.RecordBatch.from_arrays(columns, schema=layout.arrow))
+
+    def write_rows(self, rows: pa.RecordBatch) -> None:
+        """With the types that they are to be stored in, which are the same in each call."""
+        layout = self._layout = self._layout or _layout_of(rows.schema, {})
+        self._waiting.append(rows.serialize())
         self._waiting_bytes += self._waiting[-1].size + BATCH_OVERHEAD
         if self._waiting_bytes >= self._files.row_group_bytes:
             self._count_what_writer_keeps(layout, self._write_row_group(layout))

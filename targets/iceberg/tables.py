@@ -36,6 +36,7 @@ CONCURRENT_LOADS = 4
 MAX_LOGGED_MEMBERS = 1000
 #: Listing a large catalog takes many requests.
 RECOUNT_SECONDS = 60
+COLUMNS_CHANGING = "other writers keep changing the columns of a table"
 LEFT_OUT = (
     "table %s has no column for the member %.200r, which is left out: add one, "
     "or set iceberg.tables.evolve-schema-enabled"
@@ -162,8 +163,8 @@ class Tables:
             if owner == name and columns != layout.columns:
                 del self._left_out[columns, member]
 
-    def _create(self, name: str, schema: Schema, rows: Rows) -> Table:
-        properties = {CODEC_KEY: "zstd", **self._settings.create_properties}
+    def _create(self, name: str, schema: Schema, rows: Rows, own: Mapping[str, str] = {}) -> Table:
+        properties = {CODEC_KEY: "zstd", **self._settings.create_properties, **own}
         try:
             terms, fold = self._settings.partition_by(name), self._settings.case_insensitive
             spec = build_spec(terms, schema, case_insensitive=fold)

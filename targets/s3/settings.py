@@ -34,7 +34,9 @@ def _check_prefix(text: str) -> str:
     return text
 
 
-class S3Settings(ObjectSettings, SharedKeys):
+class BucketSettings(SharedKeys):
+    """Those that say how to reach the bucket."""
+
     bucket: Bucket = key(
         "aws.s3.bucket.name", REQUIRED, "The bucket, which must exist.", formerly="aws_s3_bucket"
     )
@@ -60,19 +62,6 @@ class S3Settings(ObjectSettings, SharedKeys):
     sts_endpoint: Endpoint | None = key(
         "aws.sts.config.endpoint", None, "The token service. Default: that of aws.s3.region."
     )
-    prefix: Annotated[str, AfterValidator(_check_prefix)] | None = key(
-        "aws.s3.prefix",
-        None,
-        "A template that names files <prefix><topic>-<partition>-<offset><suffix>.",
-        shapes=True,
-        formerly="aws_s3_prefix",
-    )
-    prefix_time_source: TimeSource = key(
-        "timestamp.source", "wallclock", "The time that the prefix shows.", shapes=True
-    )
-    prefix_time_zone: Zone = key(
-        "timestamp.timezone", "UTC", "The zone of the prefix's time.", shapes=True
-    )
     # It shapes output, because a file ends before it has too many parts.
     part_size: int = key(
         "aws.s3.part.size.bytes",
@@ -97,12 +86,7 @@ class S3Settings(ObjectSettings, SharedKeys):
     )
     max_delay_ms: int = key("aws.s3.backoff.max.delay.ms", 20_000, "The longest wait.", ge=1)
 
-    default_compression: ClassVar[CodecName] = "gzip"
     inert: ClassVar[Mapping[str, str]] = {
-        **dict.fromkeys(
-            ("file.name.prefix", "file.prefix.template"),
-            "on S3 a prefix goes in file.name.template or aws.s3.prefix",
-        ),
         "aws.sts.*": "it does not describe a role",
         "aws.s3.fetch.*": "a sink reads no objects",
     }
@@ -116,8 +100,6 @@ class S3Settings(ObjectSettings, SharedKeys):
     @classmethod
     def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
         settings, notes = super().parse(config)
-        if settings.value_encoding == "none" and not settings.raw_values:
-            notes["format.output.fields.value.encoding"] = "format.output.fields is not set"
         if not settings.role_arn:
             idle = [name for name in config if name.startswith("aws.sts.")]
             notes |= dict.fromkeys(idle, "no role is assumed")
@@ -126,22 +108,6 @@ class S3Settings(ObjectSettings, SharedKeys):
         if settings.key_pair and settings.provider and not settings.role_arn:
             notes["aws.credentials.provider"] = "the key pair is used"
         return settings, notes
-
-    @property
-    def raw_values(self) -> bool:
-        return super().raw_values and bool(self.listed_fields)
-
-    @property
-    def needs_salt(self) -> bool:
-        """S3's version of an object is a hash of its bytes, so equal ones pass for unchanged."""
-        return self.template_keeps_last
-
-    def prefix_template(self) -> Template | None:
-        if self.prefix is None:
-            return None
-        pieces = split_template(self.prefix, PREFIX_VARIABLES)
-        event_time = self.prefix_time_source == "event"
-        return Template(pieces, event_time, parse_zone(self.prefix_time_zone))
 
     def connection(self) -> Connection:
         role = None
@@ -165,3 +131,48 @@ class S3Settings(ObjectSettings, SharedKeys):
 
     def open_store(self) -> AbstractAsyncContextManager[Store]:
         return self.connection().open()
+
+
+class S3Settings(ObjectSettings, BucketSettings):
+    prefix: Annotated[str, AfterValidator(_check_prefix)] | None = key(
+        "aws.s3.prefix",
+        None,
+        "A template that names files <prefix><topic>-<partition>-<offset><suffix>.",
+        shapes=True,
+        formerly="aws_s3_prefix",
+    )
+    prefix_time_source: TimeSource = key(
+        "timestamp.source", "wallclock", "The time that the prefix shows.", shapes=True
+    )
+    prefix_time_zone: Zone = key(
+        "timestamp.timezone", "UTC", "The zone of the prefix's time.", shapes=True
+    )
+
+    default_compression: ClassVar[CodecName] = "gzip"
+    inert: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("file.name.prefix", "file.prefix.template"),
+        "on S3 a prefix goes in file.name.template or aws.s3.prefix",
+    )
+
+    @classmethod
+    def parse(cls, config: Mapping[str, str]) -> tuple[Self, dict[str, str]]:
+        settings, notes = super().parse(config)
+        if settings.value_encoding == "none" and not settings.raw_values:
+            notes["format.output.fields.value.encoding"] = "format.output.fields is not set"
+        return settings, notes
+
+    @property
+    def raw_values(self) -> bool:
+        return super().raw_values and bool(self.listed_fields)
+
+    @property
+    def needs_salt(self) -> bool:
+        """S3's version of an object is a hash of its bytes, so equal ones pass for unchanged."""
+        return self.template_keeps_last
+
+    def prefix_template(self) -> Template | None:
+        if self.prefix is None:
+            return None
+        pieces = split_template(self.prefix, PREFIX_VARIABLES)
+        event_time = self.prefix_time_source == "event"
+        return Template(pieces, event_time, parse_zone(self.prefix_time_zone))

@@ -49,9 +49,15 @@ class Ids:
         self.arrow = schema_to_pyarrow(self.flat)
 
     @classmethod
-    def of(cls, settings: IcebergSettings, table: str, schema: Schema) -> Self:
-        """The columns that the settings name, or else the identifier fields. Raises `Fatal`."""
-        found = {_find(settings, schema, name): name for name in settings.id_columns(table)}
+    def of(
+        cls, settings: IcebergSettings, table: str, schema: Schema, key: Sequence[str] = ()
+    ) -> Self:
+        """The columns that the settings name, else the identifier fields, else those of `key`.
+
+        Raises `Fatal`.
+        """
+        names = settings.id_columns(table) or (() if schema.identifier_field_ids else key)
+        found = {_find(settings, schema, name): name for name in names}
         if None in found:
             raise Fatal(f"table {table} has no column {found[None]}, which id-columns names")
         field_ids = sorted(each for each in found or schema.identifier_field_ids if each)

@@ -58,14 +58,14 @@ class Journal:
         self._batches: dict[str, list[list[Entry]]] = defaultdict(list)
         self._count = self._bytes = 0
 
-    def _ids_of(self, table: str) -> tuple[Ids, pa.Schema]:
+    def ids_of(self, table: str, key: Sequence[str] = ()) -> tuple[Ids, pa.Schema]:
         """A table's id columns, and the schema for reading them alone. Raises `Fatal`."""
         layout, known = self._layouts[table], self._ids.get(table)
         if known and known[0] == layout.key:
             return known[1:]
         if layout.format_version < 2:
             raise Fatal(f"table {table} has format version 1, and upserts need version 2")
-        ids = Ids.of(self._settings, table, layout.schema)
+        ids = Ids.of(self._settings, table, layout.schema, key)
         if known and known[1].field_ids != ids.field_ids:
             raise Transient(f"table {table} has other id columns now")
         self._ids[table] = layout.key, ids, arrow_schema(ids.selection, layout.aliases)
@@ -74,7 +74,7 @@ class Journal:
     def check_tables(self) -> None:
         """Raise at once what would otherwise wait for the first record."""
         for table in self._layouts if self._settings.upserts else ():
-            self._ids_of(table)
+            self.ids_of(table)
 
     def entries(
         self, batch: ChangeBatch, routes: Routes, parts: Iterable[Part]
@@ -92,10 +92,10 @@ class Journal:
                 own = typed if len(share) == len(typed) else typed.take(share)
                 values = [partition_values(own, each, layout.schema) for each in layout.spec.fields]
                 with faults, among(puts[table]):
-                    note(table, puts[table], self._ids_of(table)[0].whole_keys(own), values)
+                    note(table, puts[table], self.ids_of(table)[0].whole_keys(own), values)
         for table in routes.keys() & self._layouts.keys():
             with faults:
-                for rows, keys in batch.deleted_keys(routes[table], *self._ids_of(table)):
+                for rows, keys in batch.deleted_keys(routes[table], *self.ids_of(table)):
                     note(table, rows, keys, None)
         faults.check()
         return entries
