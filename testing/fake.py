@@ -42,6 +42,8 @@ class FakeKafka:
         self.logs: dict[TopicPartition, list[Record]] = defaultdict(list)
         self.ends: dict[TopicPartition, int] = defaultdict(int)
         self.positions: dict[TopicPartition, Position] = {}
+        #: Of every topic. An old broker gives none.
+        self.topic_id = ""
         #: What jobs with a Kafka target have committed there, and sinks' dead letters and reports.
         self.target: dict[TopicPartition, list[Record]] = defaultdict(list)
         self.max_batch_size = 1 << 20
@@ -92,7 +94,7 @@ class FakeKafka:
         owned = list(self.logs if partitions is None else partitions)
         if partitions is None and plan.pipeline and plan.settings.replayed_topic:
             owned.append(TopicPartition(plan.settings.replayed_topic, 0))
-        starts = {tp: self.positions.get(tp, Position(0)) for tp in owned}
+        starts = {tp: self.positions.get(tp, Position(0, topic_id=self.topic_id)) for tp in owned}
         app = faust.App("tailrace-test", store="memory://", web_enabled=False)
         with self.budget.account() as memory, self.budget.account(flushable=False) as under_way:
             task = FakeTask(self, plan, index, starts, memory, under_way)

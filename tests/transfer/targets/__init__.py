@@ -2,6 +2,10 @@
 
 #: As `module:Class`, under this package.
 ADAPTERS = [
+    "files:Iceberg",
+    "files:ObjectStorage",
+    "streams:DataStreams",
+    "streams:Kafka",
     "memory:Memory",
     "mongodb:MongoReplicaSet",
     "mongodb:MongoStandalone",

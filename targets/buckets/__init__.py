@@ -1,0 +1,1 @@
+"""Object Storage as the target of a transfer: files of table rows, under Yandex's names."""

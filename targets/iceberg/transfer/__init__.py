@@ -1,0 +1,1 @@
+"""Iceberg as the target of a transfer."""

@@ -1,0 +1,1 @@
+"""Kafka and Yandex Data Streams as the targets of a transfer."""
