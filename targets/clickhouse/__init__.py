@@ -1,0 +1,1 @@
+"""ClickHouse as the target of a transfer."""

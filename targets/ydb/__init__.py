@@ -1,0 +1,1 @@
+"""YDB as the target of a transfer."""

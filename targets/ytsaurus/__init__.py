@@ -1,0 +1,1 @@
+"""YTsaurus as the target of a transfer."""
