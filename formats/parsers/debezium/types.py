@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.core.changes import Meaning, text_field
+from tailrace.core.changes import Meaning, counted_field, text_field
 from tailrace.core.columns import Data, among, interleave, rows_by
 from tailrace.core.schemas import PRECISION_PARAMETER, UUID, Schema
 from tailrace.formats.json.faults import Budget, in_parents, refuse
@@ -28,6 +28,7 @@ _MEANINGS: dict[str, Meaning] = {
 }
 #: The digits of a second's fraction in each.
 _DURATIONS = {"io.debezium.time.MicroDuration": 6, "io.debezium.time.NanoDuration": 9}
+_COUNTS = ("int32", "int64")
 _VARIABLE_PARTS = {"scale": "int32", "value": "bytes"}
 
 
@@ -41,6 +42,8 @@ def to_column(name: str, data: Data, on_cut: times.OnCut) -> tuple[pa.Field, pa.
         kind = pa.list_(field)
         return pa.field(name, kind), nested(kind, valid_rows(array), [inner], offsets)
     array, meaning = _scalars(data, on_cut)
+    if data.schema.type in _COUNTS and (counted := times.COUNTED.get(data.schema.name or "")):
+        return counted_field(name, *counted), array
     return text_field(name, meaning) if meaning else pa.field(name, array.type), array
 
 
@@ -52,7 +55,7 @@ def _scalars(data: Data, on_cut: times.OnCut) -> tuple[pa.Array, Meaning | None]
         return _variable_decimals(array), "decimal"
     if schema.type in ("struct", "map", "array"):
         return to_json(data), None
-    if schema.type in ("int32", "int64"):
+    if schema.type in _COUNTS:
         if name in times.DAYS:
             return times.from_days(array), None
         if name in times.COUNTED:
