@@ -135,7 +135,7 @@ def _stage(plan: Plan) -> type[Stage]:
 
 
 def _outcome(fate: Json, plan: Plan) -> str:
-    if "error" in fate:
+    if "error" in fate or any(row["action"] == "reject" for row in fate.get("rows", ())):
         return "bad"
     written = {"results"} if _stage(plan) is Stage else {"objects", "rows"}
     return "written" if written & fate.keys() else "dropped"

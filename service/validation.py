@@ -47,7 +47,8 @@ async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
 
 
 def _check_group(settings: ConnectorSettings, worker: WorkerSettings) -> None:
-    key = "consumer.override.group.id" if getattr(settings, "group_id", None) else "name"
+    keys = {"group_id": "consumer.override.group.id", "transfer_id": "transfer.id"}
+    key = next((key for name, key in keys.items() if getattr(settings, name, None)), "name")
     if settings.group == worker.connect_group or INTERNAL_PREFIX in settings.group:
         raise InvalidConfig({key: f"the group {settings.group} belongs to a cluster of workers"})
 

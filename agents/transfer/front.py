@@ -77,7 +77,7 @@ class Front:
     def note_stored(self, stored: Iterable[Changes]) -> None:
         """Count and log the bad rows among changes that the target now holds."""
         name = self._settings.name
-        for changes in (each for each in stored if not each.fallback):
+        for changes in filter(is_set_aside, stored):
             table = str(changes.table)
             metrics.ROWS_SET_ASIDE.labels(name, table).inc(len(changes))
             if self._clock() >= self._logged.get(table, -math.inf) + LOG_INTERVAL:
@@ -105,6 +105,11 @@ class Front:
             except Unready as unready:
                 await unready.prepare()
         return []
+
+
+def is_set_aside(changes: Changes) -> bool:
+    """Whether the parser, the target or the function could not use these rows."""
+    return not changes.fallback or changes.table.name.endswith(f"_{FAILED}")
 
 
 @asynccontextmanager

@@ -174,10 +174,9 @@ class _Loader:
             for table in filter(None, (changes.table, changes.fallback)):
                 await self._prepare(table)
         async with self._database.step(moves) as step:
-            aside = [bad for each in batches for bad in await write_or_set_aside(step, each)]
-            aside = await compute(joined, aside) if aside else []
-            for changes in aside:
-                await write_or_set_aside(step, changes)
+            if aside := await write_or_set_aside(step, batches):
+                aside = await compute(joined, aside)
+                await write_or_set_aside(step, aside)
         self._stored |= {tp: move.new for tp, move in moves.items()}
         self._front.note_stored(batches + aside)
 

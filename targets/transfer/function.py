@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -56,10 +55,7 @@ async def open_function(settings: FunctionSettings) -> AsyncIterator[Call | None
     if settings.function_plugin:
         yield partial(asyncio.to_thread, _call_plugin, *settings.bind_function())
     elif settings.function_url:
-        try:
-            tls = await asyncio.to_thread(ssl.create_default_context, cadata=settings.function_ca)
-        except (ssl.SSLError, TypeError):
-            raise Fatal("function.tls.ca holds no certificate in PEM") from None
+        tls = await asyncio.to_thread(settings.function_tls)
         headers = {"Content-Type": "application/json"}
         if settings.function_token:
             headers["Authorization"] = f"Bearer {settings.function_token}"

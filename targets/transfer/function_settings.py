@@ -1,6 +1,7 @@
 """The keys of a transfer's function."""
 
 import re
+import ssl
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, ByteSize, model_validator
@@ -74,6 +75,8 @@ class FunctionSettings(Settings):
             raise InvalidConfig({"function.url": "must hold no user beside function.token"})
         if not self.timeout_seconds:
             raise InvalidConfig({"function.timeout": "must be more than 0s"})
+        if self.function_ca:
+            self.function_tls()
         if self.function_plugin:
             self.bind_function()
         elif self.function_plugin_config:
@@ -87,6 +90,15 @@ class FunctionSettings(Settings):
     @property
     def timeout_seconds(self) -> float:
         return _seconds(self.function_timeout)
+
+    def function_tls(self) -> ssl.SSLContext:
+        from tailrace.config.stores import trusted_certificates
+
+        try:
+            trusted = self.function_ca and trusted_certificates(self.function_ca.encode(), None)
+            return ssl.create_default_context(cadata=b"".join(trusted) if trusted else None)
+        except (ValueError, ssl.SSLError):
+            raise InvalidConfig({"function.tls.ca": "holds no certificate in PEM"}) from None
 
     def bind_function(self) -> tuple[Function, Settings]:
         function = plugins.load("function", self.function_plugin or "", PLUGIN)

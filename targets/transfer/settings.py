@@ -34,6 +34,11 @@ class TransferSettings(SinkSettings, FunctionSettings, ParserSettings, TableSett
         return self.transfer_id or super().group
 
     @property
+    def copies(self) -> bool:
+        """Whether records go on as they are, and become no rows."""
+        return False
+
+    @property
     def inherits_converters(self) -> bool:
         return False
 

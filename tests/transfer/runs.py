@@ -22,6 +22,10 @@ def needs(*abilities):
     return mark
 
 
+def numbered(numbers):
+    return [{"id": number, "amount": number} for number in numbers]
+
+
 class Run:
     def __init__(self, target):
         self.target, self.kafka = target, target.fake

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tailrace.core.errors import Fenced, Transient
-from tests.transfer.runs import APPENDS, DEBEZIUM, UNAVAILABLE, UPSERTS, Run, needs
+from tests.transfer.runs import APPENDS, DEBEZIUM, UNAVAILABLE, UPSERTS, Run, needs, numbered
 
 #: By type: some values, its edges among them.
 VALUES = {
@@ -41,10 +41,6 @@ def is_same(kind, sent, stored):
     if kind == "utf8":
         return stored in (sent, sent.encode())
     return sent == (stored.to_decimal() if hasattr(stored, "to_decimal") else stored)
-
-
-def numbered(numbers):
-    return [{"id": number, "amount": number} for number in numbers]
 
 
 async def test_values_of_every_type_arrive_unchanged(target):

@@ -38,6 +38,8 @@ class Database:
         self.refuses, self.named = lambda table, row: None, None
         #: A column with a unique index, checked after each row.
         self.unique = None
+        #: A table, and the one that must hold a row with the `id` in its column `amount`.
+        self.foreign_key = (None, None)
         self.on_step = lambda step: None
         #: Writes wait for it.
         self.gate = asyncio.Event()
@@ -89,6 +91,11 @@ class _Step:
         reasons = {n: database.refuses(table, row) for n, row in enumerate(rows) if not gone[n]}
         if bad := [n for n, reason in reasons.items() if reason]:
             raise Rejected(bad[: database.named], reasons[bad[0]])
+        if table == database.foreign_key[0]:
+            parent = database.foreign_key[1]
+            parents = database.tables.get(parent, {}) | self.changed.get(parent, {})
+            if not all(repr([row["amount"]]) in parents for row in rows):
+                raise Rejected([], "a foreign key is broken", retriable=True)
         now = database.tables.get(table, {}) | self.changed.get(table, {})
         for n, (name, row) in enumerate(zip(keys, rows, strict=True)):
             given = {k: v for k, v in row.items() if not (k in changes.kept and changes.kept[k][n])}
