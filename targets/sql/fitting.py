@@ -12,10 +12,10 @@ from tailrace.core.columns import among
 from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Flags, spans
 from tailrace.targets.sql.stored import DAY, YEARS_1_TO_9999, Column, Type
-from tailrace.targets.sql.texts import Digits, flags, infinite, json_of, plain, text_of, ticks
+from tailrace.targets.sql.texts import Digits, flags, infinite, json_of, text_of, ticks
 
 #: In JSON text, where the backslash is not itself escaped.
-NUL_ESCAPE = r"((?:^|[^\\])(?:\\\\)*)\\u0000"
+_NUL_ESCAPE = r"(^|[^\\])(\\\\)*\\u0000"
 _LONG_NUMBER = r"(^|[\[,:])\s*-?([\d.]{16}|[\d.]+[eE][-+]?\d{3})"
 _NOT_FINITE = r"(?i)^[-+]?(nan|inf|infinity)$"
 
@@ -117,6 +117,10 @@ class Fitting:
             self.refuse(flags(pc.greater(pc.utf8_length(text), kind.size)), "so long a text")
         if not kind.holds_nul and not spans(text)[0].all():
             self.refuse(flags(pc.match_substring(text, "\0")), "the character NUL")
+        if kind.is_fixed:
+            self.refuse(flags(pc.ends_with(text, " ")), "a space at the end")
+        if kind.members:
+            self._require(text, flags(pc.is_in(text, pa.array(kind.members))), "an unlisted value")
         return text
 
     _other = _text
@@ -131,7 +135,7 @@ class Fitting:
     def _json(self, values: pa.Array, kind: Type) -> pa.Array:
         text = json_of(values)
         if not kind.holds_nul:
-            self.refuse(flags(pc.match_substring_regex(text, NUL_ESCAPE)), "the character NUL")
+            self.refuse(flags(pc.match_substring_regex(text, _NUL_ESCAPE)), "the character NUL")
         if kind.rounds_numbers:
             suspect = flags(pc.match_substring_regex(text, _LONG_NUMBER)).copy()
             suspect[suspect] = [_would_round(each) for each in text.filter(suspect).to_pylist()]
@@ -230,16 +234,3 @@ def _is_exact(number: str) -> bool:
     exact = Decimal(number)
     is_integer = number.lstrip("-").isdigit() and -(1 << 63) <= exact < 1 << 64
     return is_integer or exact == Decimal(repr(float(number)))
-
-
-def with_nul_shown(values: pa.Array, kind: Type) -> pa.Array:
-    """For a fallback table, which may refuse nothing: NUL becomes its symbol, U+2400."""
-    if kind.holds_nul or not pa.types.is_string(plain(values).type):
-        return values
-    text = pc.replace_substring(plain(values), "\0", "\u2400")
-    if not isinstance(values, pa.ExtensionArray):
-        return text
-    # Escaped backslashes are put out of the way, so that every one left starts an escape.
-    for old, new in (("\\\\", "\0"), ("\\u0000", "\\u2400"), ("\0", "\\\\")):
-        text = pc.replace_substring(text, old, new)
-    return pa.ExtensionArray.from_storage(values.type, text)

@@ -19,6 +19,7 @@ from tailrace.targets.sql.session import (
     CONNECT_SECONDS,
     GRACE_SECONDS,
     LOCK_SECONDS,
+    TLS_ADVICE,
     Duplicate,
     Load,
     Session,
@@ -52,6 +53,8 @@ _PASSING = {
     *(1021, 1037, 1038, 1040, 1041, 1053, 1054, 1114, 1146, 1180, 1203, 1205, 1206, 1213, 1226),
     *(1290, 1317, 1412, 1792, 1836, 3024, 3058, 3100, 3101, 3572, 4031),
 }
+#: Warnings that say nothing of a value: of deprecation, of the binary log, of a query's plan.
+_HARMLESS = {1287, 1592, 1681, 1739, 3170}
 _NO_TLS = 2026
 
 
@@ -120,6 +123,8 @@ class MysqlSession(Session):
         )
         is_lost = (not code or 2000 <= code < 3000) and code != _NO_TLS and not is_untrusted
         kind = Transient if is_lost or code in _PASSING or state.startswith("08") else Fatal
+        if code == _NO_TLS or is_untrusted:
+            message = f"{message}. {TLS_ADVICE}"
         if code == ER.PARSE_ERROR:
             message = "it cannot parse a statement; MySQL 8.0.19 or later is needed"
         return self.failure(kind, f"{where}{message or 'the connection is lost'} ({code})")
@@ -133,8 +138,10 @@ class MysqlSession(Session):
         with self._translated(), self._connection.cursor() as cursor:
             cursor.execute(statement)
             if cursor.warning_count:
-                warnings = self._connection.show_warnings()
-                raise _refusal(warnings[0][1] if warnings else ER.WARN_DATA_TRUNCATED)
+                codes = [code for _, code, _ in self._connection.show_warnings()]
+                for code in codes or [ER.WARN_DATA_TRUNCATED]:
+                    if code not in _HARMLESS:
+                        raise _refusal(code)
 
     def begin(self) -> None:
         self.run("START TRANSACTION")
@@ -182,7 +189,8 @@ class MysqlSession(Session):
         return Stored(quoted(namespace, name), columns, keys, len(keys) == len(indexes))
 
     def pin(self, table: Table) -> None:
-        self.run(f"SELECT 1 FROM {quoted(table.namespace, table.name)} LIMIT 0")
+        # A reader's lock could not become a writer's while an ALTER waits: that is a deadlock.
+        self.run(f"SELECT 1 FROM {quoted(table.namespace, table.name)} LIMIT 0 FOR UPDATE")
 
     def create(self, table: Table, key: Sequence[str]) -> None:
         query = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
@@ -204,8 +212,7 @@ class MysqlSession(Session):
 
     def can_upsert(self, table: Stored, key: frozenset[str]) -> bool:
         """ON DUPLICATE KEY would overwrite whatever row any unique index takes for equal."""
-        is_loose = any(table.columns[self.fold(name)].is_loose for name in key)
-        return table.is_plain and set(table.keys) == {key} and not is_loose
+        return table.is_plain and set(table.keys) == {key}
 
     def upsert(self, table: Stored, loads: Sequence[Load], key: frozenset[str]) -> None:
         names = [quoted(column.name) for column, _ in loads if column.name not in key]

@@ -1,5 +1,6 @@
 """MySQL's types: those of new columns, and what existing ones hold."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -73,9 +74,14 @@ def stored_type(
     if base == "decimal":
         return Type("decimal", name, size=size, scale=scale, holds_infinity=False)
     if base.endswith(("char", "text")):
-        return Type("text", name, size=length)
+        return Type("text", name, size=length, is_fixed=base == "char")
     if base.endswith(("binary", "blob")):
         return Type("binary", name, size=length, is_fixed=base == "binary")
+    if base == "enum":
+        # The server would take a member in another case, and a number for a member's place.
+        listed = re.findall("'((?:[^']|'')*)'", name)
+        members = (each.replace("''", "'").replace("\\\\", "\\") for each in listed)
+        return Type("text", name, members=tuple(members))
     if base == "json":
         return Type("json", name, rounds_numbers=True)
     if base in ("datetime", "timestamp"):

@@ -19,6 +19,7 @@ from tailrace.targets.sql.session import (
     CONNECT_SECONDS,
     GRACE_SECONDS,
     LOCK_SECONDS,
+    TLS_ADVICE,
     Duplicate,
     Load,
     Session,
@@ -29,8 +30,9 @@ from tailrace.targets.sql.stored import Column, Stored, quoted
 #: libpq gives no code for a refused connection.
 _NEEDS_A_PERSON = re.compile(
     "authentication failed|no password supplied|does not exist|pg_hba|permission denied"
-    "|not permitted to log in|certificate|does not support SSL"
+    "|not permitted to log in"
 )
+_DISTRUST = re.compile("certificate|does not support SSL")
 #: Starts of SQLSTATEs.
 _BAD_ROW = ("21", "22", "23", "27", "44", "54", "P0")
 _PASSING = ("08", "25", "40", "53", "55P03", "55006", "57", "58", "42P01", "42703", "42P07", "XX")
@@ -43,14 +45,15 @@ WHERE n.nspname = %s AND c.relname = %s"""
 _COLUMNS = """
 WITH RECURSIVE a AS (
   SELECT attnum, attname, atttypid AS type, atttypmod AS modifier, attnotnull,
-    atthasdef OR {is_identity} AS has_default, {is_computed} AS is_computed
+    atthasdef OR {is_identity} AS has_default, {is_computed} AS is_computed, attcollation
   FROM pg_attribute WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped
   UNION ALL
   SELECT attnum, attname, typbasetype, greatest(modifier, typtypmod), attnotnull,
-    has_default OR typdefault IS NOT NULL, is_computed
+    has_default OR typdefault IS NOT NULL, is_computed, attcollation
   FROM a JOIN pg_type t ON t.oid = a.type AND typtype = 'd'
 )
-SELECT attnum, attname, attnotnull, has_default, is_computed,
+SELECT attnum, attname, NOT attnotnull, attnotnull AND NOT has_default, is_computed,
+  t.typname = 'citext' OR attcollation IN (SELECT oid FROM pg_collation WHERE {is_loose}),
   coalesce(e.typname, t.typname), format_type(t.oid, -1), modifier, e.oid IS NOT NULL
 FROM a JOIN pg_type t ON t.oid = a.type AND t.typtype <> 'd'
 LEFT JOIN pg_type e ON e.oid = t.typelem AND t.typcategory = 'A'"""
@@ -97,8 +100,11 @@ class PostgresSession(Session):
                     **(tls if settings.tls else {"sslmode": "disable"}),  # type: ignore[arg-type]
                 )
             except psycopg.Error as error:
-                is_lasting = _NEEDS_A_PERSON.search(str(error))
-                raise self.failure(Fatal if is_lasting else Transient, str(error)) from None
+                problem = str(error)
+                if _DISTRUST.search(problem):
+                    raise self.failure(Fatal, f"{problem}. {TLS_ADVICE}") from None
+                kind = Fatal if _NEEDS_A_PERSON.search(problem) else Transient
+                raise self.failure(kind, problem) from None
         self._watch(self._connection.fileno())
         self._version = self._connection.info.server_version
         query = "SELECT current_schema(), current_setting('transaction_read_only')"
@@ -176,10 +182,11 @@ class PostgresSession(Session):
         query = _COLUMNS.format(
             is_identity=since(100000, "attidentity <> ''"),
             is_computed=since(120000, "attgenerated <> ''"),
+            is_loose=since(120000, "NOT collisdeterministic"),
         )
         columns = {
-            number: Column(column, stored_type(*kind), not full, full and not default, is_computed)
-            for number, column, full, default, is_computed, *kind in self.run(query, [oid])
+            number: Column(column, stored_type(*facts[4:]), *facts[:4])
+            for number, column, *facts in self.run(query, [oid])
         }
         indexes = self.run(_KEYS.format(key_size=since(110000, "indnkeyatts", "indnatts")), [oid])
         keys = [frozenset(columns[number].name for number in key) for (key,) in indexes]
@@ -245,7 +252,9 @@ class PostgresSession(Session):
         return f"{stage} s", values
 
     def same(self, column: Column, value: str) -> str:
-        return f"t.{quoted(column.name)} = {value}"
+        name = f"t.{quoted(column.name)}"
+        exactly = f' AND {name}::text COLLATE "C" = {value}::text'
+        return f"{name} = {value}{exactly if column.is_loose else ''}"
 
     def update_from(self, table: Stored, stage: str, values: dict[str, str], match: str) -> None:
         updates = ", ".join(f"{name} = {value}" for name, value in values.items())

@@ -18,6 +18,7 @@ CONNECT_SECONDS = 10
 #: How long a partition's former owner has to end its transaction, before its session is ended.
 GRACE_SECONDS = 5
 LOCK_SECONDS = 20
+TLS_ADVICE = "Check target.tls and target.tls.ca"
 
 
 class Duplicate(Rejected):

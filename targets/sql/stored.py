@@ -38,13 +38,15 @@ class Type:
     size: int | None = None
     #: Digits after the point, of a number or of seconds.
     scale: int | None = None
-    #: Shorter values would be padded.
+    #: Shorter values would be padded, so a text cannot end in a space.
     is_fixed: bool = False
     holds_infinity: bool = True
     holds_nul: bool = True
     #: JSON's numbers become 64-bit integers or doubles.
     rounds_numbers: bool = False
     element: "Type | None" = None
+    #: Of an enum.
+    members: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,7 +52,8 @@ def text_of(values: pa.Array) -> pa.Array:
             names = pc.if_else(ticks(values) > 0, "infinity", "-infinity")
             return pc.if_else(endless, names, text_of(pc.if_else(endless, None, values)))
         if getattr(kind, "tz", None):
-            return joined(values.view(pa.timestamp("us")).cast(pa.string()), "Z")
+            local = values.view(pa.timestamp("us")).cast(pa.string())
+            return joined(pc.replace_substring(local, " ", "T"), "Z")
     return plain(values).cast(pa.string())
 
 

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.changes import Changes, Table
+from tailrace.core.changes import Changes, Table, unit_of
 from tailrace.core.columns import Rows, among
 from tailrace.core.errors import Fatal, Rejected, Transient
 from tailrace.core.kernels import Flags
-from tailrace.targets.sql.fitting import Fitting, with_nul_shown
+from tailrace.targets.sql.adapting import counted, legible, to_nearest
+from tailrace.targets.sql.fitting import Fitting
 from tailrace.targets.sql.session import Duplicate, Load, Session
 from tailrace.targets.sql.stored import Column, Stored, Type, quoted
 from tailrace.targets.sql.texts import flags
@@ -50,10 +51,13 @@ class Writer:
         keys = sorted(stored.keys, key=lambda key: (key != self._own_key, not key <= self._own_key))
         self._unique = next((key for key in keys if key <= usable), None)
         self._key = self._unique or self._own_key
-        # Yandex's table of bad rows has bytes here, and the wall clock in its key.
+        # Yandex's table of bad rows has the wall clock in its key. It has bytes in this column, or
+        # in MySQL an index on its prefix.
         source = self._columns.get("_partition")
         self._keeps_old = bool(
-            self._table.holds_bad_rows and source and source.type.family == "binary"
+            self._table.holds_bad_rows
+            and source
+            and (source.type.family == "binary" or not stored.is_plain)
         )
         if self._keeps_old:
             self._unique, self._key = None, self._own_key - {"_timestamp"}
@@ -108,8 +112,8 @@ class Writer:
         batch = changes.rows.select(names)
         batch = batch if len(rows) == len(changes) else batch.take(rows)
         loads = []
-        for name, values in zip(names, batch.columns, strict=True):
-            column = self._columns[name]
+        for field, values in zip(batch.schema, batch.columns, strict=True):
+            name, column = field.name, self._columns[field.name]
             if column.is_computed:
                 continue
             # Cutting the time of a key would merge rows, unless the key holds their source too.
@@ -118,10 +122,21 @@ class Writer:
             if values.null_count and (is_key or not column.is_nullable):
                 is_kept = changes.kept[name][rows] if name in changes.kept else np.False_
                 fitting.refuse(flags(values.is_null()) & ~is_kept, "null")
-            if self._table.holds_bad_rows:
-                values = with_nul_shown(values, column.type)
+            values = self._adapted(field, values, column)
             loads.append(Load(column, fitting.fit(values, column.type)))
         return loads
+
+    def _adapted(self, field: pa.Field, values: pa.Array, column: Column) -> pa.Array:
+        kind = column.type
+        if kind.family == "integer" and (nanos := unit_of(field)):
+            return counted(values, nanos)
+        is_time_in_key = column.name in self._own_key and pa.types.is_timestamp(field.type)
+        if self._table.appends and is_time_in_key and kind.family == "timestamp":
+            # Or a row that Yandex has stored already would not be known again.
+            if not (nearest := to_nearest(values, kind)).equals(values):
+                self._on_rounding(column.name)
+            return nearest
+        return legible(values, kind) if self._table.holds_bad_rows else values
 
     def _last_of_each_key(
         self, loads: list[Load], rows: Rows, can_drop: bool
@@ -141,7 +156,9 @@ class Writer:
 
     def _merge(self, loads: Sequence[Load], kept: Mapping[str, Flags]) -> None:
         session, table = self._session, self._stored
-        if self._unique and not kept and session.can_upsert(table, self._key):
+        # An upsert would overwrite the row of another key that the collation takes for this one.
+        is_exact = not any(column.is_loose for column, _ in loads if column.name in self._key)
+        if self._unique and is_exact and not kept and session.can_upsert(table, self._key):
             session.upsert(table, loads, self._key)
             return
         markers = [Load(Column("", _FLAG), pa.array(each)) for each in kept.values()]

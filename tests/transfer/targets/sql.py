@@ -53,7 +53,6 @@ class Sql(Target):
 
 class Postgresql(Sql):
     server_fixture, dropping = "postgres", " (FORCE)"
-    slow_faults = False
 
     def connect(self):
         import psycopg
@@ -71,7 +70,7 @@ class Postgresql(Sql):
 
 
 class Greenplum(Postgresql):
-    slow_faults = True
+    slow = True
 
 
 class Mysql(Sql):
