@@ -100,7 +100,7 @@ def _field(entry: Any) -> Field:
         if not isinstance(value, bool if member in _FLAGS else str):
             raise ValueError(f"{member} must be {'true or false' if member in _FLAGS else 'text'}")
     name, kind, path = (entry.get(member, "").strip() for member in ("name", "type", "path"))
-    if not name or not name.isprintable():
+    if not name or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise ValueError("needs a name, with no control character in it")
     if kind.lower() not in TYPES:
         raise ValueError(f"the type {kind!r} of {name} is not one of {', '.join(TYPES)}")

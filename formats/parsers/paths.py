@@ -68,11 +68,11 @@ def follow(
         members = members_of(_containers(values, OBJECT, reasons, what), reasons, what)
         for name, member in zip(names, named(members, names), strict=True):
             found |= follow(member, onward[name], depth + 1, reasons)
-    for step, those in onward.items():
-        if isinstance(step, int | Having):
-            what = f"the path of column {those[0].name}"
-            element = _element(_containers(values, ARRAY, reasons, what), step, reasons, what)
-            found |= follow(element, those, depth + 1, reasons)
+    if choices := [step for step in onward if isinstance(step, int | Having)]:
+        what = f"the path of column {onward[choices[0]][0].name}"
+        elements = _elements(_containers(values, ARRAY, reasons, what), choices, reasons, what)
+        for step, element in zip(choices, elements, strict=True):
+            found |= follow(element, onward[step], depth + 1, reasons)
     return found
 
 
@@ -86,21 +86,31 @@ def _containers(values: Values, kind: int, reasons: Reasons, what: str) -> Value
     return values
 
 
-def _element(arrays: Values, step: int | Having, reasons: Reasons, what: str) -> Values:
+def _elements(
+    arrays: Values, steps: Sequence[int | Having], reasons: Reasons, what: str
+) -> list[Values]:
     items = arrays.split(ARRAY)
-    if not len(items.values):
-        return replace(arrays, kinds=np.zeros_like(arrays.kinds))
-    if isinstance(step, int):
-        chosen = items.offsets[:-1].astype(np.int64) + step
-    else:
-        inner = Reasons(len(items.values))
-        [texts] = named(members_of(items.values, inner, what), [step.member])
+    count, starts, ends = len(items.values), items.offsets[:-1], items.offsets[1:]
+    if not count:
+        return [replace(arrays, kinds=np.zeros_like(arrays.kinds))] * len(steps)
+    texts = {}
+    if names := [*{step.member for step in steps if isinstance(step, Having)}]:
+        inner = Reasons(count)
+        members = named(members_of(items.values, inner, what), names)
+        texts = {name: unquoted(each)[0] for name, each in zip(names, members, strict=True)}
         blamed = np.isin(np.arange(len(arrays)), items.parents(np.flatnonzero(inner.bad)))
         reasons.note(blamed, f"{what} has a name that holds half a surrogate pair")
-        matches = np.flatnonzero(pc.equal(unquoted(texts)[0], step.text).fill_null(False))
-        chosen = np.append(matches, len(items.values))[np.searchsorted(matches, items.offsets[:-1])]
-    elements = items.values.take(np.minimum(chosen, len(items.values) - 1))
-    return replace(elements, kinds=elements.kinds * (chosen < items.offsets[1:]))
+
+    def element(step: int | Having) -> Values:
+        if isinstance(step, int):
+            chosen = starts.astype(np.int64) + step
+        else:
+            matches = np.flatnonzero(pc.equal(texts[step.member], step.text).fill_null(False))
+            chosen = np.append(matches, count)[np.searchsorted(matches, starts)]
+        found = items.values.take(np.minimum(chosen, count - 1))
+        return replace(found, kinds=found.kinds * (chosen < ends))
+
+    return [element(step) for step in steps]
 
 
 def rest_of(members: Members, taken: Collection[str], *, unescape: bool) -> pa.Array:

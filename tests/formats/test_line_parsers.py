@@ -260,6 +260,11 @@ def test_settings_that_are_refused(name, fields, keys, message):
         parser_of(name, fields, **keys)
 
 
+def test_a_name_may_hold_a_joiner_as_persian_words_do():
+    name = "نام\u200cها"
+    assert parse(f"{name}:int8", json.dumps({name: 1})) == ([{name: 1}], [])
+
+
 def test_audit_trails_finds_resources_by_their_type():
     path = [
         {
