@@ -5,7 +5,12 @@ from importlib import import_module
 from benchmarks.jobs import Job
 
 #: Each of these has a sequence `JOBS`, and imports no driver until one of them runs.
-_MODULES: tuple[str, ...] = ("debezium",)
+_MODULES: tuple[str, ...] = (
+    "clickhouse",
+    "parsing",
+    "sql",
+    "streams",
+)
 
 
 def transfer_jobs() -> dict[str, Job]:

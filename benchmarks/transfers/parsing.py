@@ -1,4 +1,4 @@
-"""A parser alone, on one thread, with no broker and no target."""
+"""Each parser alone, on one thread, with no broker and no target."""
 
 import asyncio
 import itertools
@@ -10,7 +10,8 @@ from benchmarks.jobs import TAILRACE, Job, Options
 from benchmarks.measure import Run, sizes, timed_here
 from benchmarks.outputs import Output
 from benchmarks.rig import BenchmarkError, Rig
-from benchmarks.transfers.records import as_records
+from benchmarks.transfers import texts
+from benchmarks.transfers.records import JSON_LINES, UPDATES, as_records
 from tailrace.core.errors import Unready
 from tailrace.core.records import Records
 from tailrace.formats.parsers.base import Parser
@@ -20,7 +21,7 @@ from tailrace.formats.parsers.settings import ParserSettings
 _BATCH_BYTES = 4 << 20
 
 
-def parser_job(name: str, encoding: Encoding, records: int) -> Job:
+def _job(name: str, encoding: Encoding, records: int) -> Job:
     """`encoding.keys` are the parser's. Each record must give one row."""
     shape = Shape("none", _BATCH_BYTES, encoding=encoding)
     return Job(f"parser-{name}", shape, Output, {}, records, runs={TAILRACE: _measure})
@@ -57,3 +58,15 @@ async def _warm_up(parse: Parser, batch: Records) -> None:
             return
         except Unready as unready:
             await unready.prepare()
+
+
+JOBS = (
+    _job("json", JSON_LINES, 1_000_000),
+    _job("tskv", texts.TSKV, 1_000_000),
+    _job("audit-trails", texts.AUDIT_TRAILS, 150_000),
+    _job("cloud-logging", texts.CLOUD_LOGGING, 600_000),
+    _job("debezium", UPDATES, 400_000),
+    _job("debezium-registry", texts.REGISTERED_UPDATES, 400_000),
+    _job("raw", Encoding(keys={"parser": "raw", "parser.value.type": "json"}), 3_000_000),
+    _job("none", Encoding(keys={"parser": "none"}), 10_000_000),
+)

@@ -1,6 +1,7 @@
 """The events as a transfer's source holds them: plain, or as Debezium's changes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import orjson
@@ -33,9 +34,15 @@ _SOURCE = {
 _KEY_SCHEMA = orjson.dumps(connect_schema({"id": int}) | {"name": "shop.public.events.Key"})
 
 
+def flattened(event: bytes) -> dict[str, Any]:
+    row = orjson.loads(event)
+    device = row.pop("device")
+    return row | device
+
+
 def _change_schema() -> bytes:
     row = connect_schema(_ROW) | {"optional": True, "name": "shop.public.events.Value"}
-    row["fields"][list(_ROW).index("ts")]["name"] = "io.debezium.time.Timestamp"
+    # `ts` stays a number: with UNNEST on, the JDBC sink fails on its own timestamp type.
     source = connect_schema({name: type(value) for name, value in _SOURCE.items()})
     members = {
         "before": row,
@@ -52,8 +59,7 @@ def _changes(op: str) -> Encoding:
     schema = _change_schema()
 
     def value(event: bytes) -> bytes:
-        row = {"version": 1, **orjson.loads(event)}
-        row |= row.pop("device")
+        row = {"version": 1, **flattened(event)}
         change = {"before": None, "after": row, "source": _SOURCE, "op": op, "ts_ms": row["ts"]}
         return b'{"schema":%s,"payload":%s}' % (schema, orjson.dumps(change))
 

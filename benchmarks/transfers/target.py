@@ -1,10 +1,10 @@
-"""A transfer into a database, against its driver's bulk load and Debezium's JDBC sink."""
+"""A transfer into a database, and its driver's bulk load of the same rows."""
 
 import asyncio
 import contextlib
 import itertools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -14,42 +14,16 @@ import pyarrow as pa
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
 
 from benchmarks.backlog import Shape, pool_events, random_ids
-from benchmarks.encodings import Encoding
-from benchmarks.jobs import DRIVER, PEER, Job, Options
+from benchmarks.jobs import DRIVER, Job, Options
 from benchmarks.measure import Run, run_name, say, sizes, timed_here
 from benchmarks.outputs import Contents, Output
-from benchmarks.peers import Peer, Script
+from benchmarks.peers import Script
 from benchmarks.rig import TASKS, BenchmarkError, Rig
-from benchmarks.transfers.records import INSERTS, JSON_LINES, TABLE, UPDATES, as_records
+from benchmarks.transfers.records import JSON_LINES, TABLE, as_records
 from tailrace.core.changes import Table
 from tailrace.formats.parsers.settings import ParserSettings
 from tailrace.targets.transfer.settings import DatabaseSettings
 from tailrace.testing.sandbox.server import Server
-
-_JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
-_JDBC_BATCH = "5000"
-JDBC_SINK = Peer(
-    "Debezium JDBC sink 3.5.0",
-    jars=("io.debezium:debezium-connector-jdbc:3.5.0.Final",),
-    worker_keys={
-        # Progress is read from the group, and this sink holds nothing back between polls.
-        "offset.flush.interval.ms": "200",
-        "consumer.max.poll.records": _JDBC_BATCH,
-        "consumer.max.partition.fetch.bytes": str(4 << 20),
-    },
-    connector_keys={
-        "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
-        "key.converter": _JSON_CONVERTER,
-        "value.converter": _JSON_CONVERTER,
-        "collection.name.format": TABLE,
-        "primary.key.mode": "record_key",
-        "quote.identifiers": "true",
-        "batch.size": _JDBC_BATCH,
-    },
-)
-_UPSERTING = {"insert.mode": "upsert", "use.reduction.buffer": "true"}
-_CHANGE_BATCH_BYTES = 256 << 10
-_UPSERTED_ROWS = 1_000_000
 
 
 class Target(Output):
@@ -89,9 +63,9 @@ class Target(Output):
         """Some rows of `self.table` as the driver takes them best. This is not timed."""
         return rows
 
-    @abstractmethod
     def load(self, batches: Sequence[Any]) -> None:
         """Connect, and store each `ready` batch durably. As many threads call it as tasks run."""
+        raise NotImplementedError
 
     def jdbc_keys(self) -> dict[str, str]:
         """For the JDBC sink: `connection.url` with the driver's tuning, and the credentials."""
@@ -161,27 +135,12 @@ def driver_job(
     name: str, target: type[Target], driver: str, records: int, driver_share: float = 1
 ) -> Job:
     """JSON events that append. `driver_share` is for ready-made rows that take much memory."""
-    job = _job(name, target, Shape("lz4", 64 << 10, encoding=JSON_LINES), records)
+    job = transfer_job(name, target, Shape("lz4", 64 << 10, encoding=JSON_LINES), records)
     peers, runs = {DRIVER: Script(driver)}, {DRIVER: _measure_driver}
     return replace(job, peers=peers, peer_share=driver_share, runs=runs)
 
 
-def jdbc_jobs(name: str, target: type[Target], records: int, peer_share: float = 0.5) -> list[Job]:
-    """Debezium's changes: inserts of new keys, and upserts of random ones."""
-
-    def job(kind: str, encoding: Encoding, ids: int, keys: Mapping[str, str]) -> Job:
-        shape = Shape("lz4", _CHANGE_BATCH_BYTES, encoding=encoding, ids=ids, rising_ids=not ids)
-        peer = replace(JDBC_SINK, connector_keys={**JDBC_SINK.connector_keys, **keys})
-        plain = _job(f"{name}-{kind}", target, shape, records)
-        return replace(plain, peers={PEER: peer}, peer_share=peer_share)
-
-    return [
-        job("inserts", INSERTS, 0, {"insert.mode": "insert"}),
-        job("upserts", UPDATES, min(_UPSERTED_ROWS, records // 2), _UPSERTING),
-    ]
-
-
-def _job(name: str, target: type[Target], shape: Shape, records: int) -> Job:
+def transfer_job(name: str, target: type[Target], shape: Shape, records: int) -> Job:
     return Job(f"transfer-{name}", shape, lambda rig, run: target(rig, run, shape), {}, records)
 
 

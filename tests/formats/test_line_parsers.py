@@ -261,7 +261,7 @@ def test_settings_that_are_refused(name, fields, keys, message):
 
 
 def test_a_name_may_hold_a_joiner_as_persian_words_do():
-    name = "نام\u200cها"
+    name = "یک\u200cشب"
     assert parse(f"{name}:int8", json.dumps({name: 1})) == ([{name: 1}], [])
 
 
