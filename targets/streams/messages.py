@@ -99,8 +99,9 @@ class Messages:
         is_fallback = not changes.fallback or table.name.endswith(f"_{FAILED}")
         topic = self._settings.topic_for(table, is_fallback=is_fallback)
         self._room(topic, is_fallback)
-        if not changes.fallback:
+        if is_fallback:
             self.set_aside.append(changes)
+        if not changes.fallback:
             yield topic, self._last_resort(topic, _serialized(records, changes, as_events=False))
             return
         step = len(changes)

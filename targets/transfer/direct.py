@@ -17,11 +17,6 @@ T = TypeVar("T")
 
 
 class DirectSettings(TransferSettings):
-    @property
-    def copies(self) -> bool:
-        """Whether records go on as they are, and become no rows."""
-        return False
-
     def replay_problems(self) -> dict[str, str]:
         return {"target": f"{self.target} takes no replay: produce the records again"}
 

@@ -1,6 +1,7 @@
 """A parser's columns as Iceberg's. No I/O."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ from tailrace.formats.json.faults import Faults, refuse
 from tailrace.formats.json.times import DAY, EARLIEST, LATEST
 from tailrace.formats.typed.nesting import items, nested, valid_rows
 from tailrace.targets.iceberg.layouts import Layout
+from tailrace.targets.sql.stored import Family, Type
 from tailrace.targets.transfer.direct import refuse_kept
-from tailrace.targets.transfer.holding import INSTANT, Holder, held_columns
+from tailrace.targets.transfer.holding import Holder, date, held_columns, number, timestamp
 
 #: Years 1 to 9999. Iceberg has no infinity.
 DAYS = (EARLIEST // DAY, LATEST // DAY + 1)
@@ -28,6 +30,12 @@ _STORED_AS = {
     JSON: pa.string(),
     pa.large_string(): pa.string(),
     pa.large_binary(): pa.binary(),
+}
+_NUMBERS = (pa.bool_(), pa.int32(), pa.int64(), pa.float32(), pa.float64())
+_FAMILIES: dict[pa.DataType, Family] = {
+    pa.string(): "text",
+    pa.binary(): "binary",
+    pa.time64("us"): "time",
 }
 
 
@@ -55,20 +63,21 @@ def fit(layout: Layout, changes: Changes, rounded: Callable[[str], None]) -> Fit
     refuse_kept(changes, "an Iceberg row can only be replaced whole")
     is_put = np.ones(len(changes), np.bool_) if changes.deletes is None else ~changes.deletes
     given, faults = changes.rows, Faults()
-    lists = {field.name for field in given.schema if pa.types.is_list(field.type)}
-    holders = {
-        field.name: Holder("a list", field.type)
-        if field.name in lists
-        else _holder(layout.arrow.field(field.name))
-        for field in given.schema
-    }
-    held, columns = held_columns(changes, holders, rounded), []
+    names = given.schema.names
+    holders = {name: found for name in names if (found := _holder(layout.arrow.field(name).type))}
+    scalars = replace(changes, rows=given.select(list(holders)))
+    held, columns = held_columns(scalars, holders, rounded), []
     for field in layout.arrow:
         with faults:
-            column = held[field.name] if field.name in held else pa.nulls(len(given), field.type)
+            if field.name in held:
+                column = held[field.name].cast(field.type)
+            elif field.name in names:
+                column = _list(given.column(field.name), field)
+            else:
+                column = pa.nulls(len(given), field.type)
             if not field.nullable:
                 refuse(~valid_rows(column) & is_put, f"column {field.name} needs a value")
-            columns.append(_list(column, field) if field.name in lists else column.cast(field.type))
+            columns.append(column)
     faults.check()
     rows = pa.RecordBatch.from_arrays(columns, schema=layout.arrow)
     return Fitted(rows, np.flatnonzero(is_put), np.flatnonzero(~is_put))
@@ -80,17 +89,26 @@ def _stored(kind: pa.DataType) -> pa.DataType:
     return _STORED_AS.get(kind, kind)
 
 
-def _holder(field: pa.Field) -> Holder:
-    kind = _stored(field.type)
-    if pa.types.is_timestamp(kind):
-        return Holder("a timestamp of the years 1 to 9999", INSTANT, days=DAYS)
-    return Holder(str(kind), kind, days=DAYS if pa.types.is_date(kind) else None)
+def _holder(arrow: pa.DataType) -> Holder | None:
+    """None for a list, and for a type that no parser gives."""
+    kind = _stored(arrow)
+    if pa.types.is_timestamp(kind) and kind.unit == "us":
+        holder = timestamp("timestamp", DAYS, 6)
+    elif pa.types.is_date(kind):
+        holder = date("date", DAYS)
+    elif kind in _FAMILIES:
+        holder = Holder(Type(_FAMILIES[kind], str(kind)), kind)
+    elif pa.types.is_decimal(kind) or kind in _NUMBERS:
+        holder = number(str(kind), kind)
+    else:
+        return None
+    return replace(holder, nullable=True)
 
 
 def _list(column: pa.Array, field: pa.Field) -> pa.Array:
     kind, valid = field.type, valid_rows(column)
     if _stored(kind) != _stored(column.type):
-        refuse(valid, f"column {field.name} is of another type than its list")
+        refuse(valid, f"column {field.name} ({kind}) cannot hold a value of this type")
         return pa.nulls(len(column), kind)
     bounds, inner = items(column)
     if inner.null_count and not kind.value_field.nullable:

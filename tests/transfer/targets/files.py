@@ -1,10 +1,11 @@
 """Object Storage and Iceberg, on MinIO."""
 
+import functools
 import json
 import re
 
 from tests.support import iceberg
-from tests.support.s3 import list_keys, read_object
+from tests.support.s3 import list_keys, list_objects, read_object
 from tests.transfer.targets.base import Target
 
 
@@ -21,6 +22,7 @@ class ObjectStorage(InBucket):
 
     def __init__(self, fixture, name):
         super().__init__(fixture, name)
+        self._once = functools.cache(lambda name, version: self.body(name))
         self.config = {
             "target": "object-storage",
             "aws.s3.bucket.name": self.bucket,
@@ -38,8 +40,9 @@ class ObjectStorage(InBucket):
         return read_object(self.server, self.bucket, name)
 
     def read(self, table):
-        own = re.compile(rf".*/{re.escape(table)}_\d+-\d+_\d+\.json")
-        bodies = map(self.body, filter(own.fullmatch, self.names()))
+        own = re.compile(rf".*/{re.escape(table)}(?!_unparsed|_dlq)(_.+)?_\d+-\d+_\d+\.json")
+        listed = list_objects(self.server, self.bucket)
+        bodies = [self._once(at["Key"], at["ETag"]) for at in listed if own.fullmatch(at["Key"])]
         return [json.loads(line) for body in bodies for line in body.splitlines()]
 
 
