@@ -11,13 +11,16 @@ from tailrace.core.kernels import spans
 from tailrace.targets.sql.session import Load
 from tailrace.targets.sql.texts import joined, text_of
 
-STATEMENT_BYTES = 1 << 20
+#: Rows are turned into text so much at a time.
+PIECE_BYTES = 4 << 20
+#: The server takes a third less time for a row than in statements of 1 MiB.
+STATEMENT_BYTES = 128 << 10
 
 
 def row_lists(loads: Sequence[Load], room: int) -> Iterator[bytes]:
     """`(1,'a'),(2,'b')`, in lists of at most `room` bytes. Raises `Rejected` for a longer row."""
     count = len(loads[0].values)
-    step = max(1, count * 4 * STATEMENT_BYTES // max(1, sum(each.values.nbytes for each in loads)))
+    step = max(1, count * PIECE_BYTES // max(1, sum(each.values.nbytes for each in loads)))
     for start in range(0, count, step):
         literals = [_literals(load.values.slice(start, step)) for load in loads]
         rows = joined(b"(", pc.binary_join_element_wise(*literals, b","), b"),")

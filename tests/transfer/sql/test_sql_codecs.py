@@ -91,6 +91,7 @@ def comparable(value, kind):
 @pytest.mark.parametrize("seed", range(3))
 async def test_random_columns_read_back_the_same(db, seed, monkeypatch):
     monkeypatch.setattr(binary_copy, "PIECE_BYTES", 10_000 << seed)
+    monkeypatch.setattr(mysql_rows, "PIECE_BYTES", 10_000 << seed)
     monkeypatch.setattr(mysql_rows, "STATEMENT_BYTES", 3000 << seed)
     rng = random.Random(seed)
     # Decimals and lists go by way of a temporary table. Without them, rows are copied straight in.
