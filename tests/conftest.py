@@ -70,6 +70,30 @@ def mysql():
 
 
 @pytest.fixture(scope="session")
+def clickhouse():
+    from tailrace.testing.sandbox import ClickHouse
+
+    with ClickHouse() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def ydb():
+    from tailrace.testing.sandbox import FakeYdb
+
+    with FakeYdb() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def ytsaurus():
+    from tailrace.testing.sandbox import FakeYtsaurus
+
+    with FakeYtsaurus() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def mongodb():
     from tailrace.testing.sandbox import MongoDb
 

@@ -8,6 +8,8 @@ Each owner keeps one row for each partition, and the row of the highest generati
    at a time. So the new owner can wait for an insert that has started.
 3. Before it inserts, an owner records the offset that it will reach. Rows before an earlier
    owner's reach may be stored already.
+4. So may any row that a writer before Tailrace could have stored, until a step finds none of its
+   rows in the table.
 """
 
 import asyncio
@@ -47,6 +49,8 @@ class Claim:
     era: int = 0
     reach: int = 0
     reach_topic_id: str = ""
+    #: 1 once the mark is past all that a writer before Tailrace has stored.
+    ahead: int = 0
     format: int = MARK_FORMAT
 
     @property
@@ -113,13 +117,17 @@ class Claims:
             intents.append(replace(claim, settled=1, reach=reach, reach_topic_id=move.new.topic_id))
         await self._write(intents)
 
-    async def finish(self, moves: Mapping[TopicPartition, Move]) -> None:
-        await self._write(
-            [
-                replace(self._held[tp], moves=self._held[tp].moves + 1, **move.new._asdict())
-                for tp, move in moves.items()
-            ]
-        )
+    def is_ahead(self, partition: TopicPartition) -> bool:
+        return bool(self._held[partition].ahead)
+
+    async def finish(
+        self, moves: Mapping[TopicPartition, Move], ahead: Collection[TopicPartition]
+    ) -> None:
+        claims = []
+        for tp, move in moves.items():
+            claim = replace(self._held[tp], **move.new._asdict())
+            claims.append(replace(claim, moves=claim.moves + 1, ahead=claim.ahead | (tp in ahead)))
+        await self._write(claims)
 
     async def _take(self, moves: Mapping[TopicPartition, Move]) -> None:
         stored = await self._read()

@@ -1,16 +1,17 @@
 """Storing each change once in ClickHouse."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+import secrets
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrace.core.changes import Changes, Table
-from tailrace.core.columns import rows_by
+from tailrace.core.columns import Rows, rows_by
 from tailrace.core.compute import compute
 from tailrace.core.errors import Rejected
 from tailrace.core.positions import TopicPartition
@@ -40,13 +41,15 @@ class ClickHouse:
     ) -> None:
         self._server = server
         self._group = settings.group
+        self._replayed_topic = settings.replayed_topic
         self._days = days
         self._claims = Claims(server, settings.group)
         self._tables: dict[str, tables.Stored] = {}
         self._rounding = Rounding(settings.name)
         self._moves: Mapping[TopicPartition, Move] = {}
-        #: Tables whose last check found rows: an earlier writer may have got further still.
-        self._overlapping: set[str] = set()
+        #: The partitions with rows that this step looked for, and those with any that it found.
+        self._sought: set[TopicPartition] = set()
+        self._found: set[TopicPartition] = set()
         #: Tables that may hold some rows of an insert that the server refused in this step.
         self._refusing: set[str] = set()
 
@@ -61,11 +64,11 @@ class ClickHouse:
     @asynccontextmanager
     async def step(self, moves: Mapping[TopicPartition, Move]) -> AsyncIterator[Step]:
         self._moves = moves
-        self._refusing.clear()
+        self._sought, self._found, self._refusing = set(), set(), set()
         try:
             await self._claims.begin(moves)
             yield self
-            await self._claims.finish(moves)
+            await self._claims.finish(moves, self._sought - self._found)
         except BaseException:
             self._claims = Claims(self._server, self._group)
             raise
@@ -79,7 +82,7 @@ class ClickHouse:
             columns = await self._not_yet_stored(table, changes, columns, keys)
         elif table.versioning:
             found = await look_up(self._server, table, keys, versions.needed(table, changes))
-            sources = await compute(_by_partition, changes, self._source_hash, np.uint64)
+            sources = await compute(self._source_hashes, changes)
             columns = await compute(versions.versioned, table, changes, columns, sources, found)
         else:
             columns = await self._unversioned(table, changes, columns, keys)
@@ -93,19 +96,16 @@ class ClickHouse:
     async def _not_yet_stored(
         self, table: tables.Stored, changes: Changes, columns: Columns, keys: Columns
     ) -> Columns:
-        if table.name not in self._overlapping | self._refusing:
-            if not any(map(self._doubted_until, self._moves)):
-                return columns
-            limits = await compute(_by_partition, changes, self._doubted_until, np.int64)
-            if not (changes.sources["offset"].to_numpy() < limits).any():
-                return columns
+        if table.name not in self._refusing and not await self._is_in_doubt(changes):
+            return columns
         if self._claims.reuses_offsets:
             keys = keys | {name: each for name, each in columns.items() if _joins(each.type)}
         exists = (await look_up(self._server, table, keys, ())).exists
-        if not exists.any():
-            self._overlapping.discard(table.name)
-            return columns
-        self._overlapping.add(table.name)
+        if not (changes.table.holds_bad_rows or self._has_letters):
+            for partition, rows in await compute(list, _by_partition(changes)):
+                self._sought.add(partition)
+                if exists[rows].any():
+                    self._found.add(partition)
         return await compute(_only, columns, ~exists)
 
     async def _unversioned(
@@ -125,24 +125,41 @@ class ClickHouse:
             raise Rejected(np.flatnonzero(refused).tolist(), reason)
         return columns
 
+    @property
+    def _has_letters(self) -> bool:
+        """The source of a replayed dead letter is not where this step has read it."""
+        return any(partition.topic == self._replayed_topic for partition in self._moves)
+
+    async def _is_in_doubt(self, changes: Changes) -> bool:
+        if self._has_letters:
+            return True
+        limits = {partition: self._doubted_until(partition) for partition in self._moves}
+        if not any(limits.values()):
+            return False
+        offsets = changes.sources["offset"].to_numpy()
+        shares = _by_partition(changes)
+        return await compute(any, (offsets[rows].min() < limits[tp] for tp, rows in shares))
+
     def _doubted_until(self, partition: TopicPartition) -> int:
         """The offset before which this step's rows may be stored already, or 0."""
         old, new = self._moves[partition]
-        if old is None:
+        if old is None or not self._claims.is_ahead(partition):
             return new.offset
         reach = self._claims.doubted[partition]
         return reach if reach > old.offset or new.era != old.era else 0
 
-    def _source_hash(self, partition: TopicPartition) -> int:
-        return versions.source_hash(self._group, partition, self._moves[partition].new.topic_id)
+    def _source_hashes(self, changes: Changes) -> NDArray[np.uint64]:
+        hashes = np.full(len(changes), secrets.randbits(64), np.uint64)
+        if not self._has_letters:
+            for tp, rows in _by_partition(changes):
+                hashes[rows] = versions.source_hash(self._group, tp, self._moves[tp].new.topic_id)
+        return hashes
 
 
-def _by_partition(changes: Changes, of: Callable[[TopicPartition], int], kind: Any) -> NDArray[Any]:
+def _by_partition(changes: Changes) -> Iterator[tuple[TopicPartition, Rows]]:
     topics, partitions = changes.sources["topic"], changes.sources["partition"].to_numpy()
-    values = np.empty(len(changes), kind)
     for rows in rows_by(topics.indices.to_numpy().astype(np.int64) << 32 | partitions):
-        values[rows] = of(TopicPartition(topics[rows[0]].as_py(), int(partitions[rows[0]])))
-    return values
+        yield TopicPartition(topics[rows[0]].as_py(), int(partitions[rows[0]])), rows
 
 
 def _joins(kind: pa.DataType) -> bool:

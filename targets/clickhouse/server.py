@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import aiohttp
 import pyarrow as pa
 from clickhouse_connect.driver.asyncclient import AsyncClient
-from clickhouse_connect.driver.exceptions import Error
+from clickhouse_connect.driver.exceptions import Error, ProgrammingError
 from clickhouse_connect.driver.external import ExternalData
 from yarl import URL
 
@@ -146,6 +146,9 @@ def _translated() -> Iterator[None]:
     """The server's own text may quote values, so only the name of its error is passed on."""
     try:
         yield
+    except ProgrammingError as error:
+        # Such as a setting that the user may not change.
+        raise Fatal(f"ClickHouse's driver refuses a request: {error}") from None
     except Error as error:
         if error.code is None:
             cause = type(error.__cause__ or error).__name__
@@ -157,6 +160,8 @@ def _translated() -> Iterator[None]:
             raise StillRunning("an earlier owner's insert is still running in ClickHouse") from None
         if error.code in _BAD_ROWS:
             raise Rejected([], message) from None
-        raise (Fatal if error.code in _NEEDS_A_PERSON else Transient)(message) from None
+        if error.code in _NEEDS_A_PERSON:
+            raise Fatal(f"{message}: check target.database, the login and its rights") from None
+        raise Transient(message) from None
     except (aiohttp.ClientError, OSError) as error:
         raise Transient(f"ClickHouse did not answer ({type(error).__name__})") from None

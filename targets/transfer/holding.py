@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.core.changes import Changes
+from tailrace.core.changes import Changes, unit_of
 from tailrace.core.columns import among
+from tailrace.targets.sql.adapting import counted, legible
 from tailrace.targets.sql.fitting import Fitting
 from tailrace.targets.sql.stored import DAY, Column, Type
 from tailrace.targets.sql.texts import flags, plain
@@ -76,6 +77,10 @@ def held_columns(
         if changes.deletes is not None and not is_key:
             unused = unused | changes.deletes
             values = values.take(pa.array(np.arange(len(values)), mask=changes.deletes))
+        if holder.type.family == "integer" and (nanos := unit_of(field)):
+            values = counted(values, nanos)
+        elif changes.table.holds_bad_rows:
+            values = legible(values, holder.type)
         # Cutting the time of a key would merge rows, unless the key holds their source too.
         is_exact = is_key and not changes.table.appends
         fitting = Fitting(

@@ -22,7 +22,10 @@ class YdbSettings(UrlSettings):
         "target.database", REQUIRED, "The database's path.", pattern=r"^(/[A-Za-z0-9_.-]+)+$"
     )
     path: str = key(
-        "target.path", "", "A directory in it, for the tables.", pattern=r"^[A-Za-z0-9_./-]*$"
+        "target.path",
+        "",
+        "A directory in it, for the tables.",
+        pattern=r"^(/?[A-Za-z0-9_-][A-Za-z0-9_.-]*(/[A-Za-z0-9_-][A-Za-z0-9_.-]*)*/?)?$",
     )
     token: str | None = key(
         "target.token", None, "An access token.", secret=True, pattern=r"^[!-~]+$"

@@ -29,26 +29,9 @@ if TYPE_CHECKING:
 
 MAX_NAME_BYTES = 255
 _NO_SUCH_TRANSACTION = 11000
-#: Limits of rows, a schema's violation, an account's limit, the login and rights.
-_NEEDS_A_PERSON = {
-    109,
-    110,
-    111,
-    306,
-    307,
-    308,
-    311,
-    314,
-    316,
-    319,
-    320,
-    321,
-    326,
-    900,
-    901,
-    902,
-    1717,
-}
+_REFUSED = {109, 110, 111, 900, 901}
+#: A schema's violation, and the limits of rows, of an account and of a transaction.
+_NEEDS_A_PERSON = {306, 307, 308, 311, 314, 316, 319, 320, 321, 326, 902, 1717}
 _FAULTS = (YtError, OSError, http.client.HTTPException)
 
 
@@ -177,5 +160,6 @@ def _translated(what: str) -> Iterator[None]:
             message += f", code {', '.join(map(str, sorted(codes)))}"
         if _NO_SUCH_TRANSACTION in codes:
             message += ". If this lasts, target.url is a balancer: it must name one proxy"
-        is_fatal = codes & _NEEDS_A_PERSON or type(error).__name__ == "YtTokenError"
-        raise (Fatal if is_fatal else Transient)(message) from None
+        if codes & _REFUSED or type(error).__name__ == "YtTokenError":
+            raise Fatal(f"{message}: check the login in target.token, and its rights") from None
+        raise (Fatal if codes & _NEEDS_A_PERSON else Transient)(message) from None

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from tailrace.config.tls import nameless_file
+
 if TYPE_CHECKING:
     from tailrace.targets.ytsaurus.settings import YtsaurusSettings
 
@@ -63,11 +65,10 @@ def connect(settings: "YtsaurusSettings") -> Iterator[YtClient]:
         },
     }
     client = YtClient(settings.url, settings.token, config)
-    with _get_session(client) as session, tempfile.NamedTemporaryFile("w") as authority:
+    authority = nameless_file((settings.tls_ca or "").encode())
+    with _get_session(client) as session, authority as authority_path:
         # No ~/.netrc and no proxy. The driver's own option for authorities would apply to the whole process.
         session.trust_env = False
         session.max_redirects = 0
-        if settings.tls_ca:
-            print(settings.tls_ca, file=authority, flush=True)
-            session.verify = authority.name
+        session.verify = authority_path if settings.tls_ca else True
         yield client

@@ -14,12 +14,16 @@ from tailrace.testing.sandbox.mysql import Mysql
 from tailrace.testing.sandbox.opensearch import OpenSearch
 from tailrace.testing.sandbox.postgres import Postgres
 from tailrace.testing.sandbox.registry import SchemaRegistry
+from tailrace.testing.sandbox.stand_in import ClickHouse, FakeYdb, FakeYtsaurus
 from tailrace.testing.sandbox.worker import Worker
 
 __all__ = [
+    "ClickHouse",
     "ConnectWorker",
     "FakeGcs",
     "FakeGlue",
+    "FakeYdb",
+    "FakeYtsaurus",
     "HiveMetastore",
     "IcebergRest",
     "Kafka",
