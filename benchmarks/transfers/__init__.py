@@ -7,6 +7,7 @@ from benchmarks.jobs import Job
 #: Each of these has a sequence `JOBS`, and imports no driver until one of them runs.
 _MODULES: tuple[str, ...] = (
     "clickhouse",
+    "documents",
     "parsing",
     "sql",
     "streams",

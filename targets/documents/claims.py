@@ -6,18 +6,22 @@ that of the claims, whichever partitions and offsets they come from. The marks m
 if no other step has claimed them since.
 """
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tailrace.core.changes import Changes
 from tailrace.core.errors import Fatal, Fenced, require_format
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.transfer.database import MARK_FORMAT, MARKS_TABLE, Mark, Move
 
 #: A version is a tick, and below it the number of the write within its step.
 WRITE_BITS = 20
+_UNDO_SECONDS = 3
+
+T = TypeVar("T")
 
 
 class Held(NamedTuple):
@@ -101,20 +105,36 @@ class Claim:
         self.writes = min(self.writes + 1, (1 << WRITE_BITS) - 1)
         return self.tick << WRITE_BITS | self.writes
 
-    async def check(
-        self, changes: Changes, undo: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
-        """Raises `Fenced` if the claim is lost. Called before and after each write.
+    async def guarded(
+        self, send: Callable[[list[int]], Awaitable[T]], undo: Callable[[list[int]], Awaitable[Any]]
+    ) -> T:
+        """Send one request, which notes the rows that it creates. Raises `Fenced`.
 
         A store forgets the versions of deleted documents, so a late write may create one again.
-        `undo` removes those that the write created: the heir writes again all that should exist.
+        `undo` removes those that the request created: the heir writes again all that should exist.
         """
-        if changes.table.appends:
-            return
-        if await self.ledger.read(self.moves) != self.held:
-            if undo:
-                await undo()
+
+        async def watched() -> T:
+            created: list[int] = []
+            answer = await send(created)
+            if created and await self._is_lost():
+                await undo(created)
+                raise fenced()
+            return answer
+
+        if await self._is_lost():
             raise fenced()
+        # An owner that thaws is cancelled at about the time when its late request lands.
+        request = asyncio.ensure_future(watched())
+        try:
+            return await asyncio.shield(request)
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                await asyncio.wait_for(request, _UNDO_SECONDS)
+            raise
+
+    async def _is_lost(self) -> bool:
+        return await self.ledger.read(self.moves) != self.held
 
     async def finish(self) -> None:
         moved = {partition: Held(move.new, self.tick) for partition, move in self.moves.items()}

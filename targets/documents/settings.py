@@ -23,7 +23,8 @@ class DocumentSettings(DatabaseSettings):
 
     @model_validator(mode="after")
     def _check_access(self) -> Self:
-        if not all(re.fullmatch(r"([\w.-]+|\[[\da-fA-F:.]+\]):\d+", host) for host in self.hosts):
+        places = [re.fullmatch(r"([\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", at) for at in self.hosts]
+        if not all(place and 0 < int(place[2]) < 1 << 16 for place in places):
             raise InvalidConfig({"target.hosts": "must be host:port, with no login or path"})
         if bool(self.user) != bool(self.password):
             raise InvalidConfig({"target.password": "and target.user must be set together"})

@@ -13,7 +13,7 @@ _TOO_LARGE_FOR_CACHE = 388
 #: Timeouts, conflicts, elections, shutdowns, ended transactions and stale routing.
 _PASSING = {
     *(6, 7, 24, 46, 50, 63, 64, 89, 91, 112, 133, 134, 150, 189, 225, 244, 246, 251, 262, 290),
-    *(9001, 10107, 11600, 11601, 11602, 13388, 13435, 13436),
+    *(365, 9001, 10107, 11600, 11601, 11602, 13388, 13435, 13436),
 }
 _ROW_FAULTS = {
     **dict.fromkeys((2, 14, 22), "a value is not allowed"),
@@ -40,7 +40,7 @@ def failure(error: Mapping[str, Any], doing: str) -> TailraceError:
     if code == UNAUTHORIZED:
         return Fatal(f"MongoDB's user may not {doing}: set target.user, with the role readWrite")
     if code == _TOO_LARGE_FOR_CACHE:
-        return Fatal("a transaction is too large for MongoDB's cache: buffer less in each step")
+        return Fatal("a transaction is too large for MongoDB's cache: lower transfer.flush.bytes")
     passing = code in _PASSING or "TransientTransactionError" in error.get("errorLabels", ())
     named = error.get("codeName", "error")
     return (Transient if passing else Fatal)(f"MongoDB could not {doing}: {named} (code {code})")

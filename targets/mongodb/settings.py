@@ -21,6 +21,10 @@ class MongoSettings(DocumentSettings):
     )
     replica_set: str | None = key("target.replica.set", None, "The replica set's name, to check.")
 
+    # A transaction must fit in a part of the server's cache, and end within a minute.
+    step_rows = 50_000
+    step_bytes = 8 << 20
+
     def open_database(self) -> AbstractAsyncContextManager[Database]:
         with needs_extra("mongodb"):
             from tailrace.targets.mongodb.database import connect

@@ -73,7 +73,7 @@ def commands(changes: Changes, version: int | None, *, inserting: bool) -> list[
     return made
 
 
-def removal(changes: Changes, rows: list[int], version: int) -> Command:
+def removal(changes: Changes, rows: list[int], version: int | None) -> Command:
     ids = elements("_id", encode(mongodb_ids(changes).take(rows)))
     return Command("delete", _deletes(ids, version), np.array(rows))
 

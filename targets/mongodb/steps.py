@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -153,42 +154,55 @@ class Claimed(Writer):
 
     async def write(self, changes: Changes) -> None:
         collection, appends = self.collection_for(changes), changes.table.appends
-        version = self.claim.next_version()
-        made = await compute(commands, changes, None if appends else version, inserting=appends)
+        version = None if appends else self.claim.next_version()
+        made = await compute(commands, changes, version, inserting=appends)
         with translated(f"write to {collection.full_name}"):
-            await self.claim.check(changes)
-            faults, created = await self._run(collection, made)
-            if appends and any(error["code"] == DUPLICATE_KEY for error in faults.values()):
-                made = await compute(commands, changes, None, inserting=False)
-                faults, _ = await self._run(collection, made)
-
-            async def undo() -> None:
-                if created:
-                    await self._run(collection, [await compute(removal, changes, created, version)])
-
-            await self.claim.check(changes, undo)
-        # A clash of ids says that the document has a later version.
-        faults = {row: e for row, e in faults.items() if e.get("keyPattern") != {"_id": 1}}
-        if faults:
+            faults = await self._run(collection, changes, made, version)
+            # The document is there already, or an old owner created it during this very upsert.
+            if any(map(_is_clash_of_ids, faults.values())):
+                made = await compute(commands, changes, version, inserting=False)
+                faults = await self._run(collection, changes, made, version)
+        # By now a clash of ids says that the document has a later version.
+        if faults := {row: error for row, error in faults.items() if not _is_clash_of_ids(error)}:
             clash = any(error["code"] == DUPLICATE_KEY for error in faults.values())
             raise _rejection(faults, collection, order_matters=clash and len(changes) > 1)
 
     async def _run(
-        self, collection: AsyncCollection, made: list[Command]
-    ) -> tuple[dict[int, Any], list[int]]:
-        """The error of each row that was refused, and the rows that an upsert created."""
-        faults, created = {}, []
-        for command in made:
-            for run in requests(command.statements, REQUEST_BYTES, REQUEST_ROWS):
-                reply = await self.send(collection, command, command.statements[run])
-                errors = reply.get("writeErrors", ())
-                if command.rows is not None:
-                    rows = command.rows[run].tolist()
-                    faults |= {rows[error["index"]]: error for error in errors}
-                    created += [rows[each["index"]] for each in reply.get("upserted", ())]
-                elif errors:
-                    raise failure(errors[0], f"write to {PIECES}")
-        return faults, created
+        self,
+        collection: AsyncCollection,
+        changes: Changes,
+        made: list[Command],
+        version: int | None,
+    ) -> dict[int, Any]:
+        """The error of each row that was refused."""
+
+        async def undo(created: list[int]) -> None:
+            await self._request(collection, await compute(removal, changes, created, version), [])
+
+        faults: dict[int, Any] = {}
+        for verb, statements, rows in made:
+            for run in requests(statements, REQUEST_BYTES, REQUEST_ROWS):
+                part = Command(verb, statements[run], None if rows is None else rows[run])
+                send = partial(self._request, collection, part)
+                faults |= await (send([]) if version is None else self.claim.guarded(send, undo))
+        return faults
+
+    async def _request(
+        self, collection: AsyncCollection, command: Command, created: list[int]
+    ) -> dict[int, Any]:
+        reply = await self.send(collection, command, command.statements)
+        errors = reply.get("writeErrors", ())
+        if command.rows is None:
+            if errors:
+                raise failure(errors[0], f"write to {PIECES}")
+            return {}
+        rows = command.rows.tolist()
+        created += [rows[each["index"]] for each in reply.get("upserted", ())]
+        return {rows[error["index"]]: error for error in errors}
+
+
+def _is_clash_of_ids(error: Mapping[str, Any]) -> bool:
+    return error.get("keyPattern") == {"_id": 1}
 
 
 def _rejection(faults: dict[int, Any], to: AsyncCollection, *, order_matters: bool) -> Rejected:

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,10 +29,9 @@ _OF_THE_INDEX = re.compile("index_closed|invalid_index_name|^validation_exceptio
 class Bulk:
     client: Client
     index: str
-    #: Whether to note `created`.
-    watches: bool = False
+    #: Runs each request: see `Claim.guarded`.
+    guard: Callable[..., Awaitable[list[int]]] | None = None
     rejected: dict[int, str] = field(default_factory=dict)
-    created: list[int] = field(default_factory=list)
     #: The highest stored version that kept a row out.
     outranked_by: int = 0
 
@@ -41,20 +42,17 @@ class Bulk:
             for run in runs:
                 await self._send(lines[run], rows[run])
 
-        senders = [asyncio.ensure_future(drain()) for _ in range(REQUESTS_AT_ONCE)]
         try:
-            await asyncio.gather(*senders)
-        finally:
-            for sender in senders:
-                sender.cancel()
+            async with asyncio.TaskGroup() as senders:
+                for _ in range(REQUESTS_AT_ONCE):
+                    senders.create_task(drain())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
 
     async def _send(self, lines: pa.Array, rows: NDArray[np.intp], tries: int = 0) -> None:
-        data, offsets, _ = spans(lines)
-        body, path = data[offsets[0] : offsets[-1]].tobytes(), f"/{self.index}/_bulk"
+        request = partial(self._request, lines, rows, tries < len(PAUSES))
         try:
-            text = await self.client.text(
-                "POST", path, body, expect=[_TOO_LARGE], filter_path=_WANTED
-            )
+            again = await (self.guard(request) if self.guard else request([]))
         except Refused:
             if half := len(rows) // 2:
                 await self._send(lines[:half], rows[:half])
@@ -62,23 +60,32 @@ class Bulk:
             else:
                 self.rejected[int(rows[0])] = "the document is over http.max_content_length"
             return
-        if not self.watches and text.startswith('{"errors":false'):
-            return
-        again = []
-        items = (await compute(orjson.loads, text))["items"]
-        for place, (row, item) in enumerate(zip(rows.tolist(), items, strict=True)):
-            (result,) = item.values()
-            if result["status"] == _CREATED:
-                self.created.append(row)
-            elif result["status"] == TOO_MANY and tries < len(PAUSES):
-                again.append(place)
-            elif "error" in result:
-                self._note(row, result["status"], result["error"])
         if again:
             await asyncio.sleep(PAUSES[tries])
             await self._send(
                 lines.take(again), rows[again], 0 if len(again) < len(rows) else tries + 1
             )
+
+    async def _request(
+        self, lines: pa.Array, rows: NDArray[np.intp], may_retry: bool, created: list[int]
+    ) -> list[int]:
+        """The places of the lines to send again."""
+        data, offsets, _ = spans(lines)
+        body, path = data[offsets[0] : offsets[-1]].tobytes(), f"/{self.index}/_bulk"
+        text = await self.client.text("POST", path, body, expect=[_TOO_LARGE], filter_path=_WANTED)
+        if not self.guard and text.startswith('{"errors":false'):
+            return []
+        again = []
+        items = (await compute(orjson.loads, text))["items"]
+        for place, (row, item) in enumerate(zip(rows.tolist(), items, strict=True)):
+            (result,) = item.values()
+            if result["status"] == _CREATED:
+                created.append(row)
+            elif result["status"] == TOO_MANY and may_retry:
+                again.append(place)
+            elif "error" in result:
+                self._note(row, result["status"], result["error"])
+        return again
 
     def _note(self, row: int, status: int, error: dict[str, Any]) -> None:
         kind, reason = error["type"], error.get("reason") or ""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import ssl
+from base64 import b64encode
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -42,11 +43,12 @@ class Refused(Exception):
 class Client:
     def __init__(self, settings: OpenSearchSettings, tls: ssl.SSLContext | None) -> None:
         places = [address.rpartition(":") for address in settings.hosts]
-        login = (settings.user, settings.password or "") if settings.user else None
+        # The driver would send the login as Latin-1, and the server reads UTF-8.
+        login = b64encode(f"{settings.user}:{settings.password}".encode()).decode()
         self._driver = AsyncOpenSearch(
             [{"host": host, "port": int(port)} for host, _, port in places],
             serializer=_Verbatim(),
-            http_auth=login,
+            headers={"authorization": f"Basic {login}"} if settings.user else {},
             use_ssl=tls is not None,
             ssl_context=tls,
             timeout=_TIMEOUT_SECONDS,

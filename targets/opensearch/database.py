@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -100,15 +101,13 @@ class _Step:
         for column, name in fields(changes.table).items():
             if (find(mapping, name) or {}).get("type") == "date":
                 warn_of_rounding(self.database.rounding, changes, column)
-        bulk = Bulk(client, index, watches=version is not None)
 
-        async def undo() -> None:
-            if bulk.created:
-                await Bulk(client, index).send(deletions(ids.take(bulk.created), version))
+        async def undo(created: list[int]) -> None:
+            await Bulk(client, index).send(deletions(ids.take(created), version))
 
-        await self.claim.check(changes)
+        guard = None if version is None else partial(self.claim.guarded, undo=undo)
+        bulk = Bulk(client, index, guard)
         await bulk.send(lines)
-        await self.claim.check(changes, undo)
         if bulk.outranked_by and bulk.outranked_by >> WRITE_BITS > await self.database.ledger.now():
             raise Fatal(f"{index} holds versions that another program set: write to a new index")
         if rows := sorted(bulk.rejected):
