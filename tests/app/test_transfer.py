@@ -82,6 +82,7 @@ def test_validate_and_preview_change_nothing(worker, kafka, config, target, tmp_
     assert tables(target) == []
 
 
+@pytest.mark.slow
 def test_a_password_comes_from_a_provider_and_is_never_shown(
     new_worker, kafka, config, target, tmp_path
 ):
@@ -136,8 +137,10 @@ def test_a_yandex_transfer_is_taken_over_from_its_group_into_its_tables(
     theirs = Consumer(client.client_config(kafka.bootstrap) | {"group.id": transfer_id})
     theirs.commit(offsets=[TopicPartition(name, 0, 2)], asynchronous=False)
     theirs.close()
-    route = f"/connectors/{name}"
-    assert worker.request("PUT", f"{route}/config", config | {"transfer.id": transfer_id})[0] == 201
+    route, config = f"/connectors/{name}", config | {"transfer.id": transfer_id}
+    shown = worker.request("POST", "/connector-previews", {"config": config, "from": "position"})[1]
+    assert shown["records"][0]["offset"] == 2
+    assert worker.request("PUT", f"{route}/config", config)[0] == 201
     await_offset(7)
     rows = sorted((row["id"], row["amount"]) for row in target.read(name))
     assert rows == [(0, -1), (1, -1), (2, 2), (4, 4), (5, 5)]
@@ -152,3 +155,13 @@ def test_a_yandex_transfer_is_taken_over_from_its_group_into_its_tables(
     await_offset(7)
     assert sorted(row["amount"] for row in target.read(name)) == [0, 1, 2, 4, 5]
     assert len(target.read(f"{name}_unparsed")) == 2
+
+    # As a restore to before the takeover would.
+    target.sql("DROP TABLE __tailrace_positions")
+    worker.request("POST", f"{route}/restart?includeTasks=true")
+
+    def is_noticed():
+        [task] = worker.request("GET", f"{route}/status")[1]["tasks"]
+        assert task["state"] == "FAILED" and "restored to an earlier state" in task["trace"]
+
+    eventually(is_noticed)

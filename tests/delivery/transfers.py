@@ -14,7 +14,7 @@ from tests.transfer.targets.sql import Postgresql
 class Appends(Job):
     """Each record is a row. The target is PostgreSQL unless one is given."""
 
-    parser = {"parser.fields": "part:int64=partition,seq:int64=sequence"}
+    fields, system_columns = "part:int64=partition,seq:int64=sequence", "true"
 
     def __init__(self, source, fixture, target=None):
         super().__init__(source, fixture)
@@ -24,7 +24,8 @@ class Appends(Job):
         self.target = target
         self.table = f"{target.name}_{type(self).__name__.lower()}"
         self.config = {"connector.class": "transfer", "parser": "json", "table.name": self.table}
-        self.config |= self.parser | target.config
+        self.config |= {"parser.fields": self.fields, "parser.system.columns": self.system_columns}
+        self.config |= target.config
         if issubclass(plugins.load_connector(self.config).settings, DatabaseSettings):
             # So that a fault is likely to strike in the middle of a write.
             self.config.setdefault("transfer.flush.interval.ms", "20")
@@ -45,10 +46,7 @@ class Appends(Job):
 class Upserts(Appends):
     """A key's row stands for its earlier records too, and must never go back to one of them."""
 
-    parser = {
-        "parser.fields": "part:int64:key=partition,route:utf8:key,seq:int64=sequence",
-        "parser.system.columns": "false",
-    }
+    fields, system_columns = "part:int64:key=partition,route:utf8:key,seq:int64=sequence", "false"
 
     def __init__(self, source, fixture, target=None):
         super().__init__(source, fixture, target)

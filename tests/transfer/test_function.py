@@ -176,7 +176,7 @@ async def test_https_needs_a_trusted_certificate(run, endpoint, tmp_path):
     await endpoint.runner.cleanup()
     await endpoint.start(tls)
     run.send(*numbered([0]))
-    with pytest.raises(Transient, match="cannot be reached.*Certificate"):
+    with pytest.raises(Transient, match=r"cannot be reached.*Certificate"):
         await run.deliver(endpoint.keys)
     assert not endpoint.requests
     saved = "\ufeff" + authority.certificate_pem.replace("\n", "\r\n")
