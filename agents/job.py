@@ -1,11 +1,12 @@
 """What a connector plugin provides, and what the engine gives each of its tasks."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from tailrace.agents.health import Health
 from tailrace.agents.link import Link, SinkLink
 from tailrace.config.connector import ConnectorSettings
 from tailrace.config.worker import WorkerSettings
@@ -145,6 +146,9 @@ class Connector(Generic[S]):
     probe: Callable[[S, WorkerSettings, Checklist], Awaitable[None]] | None = None
     #: It only declares common keys: the `tailrace.targets` entry point in `target` takes its place.
     has_targets: bool = False
+    #: In place of a job, for a source that reads no Kafka: the first task that is not stopped
+    #: runs it until it is cancelled, which may be at any point.
+    feed: Callable[[Any, WorkerSettings, Health], Coroutine[Any, Any, None]] | None = None
 
     @property
     def has_job(self) -> bool:

@@ -185,7 +185,7 @@ class _Run:
             return headers.closed(bounds, names, converted.join(kind, partial(_as, kind)))
 
     def _transform(self, step: Step, part: Part) -> Iterator[Part]:
-        apply = partial(_apply, step)
+        apply = partial(apply_transform, step)
         return self._sift_part(part, apply, "TRANSFORMATION", step.class_name, step.label)
 
     def _sift_part(
@@ -206,7 +206,7 @@ class _Run:
         return [part]
 
 
-def _apply(step: Step, part: Part) -> list[Part]:
+def apply_transform(step: Step, part: Part) -> list[Part]:
     if step.predicate is None:
         return _listed(step.plugin.apply(step.settings, part))
     holds = np.asarray(step.predicate.plugin.test(step.predicate.settings, part), np.bool_)

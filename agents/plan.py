@@ -100,7 +100,7 @@ def _plan(config: Mapping[str, str], resolution: Resolution, worker: WorkerSetti
     resolved = resolution.config
     connector = plugins.load_connector(resolved)
     settings, notes = connector.settings.parse(resolved)
-    notes |= check_clients(settings, worker)
+    notes |= check_clients(settings, worker) | settings.check_against(worker)
     if isinstance(settings, MirrorPipeline):
         notes |= settings.check_transforms(resolved)
     plan = Plan(connector, settings, worker, config, notes, resolution)

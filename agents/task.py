@@ -68,6 +68,8 @@ async def run_task(
             work: Awaitable[object] = beside(
                 _Runner(post).run(), do_chores(name, schedule, health, (Exception,))
             )
+        elif plan.connector.feed and index == first_task:
+            work = unless(plan.connector.feed(plan.settings, plan.worker, health), stop)
         else:
             work = unless(do_chores(name, schedule, health, (Transient, Fenced)), stop)
         try:

@@ -18,8 +18,8 @@ OPTIONS = ("dryRun", "changes")
 
 _ENTRY = record({"partition": OBJECT, "offset": or_null(OBJECT)})
 _CHANGE = record(
-    {"topic": TEXT, "from": or_null(INTEGER)}
-    | dict.fromkeys(("partition", "to", "repeats", "skips"), INTEGER)
+    {"topic?": TEXT, "filename?": TEXT, "from": or_null(INTEGER)}
+    | dict.fromkeys(("partition?", "to", "repeats", "skips"), INTEGER)
 )
 OFFSETS = Schema("Offsets", record({"offsets": list_of(_ENTRY)}))
 SEEK = Schema("Seek", record({"to": either(TEXT, INTEGER), "topic?": TEXT, "partition?": INTEGER}))

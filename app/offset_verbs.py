@@ -59,15 +59,18 @@ def _path(name: str, dry_run: bool, *rest: str, **query: object) -> str:
     return f"{connector_path(name, 'offsets', *rest)}?{text}"
 
 
-def _row(entry: Any) -> tuple[str, int, int]:
+def _row(entry: Any) -> tuple[str, int | str, int]:
     partition, offset = entry["partition"], entry["offset"]
+    if "position" in offset:
+        return partition["filename"], "-", offset["position"]
     if "kafka_offset" in offset:
         return partition["kafka_topic"], partition["kafka_partition"], offset["kafka_offset"]
     return partition["topic"], partition["partition"], offset["offset"] + 1
 
 
 def _tell(session: Session, reply: Any) -> None:
-    rows = [["-" if each[c] is None else each[c] for c in COLUMNS] for each in reply["changes"]]
+    changes = [{"topic": each.get("filename"), **each} for each in reply["changes"]]
+    rows = [["-" if each.get(c) is None else each[c] for c in COLUMNS] for each in changes]
     session.show(reply, [column.upper() for column in COLUMNS] if rows else (), rows)
     if not session.wants_json:
         click.echo(printable(reply["message"]), err=True)

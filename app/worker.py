@@ -37,6 +37,7 @@ from tailrace.config.vault import names_in
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.service.connectors import Conflict, Connectors, NotFound, TimedOut
+from tailrace.service.following import follow_endpoints
 from tailrace.service.health import Health
 from tailrace.service.loggers import Loggers
 from tailrace.service.validation import check
@@ -100,15 +101,18 @@ class WorkerApp(faust.App):
         self._files = run or read_connector_files(map(Path, settings.connector_paths))
         self._flows: list[Definition] = []
         # The files given to a worker are as much its own config as its properties are.
-        stores = [*settings.store_paths]
+        stores, followed = [*settings.store_paths], [*settings.file_paths]
         for path, file in self._files.plain.items():
             with blaming(path):
                 stores += resolve(store_files(file.config), settings).values()
+                if name := file.config.get("file", "").strip():
+                    followed += resolve({"file": name}, settings).values()
         for flows in self._files.mm2:
             for file in flows.definitions:
                 with flows.blaming(file.name):
                     stores += resolve(store_files(file.config), settings).values()
-        settings = settings.model_copy(update={"store_paths": tuple(stores)})
+        paths = {"store_paths": tuple(stores), "file_paths": tuple(followed)}
+        settings = settings.model_copy(update=paths)
         self.cluster = Cluster(self, settings)
         self._connectors = Connectors(self.cluster)
         self._supervisor = Supervisor(self.cluster)
@@ -161,6 +165,7 @@ class WorkerApp(faust.App):
         self.add_future(self._health.watch())
         self.add_future(self._work())
         self.add_future(finish_edits(self.cluster))
+        self.add_future(follow_endpoints(self.cluster))
 
     async def drain(self) -> None:
         self._health.enter("stopping")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
@@ -54,6 +54,10 @@ class ConnectorSettings(ConnectorClients, RestartSettings):
 
     def explain(self) -> Mapping[str, Sequence[str]]:
         """By key, lines for validation to show on what it will do."""
+        return {}
+
+    def check_against(self, worker: Any) -> dict[str, str]:
+        """Raise `InvalidConfig` for what the worker's settings forbid. Returns notes, by key."""
         return {}
 
     def rewind_effect(self) -> str:

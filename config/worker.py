@@ -78,6 +78,9 @@ class WorkerSettings(WorkerVault, WorkerYandex, WorkerGoogle, WorkerExtensions, 
     connector_paths: Names = key(
         CONNECTOR_FILES, (), "Connector files, or folders of them, to apply at start."
     )
+    file_paths: Names = key(
+        "tailrace.file.paths", (), "The files and folders that connectors may follow."
+    )
     key_converter: str | None = key("key.converter", None, "How sinks read keys by default.")
     key_converter_config: dict[str, str] = key("key.converter.*", {}, "That converter's settings.")
     value_converter: str | None = key("value.converter", None, "How sinks read values by default.")

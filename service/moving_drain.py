@@ -11,7 +11,7 @@ from tailrace.agents.plan import Plan
 from tailrace.service.connectors import Conflict, Connectors
 from tailrace.service.handback import Handback
 from tailrace.service.iceberg_takeover import check_takeover
-from tailrace.service.moving_import import is_mirror
+from tailrace.service.moving_import import BY_HAND, is_mirror
 from tailrace.service.status import Json
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.cluster import Cluster
@@ -31,6 +31,8 @@ class Group:
     """A connector's group. A sink shares it with its twin."""
 
     def __init__(self, plan: Plan, stack: ExitStack) -> None:
+        if plan.connector.feed:
+            raise Conflict(f"Connector {plan.settings.name} has no group, and {BY_HAND}")
         self._plan = plan
         self._stack = stack
         # Checkpoints and heartbeats have no link of their own.

@@ -18,6 +18,10 @@ from tailrace.targets.kafka.settings import MirrorSettings
 
 JAVA_OFFSETS = "tailrace.takeover.offsets"
 CONVERTERS = ("key.converter", "value.converter", "header.converter")
+BY_HAND = (
+    "a cutover does not carry a file's position: check value.converter, and copy the offsets"
+    " as docs/publish.md says"
+)
 OWN_BROKERS = {
     "sink": ("consumer.override.bootstrap.servers",),
     "source": ("target.cluster.bootstrap.servers", "producer.override.bootstrap.servers"),
@@ -146,6 +150,8 @@ def obstacles(cluster: Cluster, plan: Plan, config: Mapping[str, str], twin: Twi
             for key in CONVERTERS[:2]
             if config.get(key, "").strip() and not _is_bytes(config[key])
         ]
+    if plan.connector.feed:
+        found.append(BY_HAND)
     keys = OWN_BROKERS[plan.connector.kind]
     is_elsewhere = twin.kafka_cluster_id not in (None, cluster.topics.cluster_id)
     if is_elsewhere and not any(config.get(key, "").strip() for key in keys):

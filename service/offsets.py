@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from tailrace.agents.plan import Plan
@@ -29,6 +30,10 @@ log = logging.getLogger(__name__)
 
 async def read_offsets(plan: Plan) -> Json:
     """In Connect's shape. The plan need not be that of a stored connector."""
+    if follows_file(plan):
+        from tailrace.service.offsets_files import read_positions
+
+        return {"offsets": await read_positions(plan, READ_SECONDS)}
     if not plan.connector.has_job:
         return {"offsets": []}
     async with visit(plan, READ_SECONDS) as site:
@@ -42,6 +47,8 @@ async def alter_offsets(
 ) -> Json:
     """`body` is that of Connect's PATCH."""
     given = shapes.listed(body)
+    if follows_file(await connectors.plan(name)):
+        return await _change_files(connectors, name, given, dry_run)
 
     async def choose(site: Site) -> Wanted:
         return shapes.parse_entries(site, given)
@@ -67,10 +74,42 @@ async def reset_offsets(
     async def choose(site: Site) -> Wanted:
         return dict.fromkeys(site.partitions(scope))
 
-    if scope in (None, Scope()) and not (await connectors.plan(name)).connector.has_job:
+    plan = await connectors.plan(name)
+    if scope in (None, Scope()) and follows_file(plan):
+        return await _change_files(connectors, name, None, dry_run)
+    if scope in (None, Scope()) and not plan.connector.has_job:
         _require_stopped(await connectors.spec(name), dry_run)
         return {"message": "This connector keeps no offsets.", "changes": []}
     return await _change(connectors, name, choose, "reset", dry_run)
+
+
+def follows_file(plan: Plan) -> bool:
+    return bool(plan.connector.feed and getattr(plan.settings, "file", None))
+
+
+async def _change_files(
+    connectors: Connectors, name: str, given: list[Any] | None, dry_run: bool
+) -> Json:
+    from tailrace.service.offsets_files import change_positions, parse_positions
+
+    spec, plan = await connectors.spec(name), await connectors.plan(name)
+    _require_stopped(spec, dry_run)
+    wanted = None if given is None else parse_positions(plan, given)
+    confirm = None if dry_run else partial(_require_unchanged, connectors, spec)
+    changing = change_positions(plan, wanted, CHANGE_SECONDS, "" if dry_run else IF_LATE, confirm)
+    changes = await asyncio.shield(changing)
+    effects = [
+        f"{each[effect]} bytes of {each['filename']} are {told}."
+        for each in changes
+        for effect, told in (("repeats", "published again"), ("skips", "skipped"))
+        if each[effect]
+    ]
+    return _reply(name, "reset" if given is None else "altered", effects, changes, dry_run)
+
+
+async def _require_unchanged(connectors: Connectors, spec: Spec) -> None:
+    if (await connectors.spec(spec.name)).revision != spec.revision:
+        raise Conflict(f"Connector {spec.name} was resumed or changed meanwhile: try again")
 
 
 def _require_stopped(spec: Spec, dry_run: bool) -> None:
@@ -85,6 +124,8 @@ async def _change(
     spec = await connectors.spec(name)
     plan = await connectors.plan(name)
     _require_stopped(spec, dry_run)
+    if follows_file(plan):
+        raise InvalidConfig({"offsets": f"connector {name} follows a file: alter its position"})
     if not plan.connector.has_job:
         raise InvalidConfig({"offsets": f"connector {name} reads no partitions, and keeps none"})
 
@@ -97,8 +138,7 @@ async def _change(
                 return changes
             async with take_seat(site) as seat:
                 # From here on, a task that is resumed waits, and then reads the new positions.
-                if (await connectors.spec(name)).revision != spec.revision:
-                    raise Conflict(f"Connector {name} was resumed or changed meanwhile: try again")
+                await _require_unchanged(connectors, spec)
                 if site.is_mirror:
                     await _make_copies(site, [change.origin for change in changes])
                 changes = await _changes(site, wanted, await seat.positions(wanted))
@@ -108,11 +148,16 @@ async def _change(
 
     # A client that hangs up must not part the group's offsets from their durable copy.
     changes = await asyncio.shield(run())
+    effects = [*consequences(plan.settings, changes)]
+    return _reply(name, done, effects, [each.described() for each in changes], dry_run)
+
+
+def _reply(name: str, done: str, effects: list[str], changes: list[Json], dry_run: bool) -> Json:
     verb = f"would be {done}" if dry_run else f"have been {done} successfully"
-    sentences = [f"The offsets for this connector {verb}.", *consequences(plan.settings, changes)]
+    sentences = [f"The offsets for this connector {verb}.", *effects]
     if not dry_run:
         log.warning("Connector %s: %s", name, " ".join(sentences))
-    return {"message": " ".join(sentences), "changes": [each.described() for each in changes]}
+    return {"message": " ".join(sentences), "changes": changes}
 
 
 async def _make_copies(site: Site, partitions: list[TopicPartition]) -> None:

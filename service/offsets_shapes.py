@@ -32,7 +32,7 @@ def listed(body: Mapping[str, Any]) -> list[Any]:
     """The entries of a request."""
     if not (isinstance(given := body.get("offsets"), list) and given):
         raise InvalidConfig({"offsets": "must list at least one partition and its offset"})
-    _members("body", body, "offsets")
+    members("body", body, "offsets")
     return given
 
 
@@ -42,7 +42,7 @@ def parse_entries(site: Site, given: list[Any]) -> dict[TopicPartition, int | No
     for index, entry in enumerate(given):
         field = f"offsets[{index}]"
         # Strictly, since a misspelt offset would read as null, which resets.
-        partition, offset = _members(field, entry, "partition", "offset")
+        partition, offset = members(field, entry, "partition", "offset")
         tp = _partition(site, f"{field}.partition", partition)
         if tp in wanted:
             raise InvalidConfig({field: f"names {tp} again"})
@@ -52,11 +52,11 @@ def parse_entries(site: Site, given: list[Any]) -> dict[TopicPartition, int | No
 
 def _partition(site: Site, field: str, given: object) -> TopicPartition:
     if site.is_mirror:
-        alias, topic, number = _members(field, given, "cluster", "topic", "partition")
+        alias, topic, number = members(field, given, "cluster", "topic", "partition")
         if alias != (own := site.plan.settings.source_alias):
             raise InvalidConfig({f"{field}.cluster": f"must be the source's alias, {own}"})
     else:
-        topic, number = _members(field, given, "kafka_topic", "kafka_partition")
+        topic, number = members(field, given, "kafka_topic", "kafka_partition")
     try:
         return site.partitions(Scope.parse(topic or "", "" if number is None else number))[0]
     except InvalidConfig as error:
@@ -66,10 +66,10 @@ def _partition(site: Site, field: str, given: object) -> TopicPartition:
 
 def _next_offset(site: Site, field: str, given: object) -> int:
     name, step = ("offset", 1) if site.is_mirror else ("kafka_offset", 0)
-    return whole_number(f"{field}.{name}", _members(field, given, name)[0], -step) + step
+    return whole_number(f"{field}.{name}", members(field, given, name)[0], -step) + step
 
 
-def _members(field: str, given: object, *names: str) -> list[Any]:
+def members(field: str, given: object, *names: str) -> list[Any]:
     if not isinstance(given, Mapping) or given.keys() != set(names):
         raise InvalidConfig({field: f"must be an object with just {', '.join(names)}"})
     return [given[name] for name in names]

@@ -136,14 +136,20 @@ class Site:
 
 @asynccontextmanager
 async def visit(plan: Plan, seconds: float, if_late: str = "") -> AsyncIterator[Site]:
+    async with answering(plan, seconds, if_late):
+        link = await asyncio.to_thread(plan.connector.link, plan.settings, plan.worker)
+        with ExitStack() as stack:
+            site = Site(plan, link, stack)
+            await site.look()
+            yield site
+
+
+@asynccontextmanager
+async def answering(plan: Plan, seconds: float, if_late: str = "") -> AsyncIterator[None]:
     """What fails inside becomes a refusal that shows no secret."""
     try:
         async with asyncio.timeout(seconds):
-            link = await asyncio.to_thread(plan.connector.link, plan.settings, plan.worker)
-            with ExitStack() as stack:
-                site = Site(plan, link, stack)
-                await site.look()
-                yield site
+            yield
     except TimeoutError:
         raise TimedOut(f"Request timed out after {seconds:.0f} seconds{if_late}") from None
     except (Transient, Fenced) as error:

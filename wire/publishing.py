@@ -64,6 +64,11 @@ class Publisher(Producer):
                 cause = error
         raise Undecided(str(cause))
 
+    async def abort(self) -> None:
+        """Hide from readers all that was sent since the last commit."""
+        await self.flush()
+        await self.transaction.end(commit=False)
+
     def _queue(self, tp: TopicPartition, batch: Outgoing, judge: Judge | None) -> None:
         super()._queue(tp, batch, judge)
         if not self.is_atomic:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.core.compute import compute
 from tailrace.core.errors import Unready
 from tailrace.core.usage import note_use
@@ -11,6 +12,8 @@ from tailrace.formats.publish.encoder import Encoded
 from tailrace.targets.publish.destination import Batches, Destination
 from tailrace.wire.publishing import Publisher
 from tailrace.wire.refusals import Refusal
+
+TRANSACTIONAL_PREFIX = f"{INTERNAL_PREFIX}publish-"
 
 Encode = Callable[[Block], tuple[list[Encoded], list[Failed]]]
 

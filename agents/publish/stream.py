@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tailrace.agents.publish.sending import Packed, Sender, prepare
-from tailrace.config.connector import INTERNAL_PREFIX
+from tailrace.agents.publish.sending import TRANSACTIONAL_PREFIX, Packed, Sender, prepare
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.compute import usable_cores
 from tailrace.core.concurrency import beside
@@ -66,14 +65,12 @@ class Stream:
     async def run(self, blocks: Iterator[Block]) -> None:
         """What stops it is told in the outcome."""
         settings, outcome = self._settings, self._outcome
-        name = f"{INTERNAL_PREFIX}publish-{secrets.token_hex(8)}" if settings.transactions else None
-        patience = settings.delivery_timeout_ms / 1000
+        name = TRANSACTIONAL_PREFIX + secrets.token_hex(8) if settings.transactions else None
         try:
             with Cluster(producer_client(settings, self._worker), "tailrace-publish") as cluster:
-                creates = bool(settings.creation_keys)
-                destination = Destination(cluster, settings, self._worker, creates=creates)
+                destination = Destination(cluster, settings, self._worker)
                 await destination.prepare([settings.topic])
-                async with publisher(cluster, name, patience, atomic=False) as producer:
+                async with publisher(cluster, name, settings.patience, atomic=False) as producer:
                     await beside(self._send(Sender(producer)), self._read(blocks, destination))
         except TailraceError as error:
             self._is_unclear |= isinstance(error, Undecided)

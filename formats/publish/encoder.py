@@ -38,22 +38,23 @@ class Encoded(NamedTuple):
 class Encoder:
     """Until it `is_settled`, it must be given one block at a time, in order."""
 
-    def __init__(self, settings: RecordSettings, topic: str) -> None:
+    def __init__(self, settings: RecordSettings, topic: str, avro: Any = None) -> None:
+        """`avro` is that of another encoder with these settings, which knows its schemas' ids."""
         self.is_settled = False
         #: What was lost or assumed, each said once.
         self.notes: dict[str, None] = {}
         self._settings = settings
         self._topic = topic
         self._roles = settings.key_field, settings.time_field, settings.partition_field
-        self._avro: Any = None
+        self.avro = avro
         #: For JSON that becomes columns: those of its first lines.
         self._columns: dict[str, pa.DataType] = {}
         self._types: dict[str, pa.DataType] = {}
-        if settings.registry:
+        if settings.registry and not avro:
             from tailrace.formats.files.avro_schema import SchemaOptions
             from tailrace.formats.registry.registering import AvroWriter
 
-            self._avro = AvroWriter(settings.registry, SchemaOptions(metadata=False))
+            self.avro = AvroWriter(settings.registry, SchemaOptions(metadata=False))
 
     def __call__(self, block: Block) -> tuple[list[Encoded], list[Failed]]:
         """Raises `Unready`, or `Fatal` if the settings do not fit the input."""
@@ -117,7 +118,7 @@ class Encoder:
     def _json_fields(self, lines: pa.Array) -> tuple[Fields, pa.Array | None]:
         """With the value too, if that is the line's own text."""
         settings, wanted = self._settings, [name for name in self._roles if name]
-        stays_text = settings.format in (None, "json") and not self._avro
+        stays_text = settings.format in (None, "json") and not self.avro
         if stays_text and settings.types:
             raise Fatal("input.types has no effect from JSON to JSON, where values stay as written")
         found = objects.Objects(lines, splits=bool(wanted) or not stays_text)
@@ -133,7 +134,7 @@ class Encoder:
             found.refuse_others(self._columns)
         for name, column in zip(names, found.fields(names) if names else (), strict=True):
             with faults:
-                if self._avro and name not in self._types:
+                if self.avro and name not in self._types:
                     if not self.is_settled:
                         self._columns[name] = objects.inferred_type(column)
                     objects.refuse_other_kinds(column, self._columns[name], name)
@@ -144,10 +145,10 @@ class Encoder:
     def _key(self, array: pa.Array, name: str, *, is_cell: bool) -> pa.Array:
         if is_cell and array.type == pa.string() and (empty := pc.equal(array, "")).true_count:
             array = pc.if_else(empty, None, array)
-        if not self._avro:
+        if not self.avro:
             return values.as_bytes(array, name)
         data = to_data(array, name, for_text=False, optional=False)
-        return self._avro.write(f"{self._topic}-key", data)
+        return self.avro.write(f"{self._topic}-key", data)
 
     def _value(self, fields: Fields, required: Collection[str]) -> pa.Array:
         if not fields:
@@ -156,16 +157,16 @@ class Encoder:
         is_lone = len(fields) == 1
         if form == "bytes" and not is_lone:
             raise Fatal(f"the format bytes takes one field, and there are {_listed(fields)}")
-        if form == "bytes" or (is_lone and not (form or self._avro) and _is_binary(first.type)):
+        if form == "bytes" or (is_lone and not (form or self.avro) and _is_binary(first.type)):
             return values.as_bytes(first, name)
         described = [pa.field(n, array.type, n not in required) for n, array in fields.items()]
         rows = pa.StructArray.from_arrays(list(fields.values()), fields=described)
-        if not self._avro:
+        if not self.avro:
             return values.csv_rows(rows) if form == "csv" else values.json_objects(rows)
         rows = first if is_lone and pa.types.is_struct(first.type) else rows
         data = to_data(rows, name, for_text=False, optional=False)
         data.schema = replace(data.schema, name="record")
-        return self._avro.write(f"{self._topic}-value", data)
+        return self.avro.write(f"{self._topic}-value", data)
 
     def _times(self, array: pa.Array, name: str, now: int) -> Int64s:
         if pa.types.is_date(array.type):

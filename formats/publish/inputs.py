@@ -66,7 +66,7 @@ def stream_blocks(stream: IO[bytes], form: str, settings: RecordSettings) -> Ite
             raise Fatal(f"it cannot be read as {form.title()}: {error}") from None
         return
     reader, rest = text_reader(form, settings), b""
-    for chunk, is_last in _as_utf8(_chunks(stream), settings.encoding):
+    for chunk, is_last in as_utf8(_chunks(stream), settings.encoding):
         data = rest + chunk
         block, used = reader.read(data, is_last=is_last)
         if block:
@@ -107,7 +107,7 @@ def _is_ready(stream: IO[bytes], deadline: float) -> bool:
         return True
 
 
-def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[tuple[bytes, bool]]:
+def as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[tuple[bytes, bool]]:
     """Each with whether it is the last."""
     chunk = next(chunks, b"")
     if mark := next(filter(chunk.startswith, _MARKS), None):

@@ -1,6 +1,7 @@
 """The topics that records go to: making them, and packing records for their partitions."""
 
 import random
+import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from tailrace.wire.topics import create_topic, topic_traits
 
 #: So many lines with no key go to one partition, before the next takes its turn.
 STICKY_LINES = 4096
+#: How soon added partitions and a changed size limit are noticed.
+METADATA_SECONDS = 30.0
 
 Batches = list[tuple[TopicPartition, Outgoing]]
 
@@ -30,6 +33,7 @@ Batches = list[tuple[TopicPartition, Outgoing]]
 class _Topic(NamedTuple):
     partitions: int
     size_limit: int
+    seen_at: float
 
 
 def producer_client(settings: SourceSettings, worker: WorkerSettings) -> Client:
@@ -37,25 +41,23 @@ def producer_client(settings: SourceSettings, worker: WorkerSettings) -> Client:
 
 
 class Destination:
-    def __init__(
-        self, cluster: Cluster, settings: SourceSettings, worker: WorkerSettings, *, creates: bool
-    ) -> None:
+    def __init__(self, cluster: Cluster, settings: SourceSettings, worker: WorkerSettings) -> None:
         self._cluster = cluster
         self._settings = settings
         self._worker = worker
-        self._creates = creates
         self._topics: Mapping[str, _Topic] = {}
         self._turn = random.randrange(1 << 16)
 
-    async def prepare(self, names: Iterable[str], *, anew: bool = False) -> None:
-        """`anew` notices partitions that were added since."""
-        cluster = self._cluster
-        for name in set(names) - (set() if anew else set(self._topics)):
+    async def prepare(self, names: Iterable[str]) -> None:
+        cluster, now = self._cluster, time.monotonic()
+        for name in set(names):
+            if name in self._topics and now - self._topics[name].seen_at < METADATA_SECONDS:
+                continue
             if name not in await cluster.refresh([name]):
                 await self._create(name)
                 await cluster.await_leaders([TopicPartition(name, 0)])
             size_limit = (await topic_traits(cluster, name)).max_batch_size
-            topic = _Topic(len(cluster.topics[name].leaders), size_limit)
+            topic = _Topic(len(cluster.topics[name].leaders), size_limit, now)
             self._topics = {**self._topics, name: topic}
 
     def pack(self, pieces: Iterable[Encoded]) -> tuple[Batches, list[Failed]]:
@@ -65,7 +67,7 @@ class Destination:
         codec = Codec[self._settings.compression.upper()]
         for records, chosen in pieces:
             name = records.origin.topic
-            count, size_limit = self._topics[name]
+            count, size_limit, _ = self._topics[name]
             partitions = partitions_of(records.key, count)
             if records.key.null_count:
                 turns = (self._turn + records.offsets // STICKY_LINES) % count
@@ -93,7 +95,7 @@ class Destination:
 
     async def _create(self, name: str) -> None:
         settings, worker = self._settings, self._worker
-        if not self._creates:
+        if not settings.creates_topics():
             hint = "create it, or set topic.creation.default.partitions"
             raise Fatal(f"topic {name} does not exist: {hint}")
         new = settings.new_topic(name) if worker.topic_creation else NewTopic()

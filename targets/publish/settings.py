@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import PurePath
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, model_validator
@@ -13,11 +12,14 @@ from tailrace.config.connector import INTERNAL_PREFIX, ConnectorSettings
 from tailrace.config.creation import TopicCreation
 from tailrace.config.keys import REQUIRED, Addresses, AnyCase, key
 from tailrace.config.topics import check_topic
+from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
 from tailrace.formats.publish.inputs import format_of
 from tailrace.formats.publish.settings import RecordSettings
+from tailrace.targets.publish.files import refusal
 
 PRODUCER = "producer.override."
+FILE_DOC = "A file to follow, within the worker's tailrace.file.paths."
 _MACRO = re.compile(r"\$\{([^${}:]+)\}")
 _ACKS = ("0", "1", "2", "-1", "all")
 
@@ -29,8 +31,8 @@ def check_destination(topic: str) -> str:
 
 
 def _check_file(path: str) -> str:
-    if not PurePath(path).is_absolute() or "\0" in path:
-        raise ValueError("must be an absolute path")
+    if "\0" in path:
+        raise ValueError("is not a path")
     return path
 
 
@@ -44,9 +46,7 @@ class SourceSettings(ConnectorSettings, TopicCreation):
     topic: Annotated[str, AfterValidator(check_destination)] = key(
         "topic", REQUIRED, "The topic that gets the records."
     )
-    file: FollowedPath | None = key(
-        "file", None, "A file to follow, within the worker's tailrace.file.paths."
-    )
+    file: FollowedPath | None = key("file", None, FILE_DOC)
     compression: Compression = key(
         f"{PRODUCER}compression.type", "none", "How batches are compressed."
     )
@@ -69,6 +69,18 @@ class SourceSettings(ConnectorSettings, TopicCreation):
         f"{PRODUCER}partitioner.class": "Java classes cannot run here: use a partition field",
         f"{PRODUCER}partitioner.ignore.keys": "a key always picks its partition",
     }
+
+    @property
+    def patience(self) -> float:
+        return self.delivery_timeout_ms / 1000
+
+    def creates_topics(self) -> bool:
+        return bool(self.creation_keys)
+
+    def check_against(self, worker: WorkerSettings) -> dict[str, str]:
+        if self.file and (problem := refusal(self.file, worker)):
+            raise InvalidConfig({"file": problem})
+        return {"tasks.max": "one task does all the work"} if self.tasks_max > 1 else {}
 
 
 class PublishSettings(SourceSettings, RecordSettings):
@@ -93,10 +105,10 @@ class PublishSettings(SourceSettings, RecordSettings):
         "cluster.api.secret", "", "Its secret.", secret=True, formerly="clusterApiSecret"
     )
     transactions: bool = key(
-        "transactions", True, "Whether the command and the Python API use transactions."
+        "transactions", True, "Whether to use transactions. A followed file always does."
     )
     tolerance: Annotated[Literal["none", "all"], AnyCase] = key(
-        "errors.tolerance", "none", "Whether a bad row of a followed file is logged and skipped."
+        "errors.tolerance", "none", "Whether a connector skips bad rows and publishes the rest."
     )
 
     inert: ClassVar[Mapping[str, str]] = {"referenceName": "it is a label for CDAP's lineage"}
@@ -116,6 +128,10 @@ class PublishSettings(SourceSettings, RecordSettings):
             problem = "cannot be set beside brokers, an API key or security in kafka.properties"
             raise InvalidConfig({PRODUCER + BOOTSTRAP: problem})
         return super().parse({**config, **{PRODUCER + k: text for k, text in producer.items()}})
+
+    @property
+    def takes_requests(self) -> bool:
+        return not self.file
 
     @model_validator(mode="after")
     def _check_followed(self) -> Self:
