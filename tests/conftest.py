@@ -113,7 +113,7 @@ def mongodb_standalone():
 def opensearch():
     from tailrace.testing.sandbox import OpenSearch
 
-    with OpenSearch({"http.max_content_length": "2mb"}) as server:
+    with OpenSearch({"http.max_content_length": "2mb"}, "-XX:TieredStopAtLevel=1") as server:
         yield server
 
 

@@ -13,11 +13,11 @@ from tailrace.testing.sandbox.server import HOST, Server, free_port
 
 
 class OpenSearch(Server):
-    def __init__(self, settings: Mapping[str, str] | None = None, heap: str = "1g") -> None:
+    def __init__(self, settings: Mapping[str, str] | None = None, java_options: str = "") -> None:
         super().__init__()
         self.address = f"{HOST}:{self.port}"
         self.url = f"http://{self.address}"
-        self._heap = heap
+        self._java_options = java_options
         self._settings = {
             "discovery.type": "single-node",
             "network.host": HOST,
@@ -55,7 +55,7 @@ class OpenSearch(Server):
         environment = {
             "PATH": os.defpath,
             "OPENSEARCH_JAVA_HOME": str(self._prefix / "lib" / "jvm"),
-            "OPENSEARCH_JAVA_OPTS": f"-Xms{self._heap} -Xmx{self._heap} -XX:-AlwaysPreTouch",
+            "OPENSEARCH_JAVA_OPTS": f"-Xms1g -Xmx1g -XX:-AlwaysPreTouch {self._java_options}",
             "OPENSEARCH_TMPDIR": str(self.folder / "tmp"),
         }
         if self._account is None:

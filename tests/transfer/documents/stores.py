@@ -8,7 +8,7 @@ import pyarrow as pa
 from tailrace.core.changes import SOURCE, Changes, Table
 from tailrace.core.errors import Rejected
 from tailrace.core.positions import TopicPartition
-from tailrace.core.schemas import JSON
+from tailrace.formats.json.syntax import checked
 from tailrace.targets.mongodb.settings import MongoSettings
 from tailrace.targets.opensearch.settings import OpenSearchSettings
 from tailrace.targets.transfer.database import Mark, Move
@@ -19,7 +19,7 @@ _offsets = itertools.count(1)
 
 
 def json_column(*texts):
-    return pa.ExtensionArray.from_storage(JSON, pa.array(texts, pa.string()))
+    return checked(pa.array(texts, pa.string()))
 
 
 def changes_of(columns, name="t", key=("id",), deletes=None, appends=False):

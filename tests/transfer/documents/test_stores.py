@@ -66,8 +66,10 @@ async def test_dots_and_dollars_stay_text(any_store, appends):
 
 async def test_json_of_any_shape_and_layout_shares_a_column(any_store):
     texts = ['{\r\n "a": 1\n}\n', '{"a":{"$b":"x"}}', '[1,\n"x",{"a":[]}]', '"a\\n"', "1.5", "null"]
-    assert await store(any_store, {"id": range(6), "v": json_column(*texts)}) == {}
-    assert stored(any_store, "v") == dict(enumerate(map(json.loads, texts)))
+    run = Run(any_store)
+    run.send(*map(str.encode, texts))
+    await run.deliver({"parser": "raw", "parser.value.type": "json"})
+    assert run.rows("offset", "value") == list(enumerate(map(json.loads, texts)))
 
 
 async def test_a_replayed_delete_does_not_outrank_the_insert_after_it(any_store):
