@@ -34,6 +34,7 @@ interop: $(INSTALLED)
 	$(BIN)/pytest tests/interop --timeout=1200 $(ARGS)
 
 bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev-targets]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip

@@ -17,6 +17,7 @@ import time
 import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -180,7 +181,7 @@ class Claims:
         claims: dict[TopicPartition, list[Claim]] = {}
         for row in rows.drop_columns("group").to_pylist():
             require_format(f"The table {MARKS_TABLE}", row["format"], MARK_FORMAT)
-            claim = Claim(**{k: v.decode() if isinstance(v, bytes) else v for k, v in row.items()})
+            claim = Claim(**{name: _decoded(value) for name, value in row.items()})
             claims.setdefault(TopicPartition(claim.topic, claim.partition), []).append(claim)
         return claims
 
@@ -192,6 +193,10 @@ class Claims:
         rows = pa.RecordBatch.from_pylist([asdict(claim) | ours for claim in claims])
         await self.insert(MARKS_TABLE, dict(zip(rows.column_names, rows.columns, strict=True)))
         self._held |= {TopicPartition(claim.topic, claim.partition): claim for claim in claims}
+
+
+def _decoded(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
 
 
 def _expect(partition: TopicPartition, claim: Claim, move: Move) -> None:

@@ -39,7 +39,7 @@ class Ydb:
         self.group = settings.group
         self._directory = posixpath.normpath(f"{settings.database}/{settings.path}")
         self._limit = ydb.BaseRequestSettings().with_timeout(REQUEST_SECONDS)
-        config = _driver_config(settings)
+        config: Any = _driver_config(settings)
         self._driver = ydb.Driver(config)
         if settings.user:
             # The driver's own config for a login lacks our options.

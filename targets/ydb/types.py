@@ -82,7 +82,7 @@ def holder_of(kind: Any) -> Holder | None:
 
 def driver_type(holder: Holder) -> Any:
     if pa.types.is_decimal(holder.arrow):
-        kind = ydb.DecimalType(holder.arrow.precision, holder.arrow.scale)
+        kind: Any = ydb.DecimalType(holder.arrow.precision, holder.arrow.scale)
     else:
         kind = ydb.PrimitiveType[holder.name]
     return ydb.OptionalType(kind) if holder.nullable else kind

@@ -75,7 +75,7 @@ class Ytsaurus:
         return Stored(path, tuple(map(str, stored_key)), holders)
 
     def refusals(self, table: Stored, rows: pa.RecordBatch) -> Mapping[int, str]:
-        refused = {}
+        refused: dict[int, str] = {}
         for name, values in zip(rows.column_names, rows.columns, strict=True):
             kind = table.holders[name].name
             if name in table.key and pa.types.is_floating(values.type):

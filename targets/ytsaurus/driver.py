@@ -67,8 +67,9 @@ def connect(settings: "YtsaurusSettings") -> Iterator[YtClient]:
     client = YtClient(settings.url, settings.token, config)
     authority = nameless_file((settings.tls_ca or "").encode())
     with _get_session(client) as session, authority as authority_path:
-        # No ~/.netrc and no proxy. The driver's own option for authorities would apply to the whole process.
+        # No ~/.netrc and no proxy.
         session.trust_env = False
         session.max_redirects = 0
+        # The driver's own option for authorities would apply to the whole process.
         session.verify = authority_path if settings.tls_ca else True
         yield client

@@ -30,7 +30,7 @@ class Services:
         self._sessions: dict[str, dict[str, Transaction]] = {}
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
-        unary = {
+        unary: dict[tuple[str, Any], dict[str, Any]] = {
             ("Auth", auth): {"Login": self._login},
             ("Table", table): {
                 "CreateSession": lambda _: table.CreateSessionResult(session_id=uuid.uuid4().hex),

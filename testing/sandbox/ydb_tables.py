@@ -1,4 +1,4 @@
-"""Row tables as YDB's documentation describes them, and the few statements that a transfer needs."""
+"""Row tables as YDB's documentation describes them, and the statements that a transfer needs."""
 
 import json
 import re

@@ -214,7 +214,8 @@ def _check(column: dict[str, Any], value: Any) -> None:
 
 def _is_valid(kind: str, text: bytes) -> bool:
     try:
-        {"string": len, "utf8": bytes.decode, "json": json.loads}[kind](text)
+        if kind != "string":
+            (json.loads if kind == "json" else str)(text.decode())
     except ValueError:
         return False
     return True
