@@ -11,23 +11,27 @@ import pyarrow.compute as pc
 
 from tailrace.core.columns import Data
 from tailrace.core.kernels import Flags, Int64s
-from tailrace.core.schemas import JSON, SCHEMALESS, Schema
+from tailrace.core.schemas import JSON, SCHEMALESS, Schema, Type
 from tailrace.formats.json.faults import Faults, in_parents, refuse
 from tailrace.formats.json.times import DAY, EARLIEST, LATEST
 from tailrace.formats.text import base64
 from tailrace.formats.typed.nesting import items, nested, valid_rows
 from tailrace.formats.typed.render import to_json
 
-_SCALARS = {
-    schema.arrow: schema
-    for schema in map(
-        Schema,
-        (
-            *("boolean", "int8", "int16", "int32", "int64", "uint64"),
-            *("float32", "float64", "string", "bytes", "json"),
-        ),
-    )
-}
+_SCALAR_TYPES: tuple[Type, ...] = (
+    "boolean",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint64",
+    "float32",
+    "float64",
+    "string",
+    "bytes",
+    "json",
+)
+_SCALARS = {schema.arrow: schema for schema in map(Schema, _SCALAR_TYPES)}
 
 
 def json_rows(rows: pa.RecordBatch) -> pa.Array:

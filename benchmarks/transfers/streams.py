@@ -27,7 +27,7 @@ from tailrace.formats.plain_rows import json_rows
 
 _SHAPE = Shape("lz4", 64 << 10, encoding=JSON_LINES)
 _TRANSFER = {"connector.class": "transfer"}
-#: The rows in each of a driver's calls.
+#: The rows in each call of a driver. None repeats, or a dictionary would shrink them.
 _BATCH_ROWS = 250_000
 
 
@@ -129,7 +129,8 @@ class _Table(IcebergTable):
 def _measure_driver(rig: Rig, job: Job, side: str, options: Options) -> Run:
     timed = sizes(job, side, options)[1]
     calls = range(TASKS, TASKS + max(TASKS, round(timed / _BATCH_ROWS)))
-    events = list(itertools.islice(itertools.cycle(pool_events(0)), -(-timed // len(calls))))
+    pools = itertools.chain.from_iterable(map(pool_events, itertools.count()))
+    events = list(itertools.islice(pools, -(-timed // len(calls))))
     parser = ParserSettings.parse(JSON_LINES.keys)[0].make_parser()
     [changes] = parser(as_records(events, JSON_LINES.encoder(""), None))
     output = job.output(rig, run_name(job))

@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
+from typing import cast
 
 import numpy as np
 
 from tailrace.core.errors import require_format
 from tailrace.core.positions import Pending, TopicPartition
+from tailrace.formats.files.base import Encoder
 from tailrace.formats.files.parquet import ParquetEncoder
 from tailrace.formats.parsers.base import table_of
 from tailrace.targets.buckets.rows import Piece, TextEncoder, open_encoder, suffix
@@ -108,7 +110,8 @@ class TableCut:
             name = f"{file.stem}-{first}_{last}{file.suffix}"
             metadata = {"tailrace-format": str(FORMAT), "tailrace-file": f"{self._id}-{first}"}
             start = self.origin, self._start
-            draft = Draft(self._store, name, metadata, file.encoder, None, start)
+            # The draft only closes it, and takes its output.
+            draft = Draft(self._store, name, metadata, cast(Encoder, file.encoder), None, start)
             draft.is_inherited, draft.is_contested = self.inherited, self.is_contested
             draft.close()
             self._closed.append(draft)

@@ -40,7 +40,7 @@ _TYPES = {
     pa.timestamp("us"): ("int64", "time.MicroTimestamp"),
     pa.timestamp("us", "UTC"): ("string", "time.ZonedTimestamp"),
 }
-_SOURCE_FIELDS = [
+_SOURCE_FIELDS: list[dict[str, Any]] = [
     *({"type": "string", "optional": False, "field": n} for n in ("connector", "schema", "table")),
     {"type": "int64", "optional": False, "field": "ts_ms"},
 ]

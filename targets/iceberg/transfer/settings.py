@@ -24,7 +24,7 @@ _PARSERS = (
 )
 
 
-class IcebergTransferSettings(DirectSettings, IcebergSettings):
+class IcebergTransferSettings(DirectSettings, IcebergSettings):  # type: ignore[misc]
     namespace: str = key(
         "target.database",
         "default",
