@@ -24,6 +24,8 @@ KAFKA_ACCESS = (
 REGISTRY_KEYS = r"(schema\.registry|basic\.auth|bearer\.auth|proxy|request\.header|ssl|sasl)\."
 S3_KEYS = r"aws[._](access|secret|credentials|sts|s3[._](endpoint|region))|s3\.(proxy|credentials)"
 SQL_KEYS = r"target\.(hosts|user|password|tls)"
+URL_KEYS = r"target\.(url|user|password|token|tls)"
+DATABASE_KEY = r"|target\.database"
 GCS_KEYS = r"gcs\.(endpoint|credentials)"
 CATALOG_KEYS = r"iceberg\.(catalog\.(?!table-)|hadoop)|tailrace\.iceberg\.rest\."
 #: Connectors declare these secret, though their names do not look it.
@@ -54,6 +56,10 @@ class Type:
 
 def _kafka_place(prefix: str, other_clients: str) -> dict[str, Place]:
     return {prefix + BOOTSTRAP: Place(f"(?!{other_clients}){KAFKA_ACCESS}", prefix)}
+
+
+def _one_address(address: str, keys: str) -> Type:
+    return Type(keys, {address: Place(keys)}, address)
 
 
 _S3_RESERVED = rf"{S3_KEYS}|store\.url|s3\.region"
@@ -88,9 +94,13 @@ TYPES = {
         },
     ),
     **dict.fromkeys(
-        ("postgresql", "greenplum", "mysql"),
-        Type(SQL_KEYS, {"target.hosts": Place(SQL_KEYS)}, "target.hosts"),
+        ("postgresql", "greenplum", "mysql", "mongodb", "opensearch"),
+        _one_address("target.hosts", SQL_KEYS),
     ),
+    **dict.fromkeys(("clickhouse", "ytsaurus"), _one_address("target.url", URL_KEYS)),
+    "ydb": _one_address("target.url", URL_KEYS + DATABASE_KEY),
+    "data-streams": _one_address("target.hosts", SQL_KEYS + DATABASE_KEY),
+    "function": _one_address("function.url", r"function\.(url|token|tls)"),
     "gcs": Type(GCS_KEYS, {"gcs.endpoint": Place(GCS_KEYS)}),
     "catalog": Type(CATALOG_KEYS, {"iceberg.catalog.uri": Place(CATALOG_KEYS)}),
 }

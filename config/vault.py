@@ -10,10 +10,12 @@ from tailrace.config.sealing import KEYS, check_keys
 from tailrace.config.secrets import REFERENCE
 from tailrace.core.errors import Fatal
 
-Kind = Literal["connection", "secret"]
+Kind = Literal["connection", "secret", "endpoint"]
 
 CONNECTION: Kind = "connection"
 SECRET: Kind = "secret"
+#: Of Yandex Data Transfer. It is stored like the others, but no config names one.
+ENDPOINT: Kind = "endpoint"
 #: Under these keys `${a:b}` may be a plugin's own template.
 TEMPLATE_KEYS = ("transforms.", "predicates.")
 NO_VAULT = (

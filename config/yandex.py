@@ -228,20 +228,30 @@ def _cluster_keys(spec: Spec, side: str, this_cluster: str) -> dict[str, str]:
         return {f"{prefix}bootstrap.servers": this_cluster} if side == "source" else {}
     keys = {}
     if servers := _text(external.get("bootstrap_servers")):
-        port = 9091 if _protocol(external).endswith("SSL") else 9092
-        keys[f"{prefix}bootstrap.servers"] = ",".join(
-            host if re.search(r":\d+$|\$\{", host) else f"{host}:{port}"
-            for host in filter(None, map(str.strip, servers.split(",")))
-        )
+        is_secure = _protocol(external).endswith("SSL")
+        keys[f"{prefix}bootstrap.servers"] = with_ports(servers, is_secure=is_secure)
     if _logs_in(external):
         is_plain = _text(external.get("sasl_mechanism")).upper() == "PLAIN"
-        module = "plain.PlainLoginModule" if is_plain else "scram.ScramLoginModule"
-        user, password = (_quoted(external.get(f"sasl_{x}", "")) for x in ("username", "password"))
-        keys[f"{prefix}sasl.jaas.config"] = (
-            f"org.apache.kafka.common.security.{module} required"
-            f" username={user} password={password};"
-        )
+        user, password = (external.get(f"sasl_{name}", "") for name in ("username", "password"))
+        keys[f"{prefix}sasl.jaas.config"] = jaas_entry(user, password, is_plain=is_plain)
     return keys
+
+
+def with_ports(servers: str, *, is_secure: bool) -> str:
+    """Brokers, with Yandex's port for those that have none."""
+    port = 9091 if is_secure else 9092
+    return ",".join(
+        host if re.search(r":\d+$|\$\{", host) else f"{host}:{port}"
+        for host in filter(None, map(str.strip, servers.split(",")))
+    )
+
+
+def jaas_entry(user: str, password: str, *, is_plain: bool = False) -> str:
+    module = "plain.PlainLoginModule" if is_plain else "scram.ScramLoginModule"
+    return (
+        f"org.apache.kafka.common.security.{module} required"
+        f" username={_quoted(user)} password={_quoted(password)};"
+    )
 
 
 def _logs_in(external: Spec) -> bool:

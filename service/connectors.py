@@ -180,12 +180,14 @@ class Connectors:
 
         await self._change(file.name, edit)
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, name: str, require: Callable[[Spec], object] = existing) -> None:
+        """`require` raises if the spec is not one to delete."""
+
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            existing(spec)
+            require(spec)
             orders = {"replay": "", "resolved": [], "stopped_tasks": [], **_origin_fields(None, {})}
             orders |= {"topics_era": spec.topics_era + 1}
-            orders |= {"move": None}
+            orders |= {"move": None, "transfer": None}
             return {"state": "DELETED", "config": {}, "tasks": 0, "unreadable": "", **orders}
 
         await self._change(name, edit, even_if_unreadable=True)
@@ -311,7 +313,9 @@ class Connectors:
                         return before, before
                     await claim_uses(cluster, before, wanted)
                     if after := await submit(cluster, wanted):
-                        log.info("Connector %s: revision %d, %s", name, after.revision, after.state)
+                        if before.exists or after.exists:
+                            state = after.state
+                            log.info("Connector %s: revision %d, %s", name, after.revision, state)
                         return before, after
         except TimeoutError:
             raise TimedOut(

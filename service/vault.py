@@ -126,12 +126,16 @@ class Vault:
     async def delete(self, name: Name) -> None:
         async def edit(row: Spec) -> None:
             _existing(row)
-            self._refuse_if_used(name)
-            await settle_claims(self._cluster, row)
-            self._refuse_if_used(name)
+            await self.require_unused(row)
 
         async with self._changing():
             await self._change(name, edit)
+
+    async def require_unused(self, row: Spec) -> None:
+        """After this, nothing can come to use the entry without changing its row."""
+        self._refuse_if_used(name_of(row))
+        await settle_claims(self._cluster, row)
+        self._refuse_if_used(name_of(row))
 
     async def rekey(self) -> Json:
         """Encrypt everything under this worker's first key. No connector restarts."""

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
-from typing import Literal
+from typing import Any, Literal
 
 import faust
 import orjson
@@ -62,6 +62,8 @@ class Spec(Stored):
     topics_era: int = 0
     #: If it was imported or cut over. A new config leaves it alone.
     move: Move | None = None
+    #: A `TransferRecord`, if Yandex Data Transfer's API created it. A new config leaves it alone.
+    transfer: dict[str, Any] | None = None
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 

@@ -16,6 +16,7 @@ from tailrace.config.vault import CONNECTION, NO_VAULT, SECRET, Connection, Kind
 from tailrace.core.errors import Fatal
 from tailrace.tables.specs import Spec, Specs
 from tailrace.tables.stored import FORMAT, Stored
+from tailrace.tables.transfers import endpoints_of
 
 FIELD = "entry"
 
@@ -106,7 +107,18 @@ class StoredVault:
     def uses(self, row: Spec) -> dict[Name, str]:
         """What a connector or a connection names itself, each with a key that does."""
         secrets = (_fields(row) or {}).get("secrets", ())
-        return names_in(row.config, self._providers) | {Name(SECRET, n): "config" for n in secrets}
+        stored = (*(Name(SECRET, name) for name in secrets), *endpoints_of(row))
+        return names_in(row.config, self._providers) | dict.fromkeys(stored, "config")
+
+    def behind_endpoints(self) -> set[str]:
+        """The transfers whose config was made before the last update of an endpoint."""
+        return {
+            spec.name
+            for spec in self._specs.with_deleted()
+            if spec.transfer
+            for name, version in endpoints_of(spec).items()
+            if version < (_fields(self.row(name)) or {}).get("version", 0)
+        }
 
     def users(self) -> dict[Name, list[Name | str]]:
         """By what they use: connections, and the names of connectors, be it through those."""

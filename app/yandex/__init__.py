@@ -1,1 +1,1 @@
-"""The ConnectorService of Yandex Managed Kafka, over REST and gRPC."""
+"""Yandex's APIs of Managed Kafka's connectors and of Data Transfer, over REST and gRPC."""

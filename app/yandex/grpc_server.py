@@ -19,6 +19,7 @@ from tailrace.app.access import REFUSALS, is_read_only, judge
 from tailrace.app.cloud_errors import Code, Unauthenticated, codes_of, shortened
 from tailrace.app.grpc_tls import grpc_credentials
 from tailrace.app.guard import Guard
+from tailrace.app.yandex import transfers
 from tailrace.app.yandex.service import REQUESTS, YandexService
 from tailrace.config.files import MAX_CONFIG_BYTES
 from tailrace.config.listeners import Listener, is_loopback
@@ -36,8 +37,9 @@ METHODS = {
     f"{KAFKA}.ClusterService/Get": "get_cluster",
     f"{KAFKA}.ClusterService/List": "list_clusters",
     "yandex.cloud.operation.OperationService/Get": "get_operation",
+    **transfers.METHODS,
 }
-DISCOVERED = ("endpoint", "iam", "managed-kafka", "operation")
+DISCOVERED = ("datatransfer", "endpoint", "iam", "managed-kafka", "operation")
 OPTIONS = {
     "grpc.max_receive_message_length": MAX_CONFIG_BYTES,
     # Only uncompressed messages, so that the limit holds before any memory is spent.

@@ -63,6 +63,12 @@ def _set(message: Message, field: FieldDescriptor, value: Any, path: str) -> Non
             inner.update(without_nulls(flatten(entries)))
         except InvalidConfig as error:
             raise InvalidConfig({f"{path}[{k}]": v for k, v in error.problems.items()}) from None
+    elif field.is_repeated:
+        del inner[:]
+        for index, each in enumerate(_require(list, value, path)):
+            _fill(
+                inner.add(), _require(dict, each, f"{path}[{index}]").items(), f"{path}[{index}]."
+            )
     else:
         inner.SetInParent()
         if field.message_type.name == "Int64Value" and not isinstance(value, dict):

@@ -7,10 +7,13 @@ from typing import Any
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from yandex.cloud.mdb.kafka.v1.connector_pb2 import Connector, UpdateConnectorSpec
+from yandex.cloud.operation.operation_pb2 import Operation
 
+from tailrace.app.cloud_pages import MAX_PAGE, page_of
 from tailrace.config.field_paths import snake_case
 from tailrace.config.yandex_updates import CANNOT_CHANGE, IMMUTABLE
 from tailrace.core.errors import InvalidConfig
+from tailrace.service import operations
 
 MAX_PATHS = 200
 ONE_PROPERTY = re.compile(r"connector(?:_s|S)pec\.properties\.`?([^`]+)`?")
@@ -18,6 +21,23 @@ ONE_PROPERTY = re.compile(r"connector(?:_s|S)pec\.properties\.`?([^`]+)`?")
 
 def as_dict(message: Message) -> dict[str, Any]:
     return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+def page(names: Iterable[str], request: Any) -> tuple[list[str], str]:
+    if not 0 <= request.page_size <= MAX_PAGE:
+        raise InvalidConfig({"page_size": f"must be from 0 to {MAX_PAGE}"})
+    return page_of(names, request.page_size, request.page_token, "page_token")
+
+
+def operation(
+    done: operations.Operation, description: str, metadata: Message, response: Message
+) -> Operation:
+    reply = Operation(id=done.id, description=description, done=True)
+    for moment in (reply.created_at, reply.modified_at):
+        moment.FromMilliseconds(int(done.at * 1000))
+    reply.metadata.Pack(metadata)
+    reply.response.Pack(response)
+    return reply
 
 
 def connector(spec: dict[str, Any], status: dict[str, Any], cluster_id: str) -> Connector:

@@ -1,5 +1,6 @@
 """Yandex's REST routes. Its messages are imported by the first call that needs them."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from aiohttp import web
@@ -31,8 +32,24 @@ def dialect(cluster: Cluster) -> Dialect:
         Route("GET", CLUSTERS, to("list_clusters"), "List the one cluster", query=["filter"]),
         Route("GET", CLUSTER, to("get_cluster"), "Show the cluster"),
         Route("GET", "/operations/{operation_id}", to("get_operation"), "Show an operation"),
+        *_transfer_routes(to, paging),
     ]
-    return Dialect(("/managed-kafka/", "/operations/"), routes, _error)
+    prefixes = ("/managed-kafka/", "/operations/", "/v1/endpoint", "/v1/transfer")
+    return Dialect(prefixes, routes, _error)
+
+
+def _transfer_routes(to: Callable[[str], Handler], paging: list[str]) -> Iterator[Route]:
+    for noun, article in (("endpoint", "an"), ("transfer", "a")):
+        one, name = f"/v1/{noun}/{{{noun}_id:[^/:]+}}", f"{article} {noun}"
+        folder = f"/v1/{noun}s/list/{{folder_id}}"
+        yield Route("GET", folder, to(f"list_{noun}"), f"List a page of {noun}s", query=paging)
+        yield Route("POST", f"/v1/{noun}", to(f"create_{noun}"), f"Create {name}", body="Object")
+        yield Route("GET", one, to(f"get_{noun}"), f"Show {name}")
+        yield Route("PATCH", one, to(f"update_{noun}"), f"Update {name}", body="Object")
+        yield Route("DELETE", one, to(f"delete_{noun}"), f"Delete {name}")
+    for verb in ("activate", "deactivate"):
+        path = f"/v1/transfer/{{transfer_id:[^/:]+}}:{verb}"
+        yield Route("POST", path, to(f"{verb}_transfer"), f"{verb.title()} a transfer")
 
 
 def _error(status: int, message: str, cause: Exception) -> web.Response:

@@ -17,8 +17,7 @@ from yandex.cloud.operation.operation_pb2 import Operation
 from yandex.cloud.operation.operation_service_pb2 import GetOperationRequest
 
 from tailrace.app.cloud_errors import AlreadyExists
-from tailrace.app.cloud_pages import MAX_PAGE, page_of
-from tailrace.app.yandex import messages
+from tailrace.app.yandex import messages, transfers
 from tailrace.config import yandex
 from tailrace.config.files import Definition
 from tailrace.config.yandex_specs import Config, notes_on, spec_of, without_secrets
@@ -42,6 +41,7 @@ REQUESTS: dict[str, Any] = {
     "get_operation": GetOperationRequest,
     "get_cluster": GetClusterRequest,
     "list_clusters": ListClustersRequest,
+    **transfers.REQUESTS,
 }
 
 
@@ -56,6 +56,8 @@ class YandexService:
         self._servers = ",".join(settings.bootstrap)
 
     async def call(self, method: str, request: Any, idempotency_key: str) -> Any:
+        if method in transfers.REQUESTS:
+            return await self._transfers().call(method, request, idempotency_key)
         if (wanted := getattr(request, "cluster_id", self._id)) != self._id:
             raise NotFound(f"cluster_id: there is no cluster {wanted[:50]!r}, only {self._id!r}")
         return await getattr(self, f"_{method}")(request, idempotency_key)
@@ -67,10 +69,8 @@ class YandexService:
         return self._connector(spec)
 
     async def _list(self, request: Any, _key: str) -> Any:
-        if not 0 <= request.page_size <= MAX_PAGE:
-            raise InvalidConfig({"page_size": f"must be from 0 to {MAX_PAGE}"})
         specs = {spec.name: spec for spec in self._cluster.specs.existing()}
-        names, token = page_of(specs, request.page_size, request.page_token, "page_token")
+        names, token = messages.page(specs, request)
         connectors = [self._connector(specs[name]) for name in names]
         return calls.ListConnectorsResponse(connectors=connectors, next_page_token=token)
 
@@ -119,7 +119,10 @@ class YandexService:
         return await self._perform("Resume", name, key, lambda c: c.set_state(name, "RUNNING"))
 
     async def _get_operation(self, request: Any, _key: str) -> Operation:
-        return self._operation(await operations.look_up(self._cluster, request.operation_id))
+        done = await operations.look_up(self._cluster, request.operation_id)
+        if transfers.is_about_transfers(done):
+            return self._transfers().operation(done)
+        return self._operation(done)
 
     async def _get_cluster(self, _request: Any, _key: str) -> ClusterMessage:
         health = ClusterMessage.DEAD if self._cluster.outage else ClusterMessage.ALIVE
@@ -138,6 +141,9 @@ class YandexService:
     ) -> Operation:
         return self._operation(await operations.perform(self._cluster, verb, name, key, change))
 
+    def _transfers(self) -> transfers.TransferService:
+        return transfers.TransferService(self._cluster, read_only=self._read_only)
+
     def _connector(self, stored: Spec) -> Connector:
         spec = spec_of(stored.config, stored.origin, self._servers)
         status = connector_status(self._cluster, stored)
@@ -146,18 +152,14 @@ class YandexService:
 
     def _operation(self, done: operations.Operation) -> Operation:
         """Its response is the connector as it is now."""
-        reply = Operation(id=done.id, description=f"{done.verb} Kafka connector", done=True)
-        for moment in (reply.created_at, reply.modified_at):
-            moment.FromMilliseconds(int(done.at * 1000))
         metadata = getattr(calls, f"{done.verb}ConnectorMetadata")
-        reply.metadata.Pack(metadata(cluster_id=self._id, connector_name=done.connector))
+        about = metadata(cluster_id=self._id, connector_name=done.connector)
+        response: Any = Connector(name=done.connector, cluster_id=self._id)
         if done.verb == "Delete":
-            reply.response.Pack(Empty())
+            response = Empty()
         elif (spec := self._cluster.specs[done.connector]).exists:
-            reply.response.Pack(self._connector(spec))
-        else:
-            reply.response.Pack(Connector(name=done.connector, cluster_id=self._id))
-        return reply
+            response = self._connector(spec)
+        return messages.operation(done, f"{done.verb} Kafka connector", about, response)
 
 
 @contextmanager
