@@ -49,8 +49,8 @@ class Routes:
             if is_replay and not self._settings.transforms:
                 origin = TopicPartition(place["topic"], place["partition"])
                 offsets = places.field("offset").to_numpy()[rows]
-                span = {"start": int(offsets.min()), "end": int(offsets.max()) + 1}
-                share = replace(share, origin=origin, offsets=offsets, **span)
+                start, end = int(offsets.min()), int(offsets.max()) + 1
+                share = replace(share, origin=origin, offsets=offsets, start=start, end=end)
             yield place["topic"], share
 
     def _renamed(self, changes: Changes, source: str, routed: str, suffix: str) -> Changes:

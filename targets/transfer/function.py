@@ -53,7 +53,8 @@ class _BadCall(Exception):
 @asynccontextmanager
 async def open_function(settings: FunctionSettings) -> AsyncIterator[Call | None]:
     if settings.function_plugin:
-        yield partial(asyncio.to_thread, _call_plugin, *settings.bind_function())
+        function, own = settings.bind_function()
+        yield lambda records: asyncio.to_thread(_call_plugin, function, own, records)
     elif settings.function_url:
         tls = await asyncio.to_thread(settings.function_tls)
         headers = {"Content-Type": "application/json"}
