@@ -119,11 +119,37 @@ async def test_tls_checks_the_certificate_and_the_name(db):
             db.sql("ALTER SYSTEM RESET ssl", "SELECT pg_reload_conf()")
 
 
-async def test_an_heir_ends_the_session_of_a_frozen_owner(db, monkeypatch):
+@pytest.fixture
+def plain_user(db):
+    """The keys of a user with no more rights than the manual asks for."""
+    user, password = db.name, db.server.password
+    if is_mysql(db):
+        rights = "SELECT, INSERT, UPDATE, DELETE, CREATE, CREATE TEMPORARY TABLES, ALTER"
+        db.sql(f"CREATE USER {user} IDENTIFIED BY '{password}'")
+        db.sql(f"GRANT {rights} ON {db.name}.* TO {user}")
+    else:
+        db.sql(f"CREATE USER {user} PASSWORD '{password}'")
+        db.sql(f"GRANT CREATE ON SCHEMA public TO {user}")
+    return {"target.user": user}
+
+
+@only(Postgresql, Mysql)
+async def test_a_missing_right_stops_the_task_and_sets_no_row_aside(db, plain_user):
+    changes = changes_to("t", {"id": [1], "amount": [1]})
+    async with opened(db, plain_user) as database:
+        for _insert_then_update in range(2):
+            await store(database, changes)
+    db.sql(f"REVOKE INSERT ON {f'{db.name}.*' if is_mysql(db) else 't'} FROM {db.name}")
+    async with opened(db, plain_user) as database:
+        with pytest.raises(Fatal, match="denied"):
+            await store(database, changes)
+
+
+async def test_an_heir_ends_the_session_of_a_frozen_owner(db, plain_user, monkeypatch):
     monkeypatch.setattr(postgres, "GRACE_SECONDS", 0.2)
     monkeypatch.setattr(mysql, "GRACE_SECONDS", 0.2)
     stale, fresh = (changes_to("t", {"id": [1], "owner": [name]}) for name in ("old", "heir"))
-    async with opened(db) as old, opened(db) as heir:
+    async with opened(db, plain_user) as old, opened(db, plain_user) as heir:
         await old.prepare(stale.table)
         with pytest.raises(Transient):
             async with old.step(FIRST) as frozen:
