@@ -82,7 +82,8 @@ def _listed(text: str) -> list[str]:
 
 
 def _source(keys: _Keys, cluster_id: str) -> Tree:
-    tree = _kafka(keys, source.CLIENT, cluster_id) | {"topic_names": _listed(keys.take("topics"))}
+    tree = _kafka(keys, source.CLIENT, cluster_id)
+    tree["topic_names"] = _listed(keys.take("topics"))
     if function := keys.connection_id("function.url") or keys.take("function.url"):
         shown = {path: key for path, key in source.FUNCTION_KEYS.items() if "retries" not in key}
         tree["transformer"] = {"cloud_function": function, **keys.fields(shown)}
