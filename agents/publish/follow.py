@@ -69,7 +69,7 @@ class _Follower:
             self._encode = partial(encode_lines, steps, settings.topic)
             reading = "lines", RecordSettings()
         else:
-            self._encode = Encoder(settings, settings.topic)
+            self._encode = Encoder(settings, settings.topic, is_stored=True)
             reading = format_of(self._path, settings), settings
         client_id = f"connector-producer-{settings.name}-0"
         with Cluster(producer_client(settings, worker), client_id) as cluster:

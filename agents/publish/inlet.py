@@ -106,7 +106,7 @@ class Inlet:
     async def _pack(self, destination: Destination) -> list[tuple[_Request, Packed]]:
         ready = []
         for request in self._taken:
-            encoder = Encoder(self._settings, self._settings.topic, self._registry)
+            encoder = Encoder(self._settings, self._settings.topic, self._registry, is_stored=True)
             try:
                 packed = await prepare(request.block, encoder, destination)
             except TailraceError as error:

@@ -9,6 +9,7 @@ _MODULES: tuple[str, ...] = (
     "clickhouse",
     "documents",
     "parsing",
+    "publish",
     "sql",
     "streams",
 )

@@ -38,8 +38,14 @@ class Encoded(NamedTuple):
 class Encoder:
     """Until it `is_settled`, it must be given one block at a time, in order."""
 
-    def __init__(self, settings: RecordSettings, topic: str, avro: Any = None) -> None:
-        """`avro` is that of another encoder with these settings, which knows its schemas' ids."""
+    def __init__(
+        self, settings: RecordSettings, topic: str, avro: Any = None, *, is_stored: bool = False
+    ) -> None:
+        """`avro` is that of another encoder with these settings, which knows its schemas' ids.
+
+        A stored connector has many first lines, so they must not decide the columns of its CSV.
+        """
+        self._needs_list = is_stored and settings.format == "csv"
         self.is_settled = False
         #: What was lost or assumed, each said once.
         self.notes: dict[str, None] = {}
@@ -126,6 +132,10 @@ class Encoder:
             roles = [_find(name, found.names) for name in wanted]
             types = {_find(n, found.names, n): kind for n, kind in settings.types.items()}
             names = roles if stays_text else [*found.names, *types]
+            if self._needs_list:
+                if not types:
+                    raise Fatal("from JSON to CSV, input.types must list the columns in order")
+                names = [*types, *roles]
             self._types, self._columns = types, dict.fromkeys(names, pa.string()) | types
             if len(self._columns) > MAX_COLUMNS:
                 raise Fatal(f"the first lines have over {MAX_COLUMNS} different fields")

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import select
 import shutil
 import tempfile
@@ -29,6 +30,8 @@ SUFFIXES = {
     ".parquet": "parquet",
     ".avro": "avro",
 }
+#: An array, or an object that is spread over lines.
+_DOCUMENT = re.compile(rb"\s*(\[|\{[ \t]*[\r\n])")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -68,6 +71,8 @@ def stream_blocks(stream: IO[bytes], form: str, settings: RecordSettings) -> Ite
     reader, rest = text_reader(form, settings), b""
     for chunk, is_last in as_utf8(_chunks(stream), settings.encoding):
         data = rest + chunk
+        if form == "jsonl" and reader.line == 1 and _DOCUMENT.match(data):
+            raise Fatal("it is one JSON document, not an object a line: pipe it through jq -c")
         block, used = reader.read(data, is_last=is_last)
         if block:
             yield block

@@ -53,7 +53,7 @@ class Objects:
         others = [code for code, name in enumerate(self.names) if name not in known]
         found = np.flatnonzero(np.isin(self._codes, others) & (self._items.values.kinds != NULL))
         if len(found):
-            reason = "field {} is not in the first lines: list it in input.types"
+            reason = "field {} is not among the columns: list it in input.types"
             reasons = [reason.format(self.names[code]) for code in self._codes[found].tolist()]
             raise Rejected(range(len(found)), reasons).among(self._items.parents(found))
 

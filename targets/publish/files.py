@@ -36,10 +36,18 @@ class Files:
     def open(self, rotated: Path | None = None) -> FileIO | None:
         """The file under its own name, or one of `rotated()`. None if there is none."""
         real = self._real()
+        if rotated and _is_secret(rotated, self._worker):
+            raise Fatal(f"{rotated} holds the worker's own settings or credentials")
         try:
             return _open_with_no_links(rotated or real)
         except FileNotFoundError:
             return None
+
+    def still_names(self, opened: os.stat_result) -> bool:
+        try:
+            return os.path.samestat(self.path.stat(), opened)
+        except FileNotFoundError:
+            return False
 
     def rotated(self) -> dict[Path, os.stat_result]:
         """Such as `app.log.1` and `app-2026-01-31.log` beside `app.log`, the oldest first."""
@@ -49,7 +57,7 @@ class Files:
         for path in real.parent.glob("*"):
             # Where the name is a link, rotation points it at the next of a series.
             is_of_series = real.name != self.path.name and shape(path.name) == shape(real.name)
-            is_named = pattern.fullmatch(path.name) and not _is_secret(path, self._worker)
+            is_named = pattern.fullmatch(path.name)
             if path != real and (is_named or (is_of_series and not refusal(path, self._worker))):
                 found[path] = path.lstat()
         regular = (each for each in found.items() if stat.S_ISREG(each[1].st_mode))

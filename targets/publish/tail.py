@@ -68,7 +68,7 @@ class Tail:
         if not (file := self._file or self._find()):
             return None
         stretch = self._rows(file, before_line, is_last=False)
-        if stretch and not self.mark.position and (copy := self._unread_copy(file)):
+        if stretch and (copy := self._unread_copy(file)):
             self._adopt(copy, self.mark)
             return Stretch(None, self.mark)
         if stretch and stretch.mark == self.mark and (successor := self._successor(file)):
@@ -153,6 +153,8 @@ class Tail:
 
     def _unread_copy(self, file: FileIO) -> FileIO | None:
         """With nothing read yet, only a copy shows that the file was copied and truncated."""
+        if self.mark.position or self._is_awaited(file):
+            return None
         left = self.mark.left
         for path, found in self._files.rotated().items():
             if found.st_mtime_ns <= self.mark.modified_ns:
@@ -163,6 +165,10 @@ class Tail:
                 return copy
             copy.close()
         return None
+
+    def _is_awaited(self, file: FileIO) -> bool:
+        own = os.fstat(file.fileno())
+        return not own.st_size and self._files.still_names(own)
 
     def _afresh(self, file: FileIO) -> Mark:
         lost, inode = self.mark, _inode(file)
@@ -178,22 +184,17 @@ class Tail:
     def _successor(self, file: FileIO) -> FileIO | None:
         """The file that was written after this one, once this one's writers have moved on."""
         own = os.fstat(file.fileno())
-        if abs(time.time() - own.st_mtime) < QUIET_SECONDS or not (named := self._files.open()):
-            return None
-        present = os.fstat(named.fileno())
-        if os.path.samestat(own, present):
-            named.close()
+        if abs(time.time() - own.st_mtime) < QUIET_SECONDS or self._files.still_names(own):
             return None
         rotated = self._files.rotated().items()
         series = {shape(path.name) for path, found in rotated if os.path.samestat(own, found)}
         for path, found in rotated:
             if shape(path.name) in series and found.st_mtime_ns > own.st_mtime_ns:
-                named.close()
                 return self._files.open(path)
-        if present.st_size:
-            return named
-        named.close()
-        return None
+        if (named := self._files.open()) and not os.fstat(named.fileno()).st_size:
+            named.close()
+            return None
+        return named
 
     def _adopt(self, file: FileIO, mark: Mark) -> FileIO:
         self.close()

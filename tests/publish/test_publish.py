@@ -185,7 +185,7 @@ def test_every_failed_send_is_reported_with_its_line(new_topic, tmp_path, mode):
     topic = new_topic(1, {"cleanup.policy": "compact", "max.message.bytes": "2000"})
     (file := tmp_path / "rows.csv").write_text(f"k,v\na,1\n,no key\nb,{'x' * 3000}\nc\nd,2\n")
     result = command(file, *flags(topic), "--key-field", "k", "--format", "csv", *mode)
-    assert result.exit_code not in (0, 1)
+    assert result.exit_code == 3
     told = ["Line 3: Kafka refuses", "Line 4: it takes", "Line 5: it has 1 fields"]
     assert [words in result.stderr for words in told] == [True] * 3, result.stderr
     assert result.stdout == "Published 2 records; 3 failed.\n"

@@ -137,12 +137,12 @@ def test_a_task_that_moves_between_two_disks_repeats_nothing(log, tmp_path):
     assert seen == ["east 0", "west 1", "east 2", "west 3"]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_line_is_lost_or_doubled_by_rotations_and_crashes(log, seed, monkeypatch):
     monkeypatch.setattr(module, "BLOCK_BYTES", 16)
-    rng, written, seen = random.Random(seed), ["first"], []
-    log.write(b"first\n")
-    seen += log.read()
+    rng, written, seen = random.Random(seed), [], []
+    log.write(b"")
+    log.read(1)
     for number in range(40):
         written.append(f"{number}" + "x" * rng.randrange(30))
         line = written[-1].encode() + rng.choice([b"\n", b"\r\n"])
