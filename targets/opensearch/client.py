@@ -21,6 +21,7 @@ _TIMEOUT_SECONDS = 90
 
 # The driver logs each refusal, and at its lowest level the documents.
 logging.getLogger("opensearch").disabled = True
+logging.getLogger("opensearchpy.trace").disabled = True
 
 
 class _Verbatim:
