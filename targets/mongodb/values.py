@@ -220,6 +220,6 @@ def _all(kind: int, payloads: pa.Array) -> Encoded:
 def _packed(numbers: NDArray) -> pa.Array:
     """The bytes of each number, or of each row of numbers."""
     width = numbers.nbytes // len(numbers) if len(numbers) else 1
-    offsets = np.arange(0, numbers.nbytes + 1, width, np.int32)
+    offsets = np.arange(0, numbers.nbytes + 1, width, dtype=np.int32)
     data = np.ascontiguousarray(numbers).reshape(-1).view(np.uint8)
     return column_of(pa.binary(), data, offsets, np.ones(len(numbers), np.bool_))

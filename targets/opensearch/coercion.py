@@ -28,7 +28,7 @@ _MOST_LEVELS = 100
 
 def require_held(values: Values, mapping: Mapping[str, Any], field: str, level: int = 0) -> None:
     """Raises `Rejected`. What is out of range or of the wrong shape, the server refuses itself."""
-    kind, faults = mapping.get("type"), Faults()
+    kind, faults = mapping.get("type", ""), Faults()
     if kind not in _SURELY_HELD and "properties" not in mapping:
         return
     if level > _MOST_LEVELS:
