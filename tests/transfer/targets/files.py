@@ -40,7 +40,7 @@ class ObjectStorage(InBucket):
         return read_object(self.server, self.bucket, name)
 
     def read(self, table):
-        own = re.compile(rf".*/{re.escape(table)}(?!_unparsed|_dlq)(_.+)?_\d+-\d+_\d+\.json")
+        own = re.compile(rf".*/{re.escape(table)}(?!_unparsed|_dlq|_Proc)(_.+)?_\d+-\d+_\d+\.json")
         listed = list_objects(self.server, self.bucket)
         bodies = [self._once(at["Key"], at["ETag"]) for at in listed if own.fullmatch(at["Key"])]
         return [json.loads(line) for body in bodies for line in body.splitlines()]
