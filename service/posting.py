@@ -46,7 +46,7 @@ class Posting:
         from tailrace.formats.publish.bodies import MEDIA_TYPES, body_block
         from tailrace.wire.publishing import Undecided
 
-        form = settings.input_format or MEDIA_TYPES.get(media_type)
+        form = settings.input_format or MEDIA_TYPES.get(media_type, "")
         if form not in MEDIA_TYPES.values():
             raise InvalidConfig({"Content-Type": f"must be one of {', '.join(MEDIA_TYPES)}"})
         encoding = _encoding(charset) if charset else settings.encoding

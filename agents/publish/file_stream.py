@@ -24,6 +24,8 @@ from tailrace.formats.publish.encoder import Encoded
 from tailrace.targets.publish.file_stream import Steps
 from tailrace.targets.publish.settings import check_destination
 
+_Stage = Callable[[Part], list[Part]]
+
 _LINE = Schema("string", optional=False)
 
 
@@ -35,7 +37,7 @@ def encode_lines(steps: Steps, topic: str, block: Block) -> tuple[list[Encoded],
     records = Records(TopicPartition(topic, 0), int(lines[0]), block.end, lines, times, *columns)
     groups = [(rows, Data(records.key))], [(rows, Data(records.value))]
 
-    def sifted(stage: Callable[[Part], list[Part]], part: Part) -> Iterator[Part]:
+    def sifted(stage: _Stage, part: Part) -> Iterator[Part]:
         sieve = Sieve(len(part))
         for some in filter(len, sieve):
             try:
@@ -47,7 +49,8 @@ def encode_lines(steps: Steps, topic: str, block: Block) -> tuple[list[Encoded],
 
     parts = list(split(records, rows, *groups, records.headers))
     transforms = (partial(apply_transform, step) for step in steps.transforms)
-    for stage in (_as_strings, *transforms, partial(_written, steps)):
+    stages: list[_Stage] = [_as_strings, *transforms, partial(_written, steps)]
+    for stage in stages:
         parts = [after for part in parts for after in sifted(stage, part)]
     records = join(records, {"key": "bytes", "value": "bytes", "header": "bytes"}, parts)
     if records.places is None:
@@ -69,7 +72,8 @@ def _written(steps: Steps, part: Part) -> list[Part]:
         try:
             check_destination(topic)
         except ValueError:
-            raise Rejected(some, "a transform routes it to an illegal or internal topic") from None
+            reason = "a transform routes it to an illegal or internal topic"
+            raise Rejected(some.tolist(), reason) from None
         with among(some):
             own = part.take(some)
             key, value = steps.key(topic, own.key), steps.value(topic, own.value)

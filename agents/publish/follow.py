@@ -112,7 +112,7 @@ class _Follower:
     async def _publish(self, stretch: Stretch, producer: Publisher) -> Failed | None:
         """Or else nothing, and return the first row that is bad and not tolerated."""
         name, is_strict = self._settings.name, self._settings.tolerance == "none"
-        count, failures = 0, []
+        count, failures = 0, list[Failed]()
         if stretch.block:
             batches, failures, _ = await prepare(stretch.block, self._encode, self._destination)
             if failures and is_strict:

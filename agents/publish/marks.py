@@ -32,7 +32,8 @@ async def read_marks(cluster: Cluster, connector: str) -> dict[str, Mark]:
     """By file, as the config spelt it."""
     if FILES_TOPIC not in await cluster.refresh([FILES_TOPIC]):
         return {}
-    own, newest = orjson.dumps([connector])[:-1] + b",", {}
+    own = orjson.dumps([connector])[:-1] + b","
+    newest: dict[bytes, bytes] = {}
     async for pairs in log.read_all(cluster, FILES_TOPIC):
         newest |= {key: value for key, value in pairs if key.startswith(own)}
     return {

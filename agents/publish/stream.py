@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from tailrace.agents.publish.sending import TRANSACTIONAL_PREFIX, Packed, Sender, prepare
 from tailrace.config.worker import WorkerSettings
@@ -149,11 +150,12 @@ async def _next_of(blocks: Iterator[Block]) -> Block | None:
     future: asyncio.Future[Block | None] = loop.create_future()
 
     def read() -> None:
-        settle: Callable[..., None]
+        settle: Callable[[Any], object]
+        result: object
         try:
             settle, result = future.set_result, next(blocks, None)
         except Exception as error:
-            settle, result = future.set_exception, error  # type: ignore[assignment]
+            settle, result = future.set_exception, error
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(lambda: future.done() or settle(result))
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -127,7 +128,8 @@ def _scan(
     ends[0] = 0
     while used < size:
         at, fields, filled, breaks, fault = used, 0, 0, 1, 0
-        first = to = np.int64(ends[count * width])
+        to: Any = np.int64(ends[count * width])
+        first = to
         while True:
             while is_padded and at < size and data[at] == SPACE:
                 at += 1

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -156,7 +156,7 @@ def _avro(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
             copy.seek(0)
             yield from _avro(copy)
         return
-    blocks = fastavro.block_reader(stream)
+    blocks: Any = fastavro.block_reader(stream)
     definition = blocks.metadata["avro.schema"]
     decoder = avro_decoder(definition, AvroMapping.parse({})[0])
     if decoder.schema.type != "struct":

@@ -1,5 +1,7 @@
 """Text with a record on each line."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -36,7 +38,7 @@ def _split(data: Bytes, is_last: bool, text: Bytes, bounds: Int32s) -> tuple[int
         at = np.uint64(start)
         while at < len(data) and data[at] != LF and data[at] != CR:
             at += np.uint64(1)
-        end = np.int64(at)
+        end: Any = np.int64(at)
         # An LF may yet follow a CR.
         if not is_last and (end == len(data) or (end + 1 == len(data) and data[end] == CR)):
             break

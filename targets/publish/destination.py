@@ -10,8 +10,10 @@ import numpy as np
 from tailrace.config.clients import Client, connector_client
 from tailrace.config.creation import NewTopic
 from tailrace.config.worker import WorkerSettings
+from tailrace.core.columns import Rows
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
+from tailrace.core.records import Records
 from tailrace.formats.publish.blocks import Failed
 from tailrace.formats.publish.encoder import Encoded
 from tailrace.targets.publish.settings import SourceSettings
@@ -38,6 +40,13 @@ class _Topic(NamedTuple):
 
 def producer_client(settings: SourceSettings, worker: WorkerSettings) -> Client:
     return connector_client("producer", settings, worker)
+
+
+def _share(records: Records, rows: Rows) -> Records:
+    """Records with no key go by stretches, which need no copy."""
+    if rows[-1] - rows[0] >= len(rows):
+        return records.take(rows)
+    return records.between(int(records.offsets[rows[0]]), int(records.offsets[rows[-1]]) + 1)
 
 
 class Destination:
@@ -84,7 +93,7 @@ class Destination:
             for partition in np.flatnonzero(np.diff(edges)).tolist():
                 rows = order[edges[partition] : edges[partition + 1]]
                 tp = TopicPartition(name, partition)
-                for batch in pack(records.take(rows), codec, size_limit):
+                for batch in pack(_share(records, rows), codec, size_limit):
                     if batch.size <= size_limit:
                         batches.append((tp, batch))
                     else:

@@ -161,7 +161,7 @@ class PublishSettings(SourceSettings, RecordSettings):
 
 
 def _properties(text: str) -> dict[str, str]:
-    keys = {}
+    keys: dict[str, str] = {}
     # A comma that no key follows belongs to a value. `host:9092` is taken for no key.
     entries = re.split(r",(?=\s*[a-z][\w.]*\s*:|\s*$)", text)
     name = ""
