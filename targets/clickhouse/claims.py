@@ -31,6 +31,8 @@ from tailrace.targets.transfer.database import MARK_FORMAT, MARKS_TABLE, Mark, M
 PATIENCE_SECONDS = 60
 #: The longest run of owners that each died before it had waited for those before it.
 _OWNERS_READ = 1000
+#: A mark comes with a reach of so many more steps, which then need not record their own.
+_STRIDES_AHEAD = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,10 @@ class Claim:
     @property
     def mark(self) -> Mark | None:
         return Mark(self.offset, self.topic_id, self.era) if self.moves else None
+
+
+def _partition_of(claim: Claim) -> TopicPartition:
+    return TopicPartition(claim.topic, claim.partition)
 
 
 def _latest(claims: list[Claim]) -> Claim:
@@ -116,7 +122,7 @@ class Claims:
             if claim.reach_topic_id != move.new.topic_id:
                 reach = move.new.offset
             intents.append(replace(claim, settled=1, reach=reach, reach_topic_id=move.new.topic_id))
-        await self._write(intents)
+        await self._write([each for each in intents if each != self._held[_partition_of(each)]])
 
     def is_ahead(self, partition: TopicPartition) -> bool:
         return bool(self._held[partition].ahead)
@@ -126,7 +132,10 @@ class Claims:
     ) -> None:
         claims = []
         for tp, move in moves.items():
-            claim = replace(self._held[tp], **move.new._asdict())
+            claim = self._held[tp]
+            stride = move.new.offset - claim.offset if claim.moves else 0
+            reach = max(claim.reach, move.new.offset + _STRIDES_AHEAD * stride)
+            claim = replace(claim, reach=reach, **move.new._asdict())
             claims.append(replace(claim, moves=claim.moves + 1, ahead=claim.ahead | (tp in ahead)))
         await self._write(claims)
 
@@ -182,7 +191,7 @@ class Claims:
         for row in rows.drop_columns("group").to_pylist():
             require_format(f"The table {MARKS_TABLE}", row["format"], MARK_FORMAT)
             claim = Claim(**{name: _decoded(value) for name, value in row.items()})
-            claims.setdefault(TopicPartition(claim.topic, claim.partition), []).append(claim)
+            claims.setdefault(_partition_of(claim), []).append(claim)
         return claims
 
     async def _write(self, claims: list[Claim]) -> None:
@@ -192,7 +201,7 @@ class Claims:
         ours = {"group": self._group, "revision": self._revision}
         rows = pa.RecordBatch.from_pylist([asdict(claim) | ours for claim in claims])
         await self.insert(MARKS_TABLE, dict(zip(rows.column_names, rows.columns, strict=True)))
-        self._held |= {TopicPartition(claim.topic, claim.partition): claim for claim in claims}
+        self._held |= {_partition_of(claim): claim for claim in claims}
 
 
 def _decoded(value: Any) -> Any:

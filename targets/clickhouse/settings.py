@@ -12,6 +12,13 @@ class ClickHouseSettings(UrlSettings):
     database: str = key("target.database", "default", "The database, which must exist.")
     user: str = key("target.user", "default", "The user.")
     password: str = key("target.password", "", "The user's password.", secret=True)
+    flush_bytes: int = key(
+        "transfer.flush.bytes",
+        32 << 20,
+        "Rows are written once they take this much memory. Each insert makes a part to merge.",
+        ge=1,
+        le=256 << 20,
+    )
 
     def rewind_effect(self) -> str:
         return "Changes are applied again. An appended row that is there already stays as it is."

@@ -63,6 +63,42 @@ async def test_appends_that_are_replayed_in_other_batches_do_not_double(run):
     assert run.rows("_offset", suffix="_unparsed") == [8]
 
 
+async def test_a_crash_in_a_step_that_an_earlier_one_announced_doubles_nothing(run, monkeypatch):
+    finish = Claims.finish
+
+    async def crash_at_the_third(claims, moves, ahead):
+        if moves[run.tp].new.offset == 3:
+            raise Transient("crash")
+        await finish(claims, moves, ahead)
+
+    monkeypatch.setattr(Claims, "finish", crash_at_the_third)
+    with pytest.raises(Transient, match="crash"):
+        async with run.task(APPENDS | {"transfer.flush.bytes": "1"}) as task:
+            for number in range(3):
+                run.send(*numbered([number]))
+                await task.consume()
+            await run.target.publish(task)
+    monkeypatch.undo()
+    assert run.rows("id") == [0, 1, 2]
+    await run.deliver(APPENDS)
+    assert run.rows("id") == [0, 1, 2]
+
+
+async def test_the_records_of_a_recreated_topic_are_not_taken_for_the_old_ones(run):
+    keys = {"parser": "raw", "parser.value.type": "string"}
+    run.kafka.topic_id = "old"
+    run.send(b"a", b"b")
+    await run.deliver(keys)
+    for state in (run.kafka.logs, run.kafka.ends, run.kafka.positions):
+        state.clear()
+    run.kafka.topic_id = "new"
+    run.send(b"c", b"d")
+    await crash_before_the_marks(run, keys)
+    run.send(b"e")
+    await run.deliver(keys)
+    assert run.rows("value") == list("abcde")
+
+
 async def test_a_rewind_doubles_no_append(run):
     run.send(*numbered(range(6)))
     await run.deliver(APPENDS)
