@@ -71,12 +71,12 @@ async def test_a_crash_in_a_step_that_an_earlier_one_announced_doubles_nothing(r
             raise Transient("crash")
         await finish(claims, moves, ahead)
 
+    run.send(*numbered(range(3)))
     monkeypatch.setattr(Claims, "finish", crash_at_the_third)
     with pytest.raises(Transient, match="crash"):
         async with run.task(APPENDS | {"transfer.flush.bytes": "1"}) as task:
-            for number in range(3):
-                run.send(*numbered([number]))
-                await task.consume()
+            for _ in range(3):
+                await task.consume(1)
             await run.target.publish(task)
     monkeypatch.undo()
     assert run.rows("id") == [0, 1, 2]
