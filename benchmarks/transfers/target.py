@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import KafkaException, TopicPartition
 
 from benchmarks.backlog import Shape, pool_events, random_ids
 from benchmarks.jobs import DRIVER, Job, Options
@@ -41,6 +41,7 @@ class Target(Output):
             self.server: Any = stack.enter_context(self.new_server())
             self.table = replace(self._parsed(0, 1)[0], namespace=self.namespace(), name=TABLE)
             asyncio.run(self._create_table())
+            self._group = stack.enter_context(rig.source.reader({"group.id": f"connect-{name}"}))
             self._cleanup = stack.pop_all()
 
     @abstractmethod
@@ -79,14 +80,13 @@ class Target(Output):
 
     def has_reached(self, counts: list[int]) -> bool:
         """Both sides commit to their group only what the database has."""
-        self._counts, group = counts, f"connect-{self.name}"
-        asked = [ConsumerGroupTopicPartitions(group)]
+        self._counts = counts
+        asked = [TopicPartition(self.name, partition) for partition in range(len(counts))]
         try:
-            listed = self.rig.source.admin.list_consumer_group_offsets(asked)[group].result()
+            committed = self._group.committed(asked, timeout=5)
         except KafkaException:
             return False
-        offsets = {each.partition: each.offset for each in listed.topic_partitions}
-        return all(offsets.get(partition, 0) >= count for partition, count in enumerate(counts))
+        return all(each.offset >= counts[each.partition] for each in committed)
 
     def read_back(self) -> Contents:
         rows = records = sum(self._counts)
