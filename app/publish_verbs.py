@@ -84,9 +84,8 @@ def publish(
     except api.PublishError as error:
         outcome = error.outcome
     except KeyboardInterrupt:
-        progress.clear()
-        remark("Stopped", f"rows before line {progress.next_line or from_line} are done")
-        raise
+        outcome = progress.outcome or api.Outcome(next_line=from_line)
+        outcome.error = "it was interrupted"
     progress.clear()
     for note in outcome.notes:
         remark("Note", note)
@@ -107,7 +106,8 @@ def _pairs(flag: str, entries: Sequence[str], defaults: Mapping[str, str]) -> di
     pairs = {}
     for name, equals, value in (entry.partition("=") for entry in entries):
         if not (equals or name in defaults):
-            raise click.UsageError(f"{flag} takes NAME=VALUE.")
+            bare = ", or the name of a variable that is set" * bool(defaults)
+            raise click.UsageError(f"{flag} takes NAME=VALUE{bare}.")
         pairs[name.strip()] = value if equals else defaults[name]
     return pairs
 
@@ -125,12 +125,12 @@ def _from_file(path: Path) -> dict[str, str]:
 
 class _Progress:
     def __init__(self) -> None:
-        self.next_line = 0
+        self.outcome: Any = None
         self._started = self._logged = time.monotonic()
         self._redraws = sys.stderr.isatty()
 
     def show(self, outcome: Any) -> None:
-        self.next_line, now = outcome.next_line, time.monotonic()
+        self.outcome, now = outcome, time.monotonic()
         rate = outcome.published / (now - self._started)
         text = f"{outcome.published:,} published, {outcome.failed:,} failed, {rate:,.0f} a second"
         if self._redraws:

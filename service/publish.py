@@ -1,5 +1,6 @@
 """Publishing a file, a stream or an Arrow table: the Python API, and what the command runs."""
 
+import io
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -78,6 +79,9 @@ def _blocks(source: Any, settings: PublishSettings) -> Iterator[Block]:
     if hasattr(source, "__arrow_c_stream__"):
         return inputs.table_blocks(pa.RecordBatchReader.from_stream(source))
     is_path = isinstance(source, str | os.PathLike)
+    if not (is_path or hasattr(source, "read")) or isinstance(source, io.TextIOBase):
+        wanted = "a path, a binary stream or an Arrow table"
+        raise TypeError(f"the source must be {wanted}, not {type(source).__name__}")
     name = os.fspath(source) if is_path else str(getattr(source, "name", "a stream"))
     form = inputs.format_of(name, settings)
 

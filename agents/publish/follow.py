@@ -64,23 +64,26 @@ class _Follower:
 
     async def run(self) -> None:
         settings, worker = self._settings, self._worker
-        if isinstance(settings, FileStreamSettings):
-            steps = await on_plugin_thread(settings.steps, worker)
-            self._encode = partial(encode_lines, steps, settings.topic)
-            reading = "lines", RecordSettings()
-        else:
-            self._encode = Encoder(settings, settings.topic, is_stored=True)
-            reading = format_of(self._path, settings), settings
         client_id = f"connector-producer-{settings.name}-0"
         with Cluster(producer_client(settings, worker), client_id) as cluster:
             self._destination = Destination(cluster, settings, worker)
             async with sole_writer(cluster, settings) as producer:
                 self._stored = (await read_marks(cluster, settings.name)).get(self._path, Mark())
-                with closing(Tail(Files(self._path, worker), *reading, self._stored)) as tail:
+                self._encode, form, keys = await self._choose_formats()
+                with closing(Tail(Files(self._path, worker), form, keys, self._stored)) as tail:
                     while True:
                         await self._step(tail, producer)
                         self.faults = 0
                         self._health.set("kafka", None)
+
+    async def _choose_formats(self) -> tuple[Encode, str, RecordSettings]:
+        settings = self._settings
+        if isinstance(settings, FileStreamSettings):
+            steps = await on_plugin_thread(settings.steps, self._worker)
+            return partial(encode_lines, steps, settings.topic), "lines", RecordSettings()
+        is_resumed = bool(self._stored.position or self._stored.left)
+        encoder = Encoder(settings, settings.topic, is_stored=True, is_resumed=is_resumed)
+        return encoder, format_of(self._path, settings), settings
 
     async def _step(self, tail: Tail, producer: Publisher) -> None:
         start, stretch, bad = self._stored.position, await self._read(tail), None

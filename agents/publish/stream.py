@@ -67,6 +67,7 @@ class Stream:
         """What stops it is told in the outcome."""
         settings, outcome = self._settings, self._outcome
         name = TRANSACTIONAL_PREFIX + secrets.token_hex(8) if settings.transactions else None
+        self._on_progress(outcome)
         try:
             with Cluster(producer_client(settings, self._worker), "tailrace-publish") as cluster:
                 destination = Destination(cluster, settings, self._worker)
@@ -128,8 +129,19 @@ class Stream:
     async def _commit(self, sender: Sender, sent: list[Packed]) -> None:
         if not sent:
             return
+        committing = asyncio.create_task(self._conclude(sender, sent, *await sender.flush()))
+        try:
+            await asyncio.shield(committing)
+        except asyncio.CancelledError:
+            # Kafka may commit all the same, and the caller must learn where to go on from.
+            with suppress(TailraceError):
+                await committing
+            raise
+
+    async def _conclude(
+        self, sender: Sender, sent: list[Packed], count: int, refused: list[Failed]
+    ) -> None:
         outcome = self._outcome
-        count, refused = await sender.flush()
         self._is_unclear = True
         await sender.producer.commit()
         self._is_unclear = False

@@ -12,7 +12,9 @@ from tailrace.core.errors import Fatal, Rejected
 from tailrace.core.kernels import column_of, readonly
 from tailrace.core.schemas import DECIMAL, JSON, PRECISION_PARAMETER, TEMPORAL, Schema
 from tailrace.formats.json.faults import in_parents, refuse
+from tailrace.formats.json.strings import utf8
 from tailrace.formats.json.syntax import checked
+from tailrace.formats.publish.blocks import NOT_UTF8
 from tailrace.formats.typed import decimals
 from tailrace.formats.typed.nesting import items, nested, valid_rows
 
@@ -36,7 +38,10 @@ def _convert(array: pa.Array, name: str, for_text: bool) -> Data:
     kind = array.type
     if plain := _PLAIN.get(str(kind).partition("[")[0]):
         schema = Schema(plain)
-        return Data(array.cast(schema.arrow), schema)
+        array = array.cast(schema.arrow)
+        if plain == "string":  # Neither CSV's reader nor Parquet's has checked it.
+            array = utf8(array.view(pa.binary()), f"field {name} is {NOT_UTF8}")
+        return Data(array, schema)
     if pa.types.is_dictionary(kind):
         return _convert(array.dictionary_decode(), name, for_text)
     if isinstance(kind, pa.JsonType):

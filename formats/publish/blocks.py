@@ -10,6 +10,7 @@ from tailrace.core.kernels import Int64s
 BLOCK_BYTES = 2 << 20
 #: The longest line or row of text.
 MAX_ROW_BYTES = 16 << 20
+NOT_UTF8 = "not UTF-8 at byte {byte}: for a text file, set input.encoding, such as cp1252"
 
 
 class Failed(NamedTuple):

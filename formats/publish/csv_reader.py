@@ -46,7 +46,7 @@ class CsvReader:
         count, bad, used, self.line = _scan(body, *options, text, ends, lines, faults)
         valid = np.ones(count, np.bool_)
         columns = [
-            column_of(pa.binary(), *_column(text, ends, count, width, index), valid)
+            column_of(pa.string(), *_column(text, ends, count, width, index), valid)
             for index in range(width)
         ]
         rows = pa.StructArray.from_arrays(columns, self.names)

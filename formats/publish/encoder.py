@@ -16,7 +16,6 @@ from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.core.sieve import Sieve
 from tailrace.formats.json.faults import Faults, refuse
-from tailrace.formats.json.strings import utf8
 from tailrace.formats.publish import objects, values
 from tailrace.formats.publish.arrow_values import to_data
 from tailrace.formats.publish.blocks import Block, Failed
@@ -39,13 +38,21 @@ class Encoder:
     """Until it `is_settled`, it must be given one block at a time, in order."""
 
     def __init__(
-        self, settings: RecordSettings, topic: str, avro: Any = None, *, is_stored: bool = False
+        self,
+        settings: RecordSettings,
+        topic: str,
+        avro: Any = None,
+        *,
+        is_stored: bool = False,
+        is_resumed: bool = False,
     ) -> None:
         """`avro` is that of another encoder with these settings, which knows its schemas' ids.
 
         A stored connector has many first lines, so they must not decide the columns of its CSV.
+        Where it resumes a file, they may lack a field that those before them had.
         """
         self._needs_list = is_stored and settings.format == "csv"
+        self._is_resumed = is_resumed
         self.is_settled = False
         #: What was lost or assumed, each said once.
         self.notes: dict[str, None] = {}
@@ -83,7 +90,7 @@ class Encoder:
         if kind == "json":
             fields, value = self._json_fields(rows)
         else:
-            fields = self._table_fields(rows, kind == "cells")
+            fields = self._table_fields(rows)
             required = {field.name for field in rows.type if not field.nullable}
         key_name, time_name, partition_name = names = [
             name and _find(name, fields) for name in self._roles
@@ -106,18 +113,15 @@ class Encoder:
         records = Records(origin, *span, lines, times, key, value, no_headers(count))
         return Encoded(records, partitions)
 
-    def _table_fields(self, rows: pa.StructArray, are_cells: bool) -> Fields:
+    def _table_fields(self, rows: pa.StructArray) -> Fields:
         fields = {field.name: rows.field(index) for index, field in enumerate(rows.type)}
         if len(fields) < rows.type.num_fields:
             raise Fatal("two of the input's fields have the same name")
         types = {_find(name, fields): kind for name, kind in self._settings.types.items()}
         faults = Faults()
-        for name, array in fields.items():
+        for name, kind in types.items():
             with faults:
-                if are_cells:
-                    array = fields[name] = utf8(array, objects.NOT_UTF8)
-                if name in types:
-                    fields[name] = from_text(values.as_text(array, name), types[name], name)
+                fields[name] = from_text(values.as_text(fields[name], name), kind, name)
         faults.check()
         return fields
 
@@ -128,10 +132,11 @@ class Encoder:
         if stays_text and settings.types:
             raise Fatal("input.types has no effect from JSON to JSON, where values stay as written")
         found = objects.Objects(lines, splits=bool(wanted) or not stays_text)
-        if not self.is_settled:
-            roles = [_find(name, found.names) for name in wanted]
+        may_lack = self.is_settled or self._is_resumed
+        roles = [_find(name, found.names, name if may_lack else None) for name in wanted]
+        if not (self.is_settled or stays_text):
             types = {_find(n, found.names, n): kind for n, kind in settings.types.items()}
-            names = roles if stays_text else [*found.names, *types]
+            names = [*found.names, *types, *roles]
             if self._needs_list:
                 if not types:
                     raise Fatal("from JSON to CSV, input.types must list the columns in order")
@@ -139,16 +144,17 @@ class Encoder:
             self._types, self._columns = types, dict.fromkeys(names, pa.string()) | types
             if len(self._columns) > MAX_COLUMNS:
                 raise Fatal(f"the first lines have over {MAX_COLUMNS} different fields")
-        fields, faults, names = {}, Faults(), list(self._columns)
+        columns = dict.fromkeys(roles, pa.string()) if stays_text else self._columns
+        fields, faults, names = {}, Faults(), list(columns)
         if not stays_text:
-            found.refuse_others(self._columns)
+            found.refuse_others(columns)
         for name, column in zip(names, found.fields(names) if names else (), strict=True):
             with faults:
                 if self.avro and name not in self._types:
                     if not self.is_settled:
-                        self._columns[name] = objects.inferred_type(column)
-                    objects.refuse_other_kinds(column, self._columns[name], name)
-                fields[name] = from_text(column.text(f"field {name}"), self._columns[name], name)
+                        columns[name] = objects.inferred_type(column)
+                    objects.refuse_other_kinds(column, columns[name], name)
+                fields[name] = from_text(column.text(f"field {name}"), columns[name], name)
         faults.check()
         return fields, found.without(() if settings.keeps_fields else names) if stays_text else None
 

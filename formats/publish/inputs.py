@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.errors import Fatal, InvalidConfig, Rejected
+from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.formats.publish.blocks import BLOCK_BYTES, MAX_ROW_BYTES, Block, TextReader
 from tailrace.formats.publish.csv_reader import CsvReader
 from tailrace.formats.publish.lines import LineReader
@@ -65,14 +65,15 @@ def stream_blocks(stream: IO[bytes], form: str, settings: RecordSettings) -> Ite
     if form in ("parquet", "avro"):
         try:
             yield from table_blocks((_parquet if form == "parquet" else _avro)(stream))
-        except (ValueError, OSError, EOFError, LookupError, Rejected, pa.ArrowException) as error:
+        except Exception as error:  # Each codec has an error of its own.
             raise Fatal(f"it cannot be read as {form.title()}: {error}") from None
         return
     reader, rest = text_reader(form, settings), b""
     for chunk, is_last in as_utf8(_chunks(stream), settings.encoding):
         data = rest + chunk
         if form == "jsonl" and reader.line == 1 and _DOCUMENT.match(data):
-            raise Fatal("it is one JSON document, not an object a line: pipe it through jq -c")
+            advice = "pipe it through jq -c, or for an array jq -c '.[]'"
+            raise Fatal(f"it is one JSON document, not an object a line: {advice}")
         block, used = reader.read(data, is_last=is_last)
         if block:
             yield block

@@ -13,8 +13,8 @@ from tailrace.formats.json.members import Members
 from tailrace.formats.json.strings import utf8
 from tailrace.formats.json.syntax import SOUND, ZEROS_STRIPPED, checked, compact
 from tailrace.formats.json.values import BOOLEAN, NULL, NUMBER, OBJECT, Values
+from tailrace.formats.publish.blocks import NOT_UTF8
 
-NOT_UTF8 = "not UTF-8 at byte {byte}: set input.encoding, such as cp1252"
 _OPEN, _CLOSE, _COMMA = b"{},"
 
 

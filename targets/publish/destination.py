@@ -24,8 +24,8 @@ from tailrace.wire.packing import pack
 from tailrace.wire.partitioning import partitions_of
 from tailrace.wire.topics import create_topic, topic_traits
 
-#: So many lines with no key go to one partition, before the next takes its turn.
-STICKY_LINES = 4096
+#: So many records with no key go to one partition, before the next takes its turn.
+STICKY_RECORDS = 4096
 #: How soon added partitions and a changed size limit are noticed.
 METADATA_SECONDS = 30.0
 
@@ -55,7 +55,7 @@ class Destination:
         self._settings = settings
         self._worker = worker
         self._topics: Mapping[str, _Topic] = {}
-        self._turn = random.randrange(1 << 16)
+        self._counted = random.randrange(1 << 16) * STICKY_RECORDS
 
     async def prepare(self, names: Iterable[str]) -> None:
         cluster, now = self._cluster, time.monotonic()
@@ -79,7 +79,8 @@ class Destination:
             count, size_limit, _ = self._topics[name]
             partitions = partitions_of(records.key, count)
             if records.key.null_count:
-                turns = (self._turn + records.offsets // STICKY_LINES) % count
+                self._counted = (first := self._counted) + len(records)
+                turns = np.arange(first, first + len(records)) // STICKY_RECORDS % count
                 partitions = np.where(partitions < 0, turns, partitions)
             if chosen is not None:
                 partitions = np.where(chosen < 0, partitions, chosen)

@@ -63,6 +63,11 @@ class Files:
         regular = (each for each in found.items() if stat.S_ISREG(each[1].st_mode))
         return dict(sorted(regular, key=lambda each: each[1].st_mtime_ns))
 
+    def may_be_a_peer(self, rotated: Path) -> bool:
+        """`app-2.log` is as likely the log of another process as a copy of `app.log`."""
+        stem, suffix = re.escape(self.path.stem), re.escape(self.path.suffix)
+        return bool(re.fullmatch(rf"{stem}[-_]\d{{1,5}}{suffix}", rotated.name))
+
     def _real(self) -> Path:
         real = Path(os.path.realpath(self.path))
         if problem := refusal(real, self._worker):

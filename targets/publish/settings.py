@@ -20,7 +20,7 @@ from tailrace.targets.publish.files import refusal
 
 PRODUCER = "producer.override."
 FILE_DOC = "A file to follow, within the worker's tailrace.file.paths."
-_MACRO = re.compile(r"\$\{([^${}:]+)\}")
+_MACRO = re.compile(r"\$\{([^${}]+)\}")
 _ACKS = ("0", "1", "2", "-1", "all")
 
 
@@ -191,7 +191,8 @@ def with_arguments(config: Mapping[str, str], arguments: Mapping[str, str]) -> d
         def argument(found: re.Match[str]) -> str:
             name = re.sub(r"^secure\((.*)\)$", r"\1", found[1].strip())
             if name not in arguments:
-                raise InvalidConfig({owner: f"needs the argument {name}"})
+                hint = "; only a worker reads config providers" * (":" in name)
+                raise InvalidConfig({owner: f"needs the argument {name}{hint}"})
             return arguments[name]
 
         return _MACRO.sub(argument, text)

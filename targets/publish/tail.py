@@ -157,7 +157,7 @@ class Tail:
             return None
         left = self.mark.left
         for path, found in self._files.rotated().items():
-            if found.st_mtime_ns <= self.mark.modified_ns:
+            if found.st_mtime_ns <= self.mark.modified_ns or self._files.may_be_a_peer(path):
                 continue
             if found.st_ino == _inode(file) or not (copy := self._files.open(path)):
                 return None
@@ -172,7 +172,8 @@ class Tail:
 
     def _afresh(self, file: FileIO) -> Mark:
         lost, inode = self.mark, _inode(file)
-        known = next((o for o in lost.others if o.inode == inode and _fits(file, o)), Mark())
+        start = Mark(modified_ns=lost.modified_ns)
+        known = next((o for o in lost.others if o.inode == inode and _fits(file, o)), start)
         log.warning(
             "%s was truncated or replaced, and no rotated copy lies beside it: whatever followed"
             " byte %d of the old file is not published. The new one is read from byte %d",

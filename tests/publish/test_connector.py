@@ -122,6 +122,14 @@ def test_a_refused_request_does_not_spoil_those_beside_it(worker, connect, new_t
     eventually(lambda: sorted(json.loads(value)["n"] for value in topic.values()) == expected)
 
 
+def test_requests_with_no_key_take_turns_among_the_partitions(worker, connect, new_topic):
+    topic = new_topic(2)
+    path = connect(topic.name)
+    for _ in range(3):
+        assert post(worker, path, b"x\n" * 3000, "text/plain")[0] == 200
+    eventually(lambda: {message.partition() for message in topic.messages()} == {0, 1})
+
+
 def test_requests_that_cannot_be_served_say_why(worker, connect, topic):
     path = connect(topic.name, {"key.field": "id"})
     for status, words, *request in [
@@ -208,6 +216,20 @@ def test_a_bad_row_stops_the_task_just_before_it(worker, connect, file, new_topi
     assert worker.request("PATCH", f"{path}/config", {"errors.tolerance": "all"})[0] == 200
     eventually(lambda: topic.values() == ["1", "3"])
     eventually(lambda: f"skips in {file} line 3" in worker.log_path.read_text())
+
+
+def test_a_restart_before_a_line_with_no_key_changes_nothing(worker, connect, file, topic):
+    append(file, '{"id":1,"n":1}\n')
+    path = connect(topic.name, {"file": str(file), "input.format": "jsonl", "key.field": "ID"})
+    eventually(topic.values)
+    worker.request("PUT", f"{path}/stop")
+    eventually(lambda: not task(worker, path))
+    append(file, '{"n":2}\n')
+    worker.request("PUT", f"{path}/resume")
+    eventually(lambda: len(topic.values()) == 2 or task(worker, path).get("state") == "FAILED")
+    append(file, '{"id":3,"n":3}\n')
+    assert task(worker, path).get("state") != "FAILED"
+    eventually(lambda: [message.key() for message in topic.messages()] == [b"1", None, b"3"])
 
 
 def test_only_files_that_the_worker_lists_are_followed(worker, folder, file, tmp_path):

@@ -1,7 +1,9 @@
 """The Python API and the command, read back by librdkafka."""
 
+import asyncio
 import io
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -23,6 +25,7 @@ from tailrace.core.errors import InvalidConfig
 from tailrace.formats.publish import inputs
 from tailrace.service.publish import PublishError, publish, publish_async
 from tailrace.testing.sandbox import Kafka
+from tailrace.wire.transaction import Transaction
 from tests.publish.conftest import Topic
 from tests.support.kafka import partitions_of, produce, read_to_end
 from tests.support.registry_gateway import answering, gateway_to
@@ -238,6 +241,7 @@ def test_a_pipe_is_published_while_it_is_open(topic):
         ({"kafkaProperties": "acks:3"}, "kafka.properties"),
         ({"kafkaProperties": "acks=all"}, "kafka.properties"),
         ({"key.feild": "id"}, "key.feild"),
+        ({"clusterApiKey": "k", "clusterApiSecret": "${env:SECRET}"}, "clusterApiSecret"),
         ({"topic": "__tailrace-files"}, "topic"),
     ],
 )
@@ -245,6 +249,30 @@ def test_settings_are_refused_before_anything_is_sent(keys, blamed):
     with pytest.raises(InvalidConfig) as caught:
         publish(EXAMPLE, {"brokers": "127.0.0.1:1", "topic": "t"} | keys)
     assert [*caught.value.problems] == [blamed]
+
+
+@pytest.mark.parametrize("given", [b"{}", [{"a": 1}], io.StringIO("{}")])
+def test_a_source_of_another_type_is_refused(given):
+    with pytest.raises(TypeError, match="a binary stream"):
+        publish(given, {"brokers": "127.0.0.1:1", "topic": "t", "input.format": "jsonl"})
+
+
+def test_an_interrupt_during_a_commit_names_the_line_after_it(topic, monkeypatch):
+    commit = Transaction.commit
+
+    async def interrupted(transaction):
+        await commit(transaction)
+        signal.raise_signal(signal.SIGINT)
+        await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(Transaction, "commit", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        result = command(EXAMPLE, *flags(topic))
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert (result.exit_code, "--from-line 5" in result.stderr) == (1, True), result.stderr
+    assert len(values(topic, 3)) == 3
 
 
 @pytest.mark.slow

@@ -60,7 +60,7 @@ class Log:
                 rows += stretch.block.rows.to_pylist() if stretch.block else []
                 self.tail.advance(stretch)
                 self.stored = stretch.mark
-        return [b"|".join(row.values()).decode() for row in rows]
+        return ["|".join(map(os.fsdecode, row.values())) for row in rows]
 
 
 @pytest.fixture
@@ -123,6 +123,27 @@ def test_a_longer_copy_in_the_files_place_is_not_read_again(log, is_down):
     if is_down:
         log.restart()
     assert log.read() == ["two"]
+
+
+def test_the_log_of_a_numbered_neighbour_is_no_rotated_copy(log):
+    log.write(b"theirs\n", neighbour := log.path.with_name("app-2.log"))
+    log.write(b"")
+    assert log.read() == []
+    log.write(b"theirs\n", neighbour)
+    log.write(b"ours\n")
+    assert log.read() == ["ours"]
+
+
+def test_a_rotated_file_is_read_though_the_one_before_it_was_compressed(log, caplog):
+    log.write(b"a\n")
+    log.read()
+    for text in (b"b\n", b"c\n"):
+        log.rotate()
+        log.write(text)
+    log.numbered(2).unlink()
+    log.restart()
+    assert log.read() == ["b", "c"]
+    assert "is not published" in caplog.text
 
 
 def test_a_task_that_moves_between_two_disks_repeats_nothing(log, tmp_path):

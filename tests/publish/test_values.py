@@ -6,6 +6,7 @@ import json
 import random
 from decimal import Decimal
 
+import fastavro
 import pyarrow as pa
 import pytest
 
@@ -57,7 +58,7 @@ def test_csv_as_spreadsheets_save_it_reads_as_clean_csv(saved, keys):
         ("a,b;c\n", "csv", "set input.delimiter"),
         ("a,a\n1,2\n", "csv", "twice"),
         ('a,b\n1,"open\n2,3\n', "csv", "never closed"),
-        ('[\n{"a": 1},\n{"a": 2}\n]\n', "jsonl", "one JSON document"),
+        ('[\n{"a": 1},\n{"a": 2}\n]\n', "jsonl", "jq -c '.[]'"),
         ('{"a": NaN}\n', "jsonl", "JSON"),
         (CLEAN, "parquet", "cannot be read as Parquet"),
         (CLEAN, "avro", "cannot be read as Avro"),
@@ -108,6 +109,21 @@ def test_arrows_widest_values_stay_exact():
         "t": "2023-11-14T22:13:20.123456789Z",
         "f": "NaN",
     }
+
+
+def test_a_tables_text_that_is_not_utf8_fails_its_row():
+    text = pa.array([b"good", b"caf\xe9", b"\xe9t\xe9 long"]).view(pa.string())
+    for column in (text, pa.ListArray.from_arrays([0, 1, 2, 3], text)):
+        values, failures = encoded(pa.table({"v": column}))
+        assert (len(values), [line for line, _ in failures]) == (1, [2, 3])
+        assert "field v is not UTF-8" in failures[0].reason
+
+
+def test_a_damaged_avro_block_is_named():
+    schema = {"type": "record", "name": "r", "fields": [{"name": "n", "type": "long"}]}
+    fastavro.writer(file := io.BytesIO(), schema, [{"n": n} for n in range(20)], "xz")
+    with pytest.raises(Fatal, match="cannot be read as Avro"):
+        encoded(file.getvalue().replace(b"7zXZ", b"oops"), "avro")
 
 
 def test_a_connectors_csv_has_the_listed_columns_whatever_the_first_line():
