@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal
@@ -25,7 +26,7 @@ async def through(
 ) -> list[tuple[Records, Records]]:
     """For each batch, the records with new values, and those that failed as they were.
 
-    A record with no value goes on unseen.
+    A null or empty value goes on unseen.
     """
     outcomes: list[Outcome] = []
     requests, size = _requests(batches, max_bytes), 0
@@ -40,7 +41,7 @@ async def through(
 
 
 def _seen(records: Records) -> np.ndarray:
-    return np.flatnonzero(records.value.is_valid().to_numpy(zero_copy_only=False))
+    return np.flatnonzero(pc.binary_length(records.value).fill_null(0).to_numpy())
 
 
 def _given(records: Records) -> Iterator[Given]:
@@ -64,7 +65,7 @@ def _requests(batches: Sequence[Records], max_bytes: int) -> Iterator[list[Given
 
 def _sorted_out(records: Records, outcomes: Iterator[Outcome]) -> tuple[Records, Records]:
     seen = _seen(records).tolist()
-    values: list[bytes | None] = [None] * len(records)
+    values = records.value.to_pylist()
     passed, failed = np.ones(len(records), np.bool_), []
     for row, outcome in zip(seen, islice(outcomes, len(seen)), strict=True):
         if isinstance(outcome, bytes):

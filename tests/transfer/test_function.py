@@ -112,6 +112,13 @@ async def test_each_result_has_its_effect(run, endpoint):
     assert run.kafka.positions[run.tp].offset == 4
 
 
+async def test_null_and_empty_values_go_on_unseen(run, endpoint):
+    run.send(b"a", b"", None, b"b")
+    await run.deliver({"function.url": endpoint.keys["function.url"], "parser": "raw"})
+    assert [record["eventID"] for call in endpoint.given() for record in call] == ["0.0", "3.0"]
+    assert run.rows("offset", "value") == [(0, b"a"), (1, b""), (2, None), (3, b"b")]
+
+
 async def test_a_call_waits_for_the_interval_or_a_full_buffer(run, endpoint):
     keys = endpoint.keys | {"function.buffer.size": "2 kB", "function.flush.interval": "1m 30S"}
     run.send(*numbered([0]))
