@@ -3,6 +3,7 @@
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.checklist import Checklist
 from tailrace.core.positions import TopicPartition
+from tailrace.targets.transfer.database import MARKS_TABLE
 from tailrace.targets.transfer.settings import DatabaseSettings, TransferSettings
 
 
@@ -18,4 +19,5 @@ async def probe_database(
     fix = "check the target's address, its credentials and the user's rights"
     with checks.trying("target", f"connect to {settings.target}, and read its positions", fix):
         async with settings.open_database() as database:
-            await database.marks([TopicPartition(next(iter(settings.topic_names), "any"), 0)])
+            # To read a real partition's mark would end the session of a task in a long step.
+            await database.marks([TopicPartition(MARKS_TABLE, 0)])

@@ -85,15 +85,14 @@ class SqlDatabase:
 
     async def prepare(self, table: Table) -> None:
         named = self._tables.named(table)
+        await self._ensure_marks()
         await self._call(self._tables.ensure, named)
         on_rounding = partial(self._rounding.warn, table)
         self._writers[table] = Writer(self._session, table, named, on_rounding)
 
     @asynccontextmanager
     async def step(self, moves: Mapping[TopicPartition, Move]) -> AsyncIterator[Step]:
-        if not self._has_marks:
-            await self._call(self._tables.ensure, self._marks.table)
-            self._has_marks = True
+        await self._ensure_marks()
         self._pinned.clear()
         async with self._transaction(moves):
             await self._call(self._marks.check, moves)
@@ -102,6 +101,12 @@ class SqlDatabase:
 
     async def write(self, changes: Changes) -> None:
         await self._call(self._write, changes)
+
+    async def _ensure_marks(self) -> None:
+        """Before any other table, as their place tells later sessions the default namespace."""
+        if not self._has_marks:
+            await self._call(self._tables.ensure, self._marks.table)
+            self._has_marks = True
 
     def _write(self, changes: Changes) -> None:
         writer = self._writers[changes.table]

@@ -26,7 +26,11 @@ from tailrace.targets.sql.session import (
     names_of,
 )
 from tailrace.targets.sql.stored import Column, Stored, quoted
+from tailrace.targets.transfer.database import MARKS_TABLE
 
+#: So many rows are staged in a new file, or the search for a bad one would keep scanning those of
+#: its earlier tries. For fewer, the file costs more.
+TRUNCATE_ROWS = 200
 #: libpq gives no code for a refused connection.
 _NEEDS_A_PERSON = re.compile(
     "authentication failed|no password supplied|does not exist|pg_hba|permission denied"
@@ -37,6 +41,13 @@ _DISTRUST = re.compile("certificate|does not support SSL")
 _BAD_ROW = ("21", "22", "23", "27", "44", "54", "P0")
 _PASSING = ("08", "25", "40", "53", "55P03", "55006", "57", "58", "42P01", "42703", "42P07", "XX")
 
+#: A new schema with the user's name goes to the head of the search path, and would hide the marks.
+_SESSION = """
+SELECT coalesce((
+  SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+  WHERE relname = %s AND pg_table_is_visible(c.oid)
+    AND pg_get_userbyid(relowner) = current_user AND current_schema() = current_user
+), current_schema(), 'public'), current_setting('transaction_read_only')"""
 _TABLE = """
 SELECT c.oid, c.relkind IN ('r', 'p') AND NOT c.relhasrules AND NOT {has_row_security}
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -107,9 +118,7 @@ class PostgresSession(Session):
                 raise self.failure(kind, problem) from None
         self._watch(self._connection.fileno())
         self._version = self._connection.info.server_version
-        query = "SELECT current_schema(), current_setting('transaction_read_only')"
-        [(schema, read_only)] = self.run(query)
-        self.default_namespace = schema or "public"
+        [(self.default_namespace, read_only)] = self.run(_SESSION, [MARKS_TABLE])
         if read_only == "on":
             raise self.failure(Transient, f"{host}:{port} is read-only")
 
@@ -244,7 +253,8 @@ class PostgresSession(Session):
         keyed = [f"c{number}" for number, load in enumerate(loads) if load.column.name in key]
         shape = f"({', '.join(columns)}) ON COMMIT DELETE ROWS{self._spread(keyed)}"
         stage = "pg_temp.tailrace_" + hashlib.sha256(shape.encode()).hexdigest()[:32]
-        self.run(f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} {shape}; DELETE FROM {stage}")
+        emptying = "TRUNCATE" if len(loads[0].values) >= TRUNCATE_ROWS else "DELETE FROM"
+        self.run(f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} {shape}; {emptying} {stage}")
         self._copy(stage, loads)
         if keyed:
             # Or the planner may scan a large table for a few rows.

@@ -13,7 +13,8 @@ from tailrace.targets.transfer.database import Database
 from tailrace.targets.transfer.extras import needs_extra
 from tailrace.targets.transfer.settings import DatabaseSettings
 
-_NAME = r"^[^\x00]+$"
+#: libpq would stop reading its options at a NUL, and so miss those of TLS.
+_NAME, _TEXT = r"^[^\x00]+$", r"^[^\x00]*$"
 
 
 class SqlSettings(DatabaseSettings):
@@ -24,7 +25,7 @@ class SqlSettings(DatabaseSettings):
     )
     database: str = key("target.database", REQUIRED, "The database. It must exist.", pattern=_NAME)
     user: str = key("target.user", REQUIRED, "Who logs in.", pattern=_NAME)
-    password: str = key("target.password", "", "That user's password.", secret=True)
+    password: str = key("target.password", "", "That user's password.", secret=True, pattern=_TEXT)
     tls: bool = key("target.tls", True, "Encrypt, and check the server's certificate and name.")
     tls_ca: str | None = key(
         "target.tls.ca", None, "The certificates to trust, as PEM. Default: the system's."

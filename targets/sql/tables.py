@@ -24,7 +24,6 @@ class Tables:
         self._fold: Callable[[str], str] = str.lower if session.ignores_case_of_tables else str
         self._namespaces = Names("namespaces", self._storable, self._fold)
         self._tables: dict[str, Names] = {}
-        self._columns: dict[tuple[str, str], Names] = {}
 
     def _storable(self, name: str) -> str:
         return shortened(re.sub(self._session.unnamable, "_", name), self._session.name_bytes)
@@ -36,8 +35,7 @@ class Tables:
         name = tables(table.name)
         if self._fold(name) == MARKS_TABLE:
             raise Fatal(f"the table {MARKS_TABLE} holds positions: set another in table.renames")
-        fresh = Names(f"columns of {table}", self._storable, self._session.fold)
-        column = self._columns.setdefault((namespace, name), fresh)
+        column = Names(f"columns of {table}", self._storable, self._session.fold)
         schema = pa.schema([field.with_name(column(field.name)) for field in table.schema])
         key = tuple(map(column, table.key))
         return replace(table, namespace=namespace, name=name, schema=schema, key=key)

@@ -51,8 +51,9 @@ async def _narrow(step: Step, changes: Changes, rejected: Rejected, aside: list[
 async def _without(changes: Changes, rejected: Rejected, aside: list[Changes]) -> Changes:
     if not changes.fallback:
         raise Fatal(
-            f"table {changes.table} refuses the row from {changes.place(rejected.rows[0])},"
-            f" and has no table for bad rows: {rejected.reason}"
+            f"table {changes.table} refuses the row from {changes.place(rejected.rows[0])}:"
+            f" {rejected.reason}. A bad row has nowhere else to go, so widen the column or drop"
+            " the constraint that refuses it, and restart the task. Nothing is lost"
         )
     aside.append(await compute(changes.set_aside, rejected.rows, rejected.reasons))
     return await compute(changes.take, np.delete(np.arange(len(changes)), rejected.rows))

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from tailrace.app.cli import main
 from tailrace.config.secrets import MASK
-from tailrace.testing.sandbox.server import write_properties
+from tailrace.testing.sandbox.server import HOST, free_port, write_properties
 from tests.support import kafka as client
 from tests.support.waiting import eventually
 from tests.transfer.targets.sql import Postgresql
@@ -83,7 +83,7 @@ def test_validate_and_preview_change_nothing(worker, kafka, config, target, tmp_
 
 
 @pytest.mark.slow
-def test_a_password_comes_from_a_provider_and_is_never_shown(
+def test_a_password_comes_from_a_provider_and_no_secret_is_shown(
     new_worker, kafka, config, target, tmp_path
 ):
     (tmp_path / "password").write_text(target.server.password)
@@ -99,7 +99,23 @@ def test_a_password_comes_from_a_provider_and_is_never_shown(
         assert shown == config | {"target.password": MASK}
         assert worker.request("PUT", route, shown | {"tasks.max": "2"})[0] == 200
         assert worker.request("PUT", route, shown | {"target.hosts": "127.0.0.1:1"})[0] == 400
-        assert target.server.password not in worker.log_path.read_text()
+
+        client.produce(kafka.bootstrap, target.name, [b'{"id":2}'])
+        function = {"function.url": f"http://{HOST}:{free_port()}/", "function.token": "hunter2"}
+        for keys, cause in (
+            ({"target.password": "hunter2"}, "password authentication failed"),
+            (function | {"function.retries": "0"}, "the function cannot be reached"),
+        ):
+            assert worker.request("PUT", route, config | keys)[0] == 200
+
+            def shows(cause=cause):
+                status = json.dumps(worker.request("GET", f"/connectors/{target.name}/status")[1])
+                assert cause in status
+                return status
+
+            assert "hunter2" not in eventually(shows)
+        log = worker.log_path.read_text()
+        assert target.server.password not in log and "hunter2" not in log
 
 
 def test_a_yandex_transfer_is_taken_over_from_its_group_into_its_tables(

@@ -28,9 +28,13 @@ def is_mysql(db):
     return db.config["target"] == "mysql"
 
 
-def opened(db, keys=None):
+def settings_of(db, keys=None):
     config = Run(db).config(DEBEZIUM | (keys or {}))
-    return SETTINGS[config["target"]].parse(config)[0].open_database()
+    return SETTINGS[config["target"]].parse(config)[0]
+
+
+def opened(db, keys=None):
+    return settings_of(db, keys).open_database()
 
 
 def changes_to(name, columns, namespace=""):

@@ -8,12 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from tailrace.agents.transfer.probe import probe_database
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.checklist import Checklist
 from tailrace.core.errors import Fatal, Fenced, InvalidConfig, Transient
 from tailrace.targets.sql import mysql, postgres
 from tailrace.targets.transfer.database import Mark, Move
 from tailrace.testing.sandbox.server import HOST, free_port
 from tests.support.certificates import issue
-from tests.transfer.sql.support import TP, changes_to, is_mysql, only, opened, store
+from tests.transfer.runs import Run
+from tests.transfer.sql.support import TP, changes_to, is_mysql, only, opened, settings_of, store
 from tests.transfer.targets.sql import Mysql, Postgresql
 
 FIRST = {TP: Move(None, Mark(1, "topic-id", 0))}
@@ -48,6 +52,13 @@ async def test_the_name_of_a_database_is_only_a_name(db):
 def test_a_path_is_no_host(db, tmp_path):
     with pytest.raises(InvalidConfig, match=r"target\.hosts"):
         opened(db, {"target.hosts": f"{tmp_path}:5432"})
+
+
+@only(Postgresql)
+def test_a_nul_in_the_password_cannot_turn_tls_off(db):
+    with pytest.raises(InvalidConfig, match=r"target\.password") as raised:
+        opened(db, {"target.password": "hunter2\0"})
+    assert "hunter2" not in str(raised.value)
 
 
 @only(Postgresql, Mysql)
@@ -145,6 +156,29 @@ async def test_a_missing_right_stops_the_task_and_sets_no_row_aside(db, plain_us
             await store(database, changes)
 
 
+@only(Postgresql)
+async def test_a_new_schema_with_the_users_name_moves_neither_marks_nor_tables(db, plain_user):
+    db.sql(f"GRANT CREATE ON DATABASE {db.name} TO {db.name}")
+    async with opened(db, plain_user) as first:
+        await first.prepare(changes_to("t", {"id": [1]}, namespace=db.name).table)
+        async with opened(db, plain_user) as second:
+            async with first.step(FIRST):
+                pass
+            assert await second.marks([TP]) == {TP: FIRST[TP].new}
+            await store(second, changes_to("plain", {"id": [1]}))
+    assert db.read("public.plain") == [{"id": 1}]
+
+
+@only(Postgresql)
+async def test_a_check_of_the_config_ends_no_tasks_session(db, monkeypatch):
+    monkeypatch.setattr(postgres, "GRACE_SECONDS", 0.05)
+    run, checks = Run(db), Checklist()
+    async with opened(db) as database, database.step({run.tp: FIRST[TP]}):
+        await probe_database(settings_of(db), WorkerSettings.parse({})[0], checks)
+    assert [check.result for check in checks] == ["ok"]
+    assert len(db.read("__tailrace_positions")) == 1
+
+
 async def test_an_heir_ends_the_session_of_a_frozen_owner(db, plain_user, monkeypatch):
     monkeypatch.setattr(postgres, "GRACE_SECONDS", 0.2)
     monkeypatch.setattr(mysql, "GRACE_SECONDS", 0.2)
@@ -174,6 +208,7 @@ async def test_an_heir_waits_for_a_commit_that_is_under_way(db):
                 pass
 
 
+@pytest.mark.slow
 @only(Postgresql, Mysql)
 async def test_a_write_that_hangs_ends_at_the_timeout_and_keeps_nothing(db):
     changes = changes_to("t", {"id": [1]})

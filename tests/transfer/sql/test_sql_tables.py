@@ -56,6 +56,15 @@ async def test_names_that_would_be_one_are_refused(db):
             await database.prepare(changes_to("__tailrace_positions", {"id": [1]}).table)
 
 
+@only(Mysql)
+async def test_a_column_whose_name_changes_case_stays_one_column(db):
+    run = Run(db)
+    run.change("c", 1, Name="a")
+    run.change("c", 2, name="b")
+    await run.deliver(DEBEZIUM)
+    assert run.rows("id", "Name") == [(1, "a"), (2, "b")]
+
+
 async def test_tasks_create_and_alter_one_table_at_once(db):
     namespace = f"{db.name}_other"
     async with AsyncExitStack() as stack:
@@ -143,6 +152,18 @@ async def test_the_tables_of_a_yandex_transfer_are_taken_over(db):
     assert aside[2][2] == ("\\xff\0" if is_mysql(db) else b"\xff\0")
 
 
+@only(Mysql)
+async def test_a_line_too_long_for_the_table_of_bad_rows_waits_for_a_wider_column(db):
+    run, table = Run(db), f"{db.name}_unparsed"
+    db.sql(f"CREATE TABLE {table} (unparsed_row text)")
+    run.send({"id": 1}, b"x" * 70_000)
+    with pytest.raises(Fatal, match=r"offset 1: column unparsed_row \(text.*widen.*restart"):
+        await run.deliver(APPENDS)
+    db.sql(f"ALTER TABLE {table} MODIFY unparsed_row longblob")
+    await run.deliver(APPENDS)
+    assert (run.rows("id"), run.rows("unparsed_row", table=table)) == ([1], [b"x" * 70_000])
+
+
 @pytest.mark.parametrize("key", ["", ", PRIMARY KEY (id, name)"], ids=["no key", "a wider key"])
 async def test_changes_find_their_rows_in_a_table_with_another_key(db, key):
     run = Run(db)
@@ -175,6 +196,20 @@ async def test_constraints_defaults_and_computed_columns_are_respected(db):
     assert run.rows("id", "amount", "own", "twice") == [(0, None, 7, 0), (2, None, 7, 4)]
     [reason] = run.rows("reason", suffix="_unparsed")
     assert "check" in reason and "123456" not in reason
+
+
+@only(Postgresql)
+async def test_refused_batches_leave_no_rows_for_later_tries_to_scan(db):
+    db.sql("CREATE TABLE t (id bigint PRIMARY KEY CHECK (id < 1999))", "INSERT INTO t VALUES (0)")
+    good, bad = (changes_to("t", {"id": [*range(count)]}) for count in (1, 2000))
+    size = "SELECT pg_relation_size(oid) FROM pg_class WHERE relnamespace = pg_my_temp_schema()"
+    async with opened(db) as database:
+        await database.prepare(good.table)
+        async with database.step({}) as step:
+            await step.write(good)
+            with pytest.raises(Rejected, match="check"):
+                await step.write(bad)
+            assert database._session.run(size) == [(8192,)]
 
 
 @only(Postgresql, Mysql)
