@@ -28,6 +28,9 @@ MAX_FIELDS, MAX_STEPS = 1000, 64
 
 _FLAGS = ("key", "required")
 _MEMBERS = ("name", "type", *_FLAGS, "path")
+#: Taken as part of a name, these would give a column of nulls.
+_MARKUP = re.compile(r"""["'`]|(^|\s)#|^(//|[-*]\s)""")
+_JSON_PATH = re.compile(r"""^\$[.[]|=\s*["']""")
 
 
 class Having(NamedTuple):
@@ -82,11 +85,14 @@ def _schema_file(text: str) -> list[Any]:
 
 
 def _flat(item: str) -> dict[str, Any]:
+    if _MARKUP.search(item := item.strip()):
+        problem = "a list takes no quotes, comments or bullets; a schema file takes any name"
+        raise ValueError(f"{item!r}: {problem}")
     head, _, path = item.partition("=")
     name, *words = (word.strip() for word in head.split(":"))
     flags = [word.lower() for word in words[1:]]
     if not words or not set(flags) <= set(_FLAGS):
-        raise ValueError(f"{item.strip()!r} is not NAME:TYPE[:key][:required][=PATH]")
+        raise ValueError(f"{item!r} is not NAME:TYPE[:key][:required][=PATH]")
     return {"name": name, "type": words[0], "path": path, **dict.fromkeys(flags, True)}
 
 
@@ -115,9 +121,11 @@ def _steps(path: str) -> tuple[Step, ...]:
     for name, index, member, text, stray in re.findall(
         rf"([^][{separator}]+)|\[([0-9]{{1,9}})]|\[([^][=]+)=([^][]*)]|([][])", path
     ):
-        if stray or not (name or steps):
+        if name.isspace():
+            continue
+        if stray or not (name or steps) or _JSON_PATH.search(path):
             raise ValueError(f"the path {path!r} is not like a.b, a[0].b or a[member=text].b")
-        steps.append(name or (int(index) if index else Having(member, text)))
+        steps.append(int(index) if index else name.strip() or Having(member.strip(), text.strip()))
     if not 0 < len(steps) <= MAX_STEPS:
         raise ValueError(f"a path must have from 1 to {MAX_STEPS} steps")
     return tuple(steps)

@@ -12,6 +12,7 @@ from tailrace.core.records import Records
 from tailrace.core.schemas import JSON
 from tailrace.formats.json.values import OBJECT, STRING, Values
 from tailrace.formats.parsers import origins
+from tailrace.formats.parsers.base import table_of
 from tailrace.formats.parsers.cells import read_column
 from tailrace.formats.parsers.fields import Field
 from tailrace.formats.parsers.paths import follow, members_of, named, opened, rest_of
@@ -33,9 +34,6 @@ class LineParser:
     system_columns: bool = False
     _warned: set[tuple[str, str]] = field(default_factory=set, compare=False)
 
-    def __call__(self, records: Records) -> list[Changes]:
-        return [each for part in origins.by_table(records) for each in self._parse(*part)]
-
     @cached_property
     def _table(self) -> Table:
         columns = [
@@ -52,8 +50,8 @@ class LineParser:
         key = tuple(column.name for column in columns if not column.nullable)
         return Table("", "", pa.schema(columns), key, appends=self.system_columns)
 
-    def _parse(self, name: str, records: Records) -> list[Changes]:
-        lines = split_lines(records.value)
+    def __call__(self, records: Records) -> list[Changes]:
+        name, lines = table_of(records.origin.topic), split_lines(records.value)
         if not len(lines.text):
             return []
         reasons, rounded = Reasons(len(lines.text)), set[str]()

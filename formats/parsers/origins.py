@@ -1,18 +1,15 @@
-"""What every parser does alike: naming tables, saying where rows are from, and parting bad ones."""
+"""What every parser does alike: saying where rows are from, and parting bad ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import orjson
 import pyarrow as pa
 
 from tailrace.core.changes import SOURCE, Changes, Table
-from tailrace.core.columns import rows_by
 from tailrace.core.kernels import Flags, Int32s, Int64s
 from tailrace.core.positions import TopicPartition
-from tailrace.core.records import Records
 from tailrace.formats.json.times import LATEST
-from tailrace.formats.parsers.base import table_of
 from tailrace.formats.parsers.fields import INSTANT
 from tailrace.formats.parsers.reasons import Reasons
 
@@ -24,16 +21,6 @@ SYSTEM_COLUMNS = (
 )
 _UNPARSED = pa.schema([*SYSTEM_COLUMNS, ("unparsed_row", pa.binary()), ("reason", pa.string())])
 LATE_RECORD = "the record's timestamp is after the year 9999"
-
-
-def by_table(records: Records) -> Iterator[tuple[str, Records]]:
-    """A transform's new topic names the table. Keys hold the origin, which stays unique."""
-    if records.places is None:
-        yield table_of(records.origin.topic), records
-        return
-    topics = records.places.field("topic").fill_null(records.origin.topic).dictionary_encode()
-    for rows in rows_by(topics.indices.to_numpy()):
-        yield table_of(topics[rows[0]].as_py()), records.take(rows)
 
 
 def unparsed_table(name: str) -> Table:

@@ -13,7 +13,7 @@ from tailrace.core.schemas import JSON
 from tailrace.formats.json.members import Members
 from tailrace.formats.json.scan import BACKSLASH, SPACE
 from tailrace.formats.json.strings import bad_utf8, gather
-from tailrace.formats.json.syntax import compact
+from tailrace.formats.json.syntax import SOUND, compact
 from tailrace.formats.json.values import ARRAY, NULL, OBJECT, STRING, Values
 from tailrace.formats.parsers.fields import Field, Having
 from tailrace.formats.parsers.reasons import Reasons
@@ -34,9 +34,9 @@ def opened(values: Values, kind: int) -> Values:
     likely = (values.kinds == STRING) & ((first == kind) | (first == BACKSLASH) | (first == SPACE))
     if not likely.any():
         return values
-    inner = compact(unquoted(replace(values, kinds=values.kinds * likely))[0])[0]
-    merged = pc.if_else(Values.of(inner).kinds == kind, inner.storage, values.json().storage)
-    return Values.of(merged)
+    inner, verdicts, _ = compact(unquoted(replace(values, kinds=values.kinds * likely))[0])
+    holds = (Values.of(inner).kinds == kind) & (verdicts == SOUND)
+    return Values.of(pc.if_else(holds, inner.storage, values.json().storage))
 
 
 def members_of(objects: Values, reasons: Reasons, what: str) -> Members:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from tailrace.core.kernels import Bytes, Flags, Int32s, column_of, spans
 from tailrace.formats.json.scalars import KIND_NAMES
 from tailrace.formats.json.strings import bad_utf8
-from tailrace.formats.json.syntax import FAULTS, compact
+from tailrace.formats.json.syntax import FAULTS, ZEROS_STRIPPED, compact
 
 
 class Reasons:
@@ -57,8 +57,11 @@ def as_text(column: pa.Array, reasons: Reasons, what: str) -> pa.Array:
 
 
 def as_json(text: pa.Array, reasons: Reasons, what: str) -> pa.Array:
-    """Strings as a `JSON` column. Bad rows turn null."""
+    """Strings as a `JSON` column. Only the rows with no reason may be used."""
     values, verdicts, stops = compact(text)
+    # Converters forgive this, as Connect's do, but the postal code 01234 is not 1234.
+    padded = verdicts == ZEROS_STRIPPED
+    reasons.note(padded, f"{what} is not valid JSON: a number has a leading zero")
     if values.null_count > text.null_count:
         for verdict, fault in FAULTS.items():
             reasons.note(verdicts == verdict, f"{what} is not valid JSON: {fault}", stops)

@@ -103,7 +103,9 @@ class ParserSettings(DebeziumSettings):
         """The parts of a record that the parser reads."""
         if self.parser in ("none", "raw") or self.parser_registry:
             return ("key", "value", "header")
-        return ("key", "value") if self.parser == "debezium" else ("value",)
+        if self.parser == "debezium":
+            return ("key", "value")
+        return ("value",)
 
     def make_parser(self) -> Parser:
         from tailrace.formats.parsers.debezium.parser import DebeziumParser

@@ -14,6 +14,7 @@ from tailrace.core.schemas import JSON
 from tailrace.formats.json.strings import bad_utf8, quote
 from tailrace.formats.json.values import unreplaced
 from tailrace.formats.parsers import origins
+from tailrace.formats.parsers.base import table_of
 from tailrace.formats.parsers.fields import RawType
 from tailrace.formats.parsers.reasons import Reasons, as_json, as_text
 from tailrace.formats.text import base64
@@ -31,10 +32,9 @@ class RawParser:
     dlq_suffix: str = "_dlq"
 
     def __call__(self, records: Records) -> list[Changes]:
-        parts = origins.by_table(records) if len(records) else ()
-        return [each for part in parts for each in self._parse(*part)]
-
-    def _parse(self, name: str, records: Records) -> list[Changes]:
+        if not len(records):
+            return []
+        name = table_of(records.origin.topic)
         reasons, originals = Reasons(len(records)), _originals(records)
         columns, key = self._columns(records, originals, reasons)
         failure = {"failure_reason": pa.array([], pa.string())}
@@ -124,7 +124,7 @@ def _header_objects(headers: pa.Array) -> pa.Array:
         runs = np.append(firsts, len(order))
         joined = _joined(runs, values.take(order))
         values = pc.if_else(np.diff(runs) > 1, _between("[", joined, "]"), joined)
-        names, bounds = names.take(order[firsts]), np.searchsorted(firsts, bounds)
+        names, bounds = names.take(order[firsts]), np.searchsorted(firsts, bounds).astype(np.int32)
     members = _joined(bounds, pc.binary_join_element_wise(names, values, ":"))
     return pa.ExtensionArray.from_storage(JSON, _between("{", members, "}"))
 

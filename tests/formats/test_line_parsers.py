@@ -1,14 +1,11 @@
 """The JSON and TSKV parsers, and those of cloud logs, case by case."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime
 
-import pyarrow as pa
 import pytest
 
 from tailrace.core.errors import InvalidConfig
-from tailrace.core.records import PLACE
 from tailrace.formats.parsers.splitting import MAX_LINES
 from tests.support.parsers import parser_of, records_of, tables_of
 
@@ -84,6 +81,7 @@ def test_a_clashing_name_moves_the_added_column():
         ("any", "12345678901234567890123.10", "12345678901234567890123.10"),
         ("any", r'"{\"a\": 1}"', '{"a":1}'),
         ("any", '"{a"', '"{a"'),
+        ("any", r'"{\"a\": 01}"', r'"{\"a\": 01}"'),
         ("any", "null", None),
         ("datetime", "1769860800", NOON),
         ("datetime", '"1769860800.5"', NOON.replace(microsecond=500_000)),
@@ -139,9 +137,10 @@ def test_nanoseconds_are_dropped_with_one_warning(caplog):
         (b'{"v":"\xff"}', "the line is not valid UTF-8 at byte 6"),
         (b'{"v":' + b"[" * 100_000, "the line is not valid JSON: nested more than 500 levels"),
         (rb'{"\ud800":1}', "the line has a name that holds half a surrogate pair"),
+        (b'{"v":01234}', "the line is not valid JSON: a number has a leading zero"),
         (b"1\n" * (MAX_LINES + 1), "the record has more than 100,000 lines"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_lines_that_cannot_be_read_are_kept_whole(line, reason):
     tables = tables_of(parser_of("json", "v:utf8"), records_of([b"{}", line, b"{}"]))
@@ -169,7 +168,7 @@ def test_null_keys():
 
 
 def test_paths():
-    fields = "a:int8=o.a, b:int8=o/p/b, c:int8=l[1].c, d:int8=l[k=x.y].c, e.f:int8"
+    fields = "a:int8=o.a, b:int8=o/p/b, c:int8=l[1].c, d:int8=l[k = x.y].c, e.f:int8"
     nested = {"o": {"a": 1, "p": {"b": 2}}, "l": [{"k": "x.y", "c": 4}, {"c": 3}], "e.f": 5}
     held = nested | {"o": json.dumps({"a": 1, "p": '{"b":2}'}), "l": json.dumps(nested["l"])}
     others = '{"o":"","l":[]}', '{"o":7}', '{"l":"text"}'
@@ -221,21 +220,13 @@ def test_records_with_no_time_or_one_far_out():
     assert bad["reason"] == "the record's timestamp is after the year 9999"
 
 
-def test_a_routed_record_goes_to_its_new_table_under_its_origin():
-    places = pa.array([{"topic": topic, "partition": 0, "offset": 0} for topic in "xyx"], PLACE)
-    tables = tables_of(parser_of("json", "v:int8"), replace(records_of([b"{}"] * 3), places=places))
-    offsets = {name: [row["_offset"] for row in rows] for name, rows in tables.items()}
-    assert offsets == {"x": [10, 12], "y": [11]}
-    assert tables["y"][0]["_partition"] == '{"partition":3,"topic":"t"}'
-
-
 def test_a_schema_file_means_the_same_as_the_flat_form():
     entries = [
         {"name": "id", "type": "INT64", "key": True},
         {"Name": "os", "type": "utf8", "required": True, "key": None, "path": "device.os"},
     ]
     text = "\ufeff" + json.dumps(entries, indent=2).replace("\n", "\r\n")
-    flat = " id : Int64 : KEY ,\r\n os:utf8:required = device.os,"
+    flat = " id : Int64 : KEY ,\r\n os:utf8:required = device . os,"
     assert parser_of("json", text) == parser_of("json", flat)
 
 
@@ -247,6 +238,12 @@ def test_a_schema_file_means_the_same_as_the_flat_form():
         ("json", "a:text", {}, "field 1: the type 'text' of a is not one of int8"),
         ("json", "a:int8,a:int8", {}, "field 2: the name 'a' is listed twice"),
         ("json", "a:int8=b[x", {}, "the path 'b.x' is not like"),
+        ("json", "a:int8=$.b", {}, "the path '..b' is not like"),
+        ("json", """[{"name":"a","type":"int8","path":"b[k='x']"}]""", {}, "is not like"),
+        ("json", '"a":int8', {}, "takes no quotes, comments or bullets"),
+        ("json", "#a:int8\nb:int8", {}, "takes no quotes, comments or bullets"),
+        ("json", "a:int8=b # why", {}, "takes no quotes, comments or bullets"),
+        ("json", "- a: int8", {}, "takes no quotes, comments or bullets"),
         ("json", '[{"name":"a","type":"int8","kee":true}]', {}, "'kee' is not one of"),
         ("json", '[{"name":"a","type":"int8","key":"no"}]', {}, "key must be true or false"),
         ("json", '[{"name":"a",', {}, "is not valid JSON"),

@@ -125,7 +125,7 @@ def _enveloped(are_events: bool, column: pa.Array) -> Groups:
 def _needed(event: Schema) -> Schema:
     """Without the members that decide nothing. An old row may lack all but its key."""
     members = dict(event.fields)
-    needed = {name: members[name] for name in ("op", "after") if name in members}
+    needed = {name: schema for name, schema in event.fields if name in ("op", "after")}
     if before := members.get("before"):
         fields = (
             (name, replace(each, optional=True, default=None)) for name, each in before.fields

@@ -13,6 +13,7 @@ from tailrace.core.changes import Changes, Table
 from tailrace.core.columns import Data, Rows, rows_by
 from tailrace.core.kernels import Int32s
 from tailrace.core.records import Records
+from tailrace.formats.parsers.base import table_of
 from tailrace.formats.parsers.debezium import events
 from tailrace.formats.parsers.debezium.decoding import Groups, Reasons, decode, sifted
 from tailrace.formats.parsers.debezium.events import CREATE, DELETE, UPDATE, Events
@@ -20,7 +21,6 @@ from tailrace.formats.parsers.debezium.rows import Image, Imager
 from tailrace.formats.parsers.debezium.settings import DebeziumSettings
 from tailrace.formats.parsers.origins import (
     SYSTEM_COLUMNS,
-    by_table,
     sources_of,
     system_columns,
     unparsed_table,
@@ -40,11 +40,7 @@ class DebeziumParser:
         self._imager = Imager(settings)
 
     def __call__(self, records: Records) -> list[Changes]:
-        return [
-            changes
-            for topic, some in by_table(records)
-            for changes in _Batch(self._settings, self._imager, topic, some).changes()
-        ]
+        return [*_Batch(self._settings, self._imager, records).changes()]
 
 
 class _Decoded:
@@ -64,11 +60,10 @@ class _Decoded:
 
 
 class _Batch:
-    def __init__(
-        self, settings: DebeziumSettings, imager: Imager, topic: str, records: Records
-    ) -> None:
-        self._settings, self._imager, self._topic, self._records = settings, imager, topic, records
-        self._fallback = unparsed_table(topic)
+    def __init__(self, settings: DebeziumSettings, imager: Imager, records: Records) -> None:
+        self._settings, self._imager, self._records = settings, imager, records
+        self._topic = table_of(records.origin.topic)
+        self._fallback = unparsed_table(self._topic)
         self._reasons: Reasons = {}
         self._notes: Reasons = {}
         bad_keys: Reasons = {}
