@@ -252,4 +252,6 @@ def _holding(entry: Entry, fields: Tree) -> Changed:
 def _config(spec: Spec, record: TransferRecord, made: Translation) -> dict[str, str]:
     """Keys that other interfaces have added stay. Masked, their secrets follow no new address."""
     shown = masked(spec.config, spec.secret_keys)
-    return {key: text for key, text in shown.items() if key not in record.keys} | made.keys
+    others = {key: text for key, text in shown.items() if key not in record.keys}
+    endpoints.require_known_addresses(spec.config, others, made)
+    return others | made.keys

@@ -117,8 +117,9 @@ class TransferService:
 
     def operation(self, done: operations.Operation) -> Operation:
         """Its response is the endpoint or transfer as it is now."""
-        verb, noun = done.verb[: -len("Endpoint")], done.verb[-len("Endpoint") :]
-        own_id = done.connector.rpartition("/")[2]
+        noun = next(filter(done.verb.endswith, _CALLS))
+        verb = done.verb.removesuffix(noun)
+        own_id = done.connector.rpartition("/")[2] if noun == "Endpoint" else done.connector
         metadata = getattr(_CALLS[noun][0], f"{done.verb}Metadata")
         response: Any = Empty()
         remarks: Iterable[str] = ()

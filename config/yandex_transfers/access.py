@@ -67,7 +67,9 @@ def uses_tls(at: Fields, authority_key: str) -> bool:
 
 def addresses(at: Fields, hosts: Iterable[str], port_path: str) -> list[str]:
     port = at.required(port_path)
-    bare = (host.strip().strip("[]") for host in hosts)
+    bare = [host.strip().strip("[]") for host in hosts]
+    if any(host.count(":") == 1 or set(host) & set("],/@") for host in bare):
+        at.refuse("", f"a host must be one bare name or address, with its port in {port_path}")
     return [f"[{host}]:{port}" if host.count(":") > 1 else f"{host}:{port}" for host in bare]
 
 
@@ -88,7 +90,8 @@ def connect_to_kafka(cloud: Cloud, endpoint: Fields, prefix: str) -> None:
     if not (path := id_path(at, "cluster_id")):
         own = at / "on_premise"
         is_secure = uses_tls(own, prefix + TRUST_TEXT)
-        own.required("broker_urls")
+        if "@" in own.required("broker_urls"):
+            own.refuse("broker_urls", "must hold no login: that goes in auth.sasl")
         servers = with_ports(",".join(own.take("broker_urls")), is_secure=is_secure)
         own.put(prefix + BOOTSTRAP, servers, "broker_urls")
         protocol = "SASL_" * endpoint.has("auth.sasl") + ("SSL" if is_secure else "PLAINTEXT")

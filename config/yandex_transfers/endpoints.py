@@ -1,9 +1,10 @@
 """An endpoint as keys, and its secrets."""
 
 import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from tailrace.config.secrets import MASK, masked
+from tailrace.config.secrets import DESTINATION_NAME, MASK, SECRET_NAME, masked
 from tailrace.config.yandex import value_at
 from tailrace.config.yandex_transfers.access import Cloud
 from tailrace.config.yandex_transfers.fields import Fields, Translation, Tree
@@ -67,6 +68,19 @@ def require_secrets_again(old: Translation, new: Translation, endpoint: Tree, se
         if moved := next((key for key in sorted(changed) if re.fullmatch(way, key)), None):
             field = new.sources.get(moved) or old.sources[moved]
             raise InvalidConfig({path: f"must be sent again, as {field} has changed"})
+
+
+def require_known_addresses(
+    stored: Mapping[str, str], others: Collection[str], made: Translation
+) -> None:
+    """Refuse to add a password to a config whose `others` keys could send it elsewhere."""
+    shown = masked(made.keys, [*filter(SECRET_NAME.search, made.keys)])
+    added = [key for key, text in made.keys.items() if text not in (shown[key], stored.get(key))]
+    for secret in added:
+        for key in filter(DESTINATION_NAME.search, others):
+            if key not in made.keys and key.partition(".")[0] == secret.partition(".")[0]:
+                problem = f"was set through another interface: set {secret} there first"
+                raise InvalidConfig({key: problem})
 
 
 def without_secrets(value: Any, *, read_only: bool) -> Any:

@@ -17,7 +17,13 @@ from tests.support.kafka import client_config, create_topic, group_offsets, prod
 from tests.support.vault import OLD_KEY
 from tests.support.waiting import eventually
 from tests.support.yandex import CLUSTER, READ_TOKEN, SECRET, YandexWorker, as_dict
-from tests.support.yandex_transfers import FOLDER, kafka_source, on_premise, postgres_target
+from tests.support.yandex_transfers import (
+    FOLDER,
+    kafka_source,
+    on_premise,
+    postgres_target,
+    registry_parser,
+)
 from tests.transfer.targets.sql import Postgresql
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:yandexcloud")
@@ -156,6 +162,20 @@ def test_an_update_that_is_refused_changes_nothing(worker, api):
     assert worker.config(transfer.id)["target.hosts"] == "127.0.0.1:2"
 
 
+def test_an_endpoints_password_does_not_follow_an_address_from_another_interface(worker, api):
+    login = {"basic": {"user": "ann", "password": {"raw": SECRET}}}
+    transfer = api.transfer(kafka_source(parser=registry_parser("http://127.0.0.1:1", auth=login)))
+    path, secret = f"/connectors/{transfer.id}/config", "parser.basic.auth.user.info"
+    proxy = {"parser.proxy.host": "127.0.0.1", "parser.proxy.port": "2", "target.password": SECRET}
+    guess = {"parser.basic.auth.credentials.source": "USER_INFO", secret: "a:guess"}
+    code, answer = worker.http("PATCH", path, proxy | guess)
+    assert code == 200, answer
+    refusal = api.transfers.refusal("Update", transfer.id, ["name"], name="new")
+    assert "parser.proxy.host: was set through another interface" in refusal
+    worker.http("PATCH", path, {secret: f"ann:{SECRET}"})
+    assert api.transfers.perform("Update", transfer.id, ["name"], name="new").response.name == "new"
+
+
 def test_an_endpoint_is_in_use_until_its_transfer_goes_through_any_interface(worker, api):
     transfer = api.transfer()
     own_id = transfer.source.id
@@ -215,6 +235,7 @@ def test_rest_serves_the_same_calls_and_a_retry_creates_nothing(worker, api):
     assert worker.http("GET", path) == (404, gone)
 
 
+@pytest.mark.slow
 def test_a_transfer_takes_over_a_group_into_postgresql_and_keeps_its_position(
     request, worker, api, kafka, unique
 ):

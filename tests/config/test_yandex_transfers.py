@@ -15,14 +15,23 @@ from tailrace.config.sasl import jaas_options
 from tailrace.config.vault import Connection
 from tailrace.config.yandex import jaas_entry
 from tailrace.config.yandex_transfers.access import Cloud
-from tailrace.config.yandex_transfers.endpoints import translate_endpoint, trial_config
+from tailrace.config.yandex_transfers.endpoints import (
+    translate_endpoint,
+    trial_config,
+)
 from tailrace.config.yandex_transfers.flat import as_transfer
 from tailrace.config.yandex_transfers.transfers import translate_transfer
 from tailrace.core.errors import InvalidConfig
 from tests.support.certificates import issue
 from tests.support.plugins import forgetting_plugins_and_secrets
 from tests.support.yandex import CLUSTER, NOWHERE, SECRET, as_dict
-from tests.support.yandex_transfers import COLUMNS, kafka_source, on_premise, postgres_target
+from tests.support.yandex_transfers import (
+    COLUMNS,
+    kafka_source,
+    on_premise,
+    postgres_target,
+    registry_parser,
+)
 
 PEM = issue("authority").certificate_pem.strip()
 TLS = {"tls_mode": {"enabled": {"ca_certificate": PEM}}}
@@ -71,13 +80,6 @@ def endpoint(settings):
 
 def translated(settings):
     return translate_endpoint(CLOUD, endpoint(settings))
-
-
-def registry_parser(url, manual=True, **fields):
-    connection = {"schema_registry_url": url, **fields}
-    naming = {"manual": {"table_name": "a$b"}} if manual else {"derived": {}}
-    parser = {"confluent_schema_registry_connection": connection, "table_name_policy": naming}
-    return {"confluent_schema_registry_parser": parser | {"is_generate_updates": True}}
 
 
 def clickhouse(hosts=("::1",), **fields):
@@ -260,6 +262,12 @@ def test_what_has_no_effect_is_named():
         (postgres_target(connection={"mdb_cluster_id": "c9qpg"}, user="eve"), "named c9qpg.eve"),
         (postgres_target(is_schema_migration_disabled=True), "is_schema_migration_disabled: is"),
         (postgres_target(password={"raw": "********"}), "password.raw: holds a mask"),
+        (postgres_target(connection=on_premise("db:5432")), "on_premise: a host must be one bare"),
+        (postgres_target(connection=on_premise("[::1]:1")), "on_premise: a host must be one bare"),
+        (
+            kafka_source(connection={"on_premise": {"broker_urls": [f"ssl://a:b@{NOWHERE}"]}}),
+            "broker_urls: must hold no login",
+        ),
         (mysql(timezone="Europe/Moscow"), "timezone: is not supported"),
         (mysql(skip_constraint_checks=True), "skip_constraint_checks: is not supported"),
         (clickhouse(hosts=["a", "b"]), "shards: must list one host"),

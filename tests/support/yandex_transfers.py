@@ -15,6 +15,13 @@ def kafka_source(topic="events", **fields):
     return {"kafka_source": own | fields}
 
 
+def registry_parser(url, manual=True, **fields):
+    connection = {"schema_registry_url": url, **fields}
+    naming = {"manual": {"table_name": "a$b"}} if manual else {"derived": {}}
+    parser = {"confluent_schema_registry_connection": connection, "table_name_policy": naming}
+    return {"confluent_schema_registry_parser": parser | {"is_generate_updates": True}}
+
+
 def on_premise(host="127.0.0.1", port=1, **fields):
     return {"on_premise": {"hosts": [host], "port": str(port), **fields}}
 
