@@ -105,7 +105,7 @@ class ParserSettings(DebeziumSettings):
             return ("key", "value", "header")
         if self.parser == "debezium":
             return ("key", "value")
-        return ("value",)
+        return ["value"]
 
     def make_parser(self) -> Parser:
         from tailrace.formats.parsers.debezium.parser import DebeziumParser
