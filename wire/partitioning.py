@@ -23,7 +23,7 @@ def _murmur2(data: Bytes, bounds: Int32s) -> Int32s:
         mixed = _SEED ^ (end - at)
         while at < end:
             word = np.int64(0)
-            for place in range(min(4, end - at)):
+            for place in range(min(4, int(end - at))):
                 word |= np.int64(data[at + place]) << 8 * place
             if at + 4 <= end:
                 word = word * _FACTOR & _WORD

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 from tailrace.agents.publish.sending import TRANSACTIONAL_PREFIX, Packed, Sender, prepare
 from tailrace.config.worker import WorkerSettings
@@ -162,14 +162,12 @@ async def _next_of(blocks: Iterator[Block]) -> Block | None:
     future: asyncio.Future[Block | None] = loop.create_future()
 
     def read() -> None:
-        settle: Callable[[Any], object]
-        result: object
         try:
-            settle, result = future.set_result, next(blocks, None)
+            settle = partial(future.set_result, next(blocks, None))
         except Exception as error:
-            settle, result = future.set_exception, error
+            settle = partial(future.set_exception, error)
         with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(lambda: future.done() or settle(result))
+            loop.call_soon_threadsafe(lambda: future.done() or settle())
 
     threading.Thread(target=read, daemon=True).start()
     return await future

@@ -133,6 +133,11 @@ class PublishSettings(SourceSettings, RecordSettings):
     def takes_requests(self) -> bool:
         return not self.file
 
+    def check_against(self, worker: WorkerSettings) -> dict[str, str]:
+        if self.input_format in ("parquet", "avro"):
+            raise InvalidConfig({"input.format": "a connector takes only csv, jsonl and lines"})
+        return super().check_against(worker)
+
     @model_validator(mode="after")
     def _check_followed(self) -> Self:
         if self.file and format_of(self.file, self) in ("parquet", "avro"):

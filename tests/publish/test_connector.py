@@ -108,6 +108,7 @@ def test_each_failed_record_of_a_request_is_reported(worker, connect, new_topic,
     eventually(lambda: topic.values() == ['{"n":1}', '{"n":2}'] * count + ['{"n":3}'])
 
 
+@pytest.mark.slow
 def test_a_refused_request_does_not_spoil_those_beside_it(worker, connect, new_topic):
     topic = new_topic(1, {"cleanup.policy": "compact"})
     path = connect(topic.name, {"key.field": "id"})
@@ -122,6 +123,7 @@ def test_a_refused_request_does_not_spoil_those_beside_it(worker, connect, new_t
     eventually(lambda: sorted(json.loads(value)["n"] for value in topic.values()) == expected)
 
 
+@pytest.mark.slow
 def test_requests_with_no_key_take_turns_among_the_partitions(worker, connect, new_topic):
     topic = new_topic(2)
     path = connect(topic.name)
@@ -145,8 +147,11 @@ def test_requests_that_cannot_be_served_say_why(worker, connect, topic):
         found, reply = post(worker, *request)
         assert (found, words in reply["message"]) == (status, True), reply
     assert topic.values() == []
+    config = {"connector.class": "publish", "topic": "t", "input.format": "parquet"}
+    assert worker.request("PUT", "/connectors/refused/config", config)[0] == 400
 
 
+@pytest.mark.slow
 def test_file_stream_source_goes_on_from_connects_position(worker, connect, file, kafka, unique):
     append(file, "done\nfirst\n\nhal")
     name = unique("lines")
@@ -204,6 +209,7 @@ def test_file_stream_source_transforms_and_converts_as_connect_does(worker, conn
     assert topic.messages()[0].headers() == [("from", b"file")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad", ["2,2,2", ",no key"])
 def test_a_bad_row_stops_the_task_just_before_it(worker, connect, file, new_topic, bad):
     topic = new_topic(1, {"cleanup.policy": "compact"})
@@ -218,6 +224,7 @@ def test_a_bad_row_stops_the_task_just_before_it(worker, connect, file, new_topi
     eventually(lambda: f"skips in {file} line 3" in worker.log_path.read_text())
 
 
+@pytest.mark.slow
 def test_a_restart_before_a_line_with_no_key_changes_nothing(worker, connect, file, topic):
     append(file, '{"id":1,"n":1}\n')
     path = connect(topic.name, {"file": str(file), "input.format": "jsonl", "key.field": "ID"})

@@ -221,6 +221,7 @@ def test_a_missing_topic_is_made_only_on_request(kafka, unique):
     eventually(lambda: len(read_to_end(kafka.bootstrap, name)) == 2)
 
 
+@pytest.mark.slow
 def test_a_pipe_is_published_while_it_is_open(topic):
     program = [Path(sys.executable).with_name("tailrace"), "publish", "--input-format", "jsonl"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
