@@ -100,7 +100,6 @@ def test_a_password_comes_from_a_provider_and_no_secret_is_shown(
         assert worker.request("PUT", route, shown | {"tasks.max": "2"})[0] == 200
         assert worker.request("PUT", route, shown | {"target.hosts": "127.0.0.1:1"})[0] == 400
 
-        client.produce(kafka.bootstrap, target.name, [b'{"id":2}'])
         function = {"function.url": f"http://{HOST}:{free_port()}/", "function.token": "hunter2"}
         for keys, cause in (
             ({"target.password": "hunter2"}, "password authentication failed"),
@@ -114,6 +113,7 @@ def test_a_password_comes_from_a_provider_and_no_secret_is_shown(
                 return status
 
             assert "hunter2" not in eventually(shows)
+            client.produce(kafka.bootstrap, target.name, [b'{"id":2}'])
         log = worker.log_path.read_text()
         assert target.server.password not in log and "hunter2" not in log
 
