@@ -22,6 +22,7 @@ from tailrace.targets.clickhouse.server import Server, connect
 from tailrace.targets.clickhouse.types import IS_WIDE, NARROW_DAYS, WIDE_DAYS
 from tailrace.targets.transfer.database import Mark, Move, Step
 from tailrace.targets.transfer.holding import held_columns
+from tailrace.targets.transfer.names import Names
 from tailrace.targets.transfer.rounding import Rounding
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class ClickHouse:
         self._days = days
         self._claims = Claims(server, settings.group)
         self._tables: dict[str, tables.Stored] = {}
+        self._names = Names("tables", lambda source: self._tables[source].name)
         self._rounding = Rounding(settings.name)
         self._moves: Mapping[TopicPartition, Move] = {}
         #: The partitions with rows that this step looked for, and those with any that it found.
@@ -60,6 +62,7 @@ class ClickHouse:
 
     async def prepare(self, table: Table) -> None:
         self._tables[str(table)] = await tables.prepare(self._server, table, self._days)
+        self._names(str(table))
 
     @asynccontextmanager
     async def step(self, moves: Mapping[TopicPartition, Move]) -> AsyncIterator[Step]:

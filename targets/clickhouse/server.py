@@ -36,6 +36,9 @@ _SETTINGS = {
     "insert_null_as_default": 1,
     # A table that drops repeated blocks must not drop a change that is applied again.
     "insert_deduplicate": 0,
+    "max_partitions_per_insert_block": 0,
+    # A lookup needs the versions of deleted rows.
+    "final": 0,
     "transform_null_in": 1,
     "use_query_cache": 0,
     "wait_end_of_query": 1,

@@ -23,6 +23,7 @@ _NAME_BYTES = 200
 _ENGINE = re.compile(r"(Replicated|Shared)?(Replacing)?MergeTree")
 _LAST_WINS = re.compile(r"ReplacingMergeTree(\(\))? ")
 _COMMENT = re.compile(r"tailrace (\d+): (.*)", re.DOTALL)
+_QUOTED = r"`(?:\\.|[^`\\])*`|'(?:\\.|[^'\\])*'"
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,11 +114,32 @@ def _check(name: str, table: Table, found: _Found) -> None:
         require_format(f"The table {name}", int(ours[1]), TABLE_FORMAT)
         if ours[2] != str(table):
             raise Fatal(f"The tables {ours[2]} and {table} would both be {name} in ClickHouse")
-    if "Replacing" in found.engine and (lacking := set(table.key) - set(found.sorted_by)):
+    if "Replacing" not in found.engine:
+        return
+    # An expression, as toDate(at), may give two keys one value.
+    terms = _terms(found.sorting_key)
+    if lacking := [column for column in table.key if not terms & {column, quoted(column)}]:
         raise Fatal(
             f"The table {name} would merge different rows: its key, {found.sorting_key}, "
-            f"lacks {', '.join(sorted(lacking))}"
+            f"lacks {', '.join(lacking)}"
         )
+    if not table.appends and (computed := set(found.sorted_by) & set(found.computed)):
+        raise Fatal(
+            f"The table {name} would keep old rows beside their updates: its key has the computed "
+            f"column {min(computed)}"
+        )
+
+
+def _terms(sorting_key: str) -> set[str]:
+    """What stands between its commas, outside any brackets."""
+    terms, depth = [""], 0
+    for token in re.findall(f"{_QUOTED}|.", sorting_key):
+        depth += (token in "([") - (token in ")]")
+        if token == "," and not depth:
+            terms.append("")
+        else:
+            terms[-1] += token
+    return {term.strip("( )").removesuffix(" DESC") for term in terms}
 
 
 def _versioning(found: _Found) -> tuple[str, str] | None:

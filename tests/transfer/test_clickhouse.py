@@ -9,11 +9,12 @@ from decimal import Decimal
 import pytest
 
 from tailrace.core.errors import Fatal, Fenced, Transient
+from tailrace.targets.clickhouse import server
 from tailrace.targets.clickhouse.claims import Claims
 from tailrace.targets.clickhouse.server import Server
 from tailrace.testing import FakeKafka
 from tests.support.debezium import Stream, field
-from tests.transfer.runs import APPENDS, DEBEZIUM, UNAVAILABLE, UPSERTS, Run
+from tests.transfer.runs import APPENDS, DEBEZIUM, UNAVAILABLE, UPSERTS, Run, numbered
 from tests.transfer.targets.columns import ClickHouse
 
 pytestmark = pytest.mark.slow
@@ -29,10 +30,6 @@ def run(request, unique):
 
 def sql(run, statement):
     return run.target.client.command(statement.replace("$t", run.topic))
-
-
-def numbered(numbers):
-    return [{"id": number, "amount": number} for number in numbers]
 
 
 async def crash_before_the_marks(run, keys):
@@ -152,22 +149,48 @@ async def test_the_rows_of_a_table_with_no_key_stay_apart(run):
     assert run.rows("name", table=f"public_{run.topic}") == ["same"] * 3
 
 
-async def test_a_table_that_would_merge_different_rows_is_refused(run):
-    run.target.create_as_yandex(run.topic, "id Int64, amount Int64", "ORDER BY tuple()")
+@pytest.mark.parametrize(
+    ("key", "problem"),
+    [
+        ("tuple()", "would merge different rows"),
+        ("least(amount, id, 10)", "would merge different rows"),
+        ("(size, id)", "would keep old rows"),
+    ],
+)
+async def test_a_table_that_would_merge_or_double_rows_is_refused(run, key, problem):
+    columns = "id Int64, amount Int64, size Int64 MATERIALIZED abs(amount)"
+    run.target.create_as_yandex(run.topic, columns, f"ORDER BY {key}")
     run.send(*numbered(range(3)))
-    with pytest.raises(Fatal, match="would merge different rows"):
+    with pytest.raises(Fatal, match=problem):
         await run.deliver(UPSERTS)
+
+
+async def test_a_key_of_odd_names_is_known_in_its_table(run):
+    names = ["a, b", "c`(d", "select", "e.f", "g\\", "имя"]
+    fields = [{"name": name, "path": "id", "type": "int64", "key": True} for name in names]
+    run.send({"id": 1})
+    await run.deliver(UPSERTS | {"parser.fields": json.dumps(fields)})
+    assert run.rows(*names) == [(1,) * len(names)]
+
+
+async def test_a_deleted_key_comes_back_for_a_user_whose_profile_reads_final(run, monkeypatch):
+    monkeypatch.setattr(server, "_SETTINGS", {"final": 1} | server._SETTINGS)
+    run.target.create_as_yandex(run.topic, "id Int64, amount Int64", "ORDER BY id")
+    sql(run, "INSERT INTO $t VALUES (1, 1, 1790000000000000000, 1790000000000000000)")
+    run.send({"id": 1, "amount": 2})
+    await run.deliver(UPSERTS)
+    assert run.rows("amount") == [2]
 
 
 async def test_an_insert_that_an_old_owner_sends_late_is_refused(run, monkeypatch):
     run.send(*numbered(range(3)))
     insert, is_stalled, may_go_on = Server.insert, asyncio.Event(), asyncio.Event()
 
-    async def stalled(server, table, *rest):
+    async def stalled(self, table, *rest):
         if table == run.topic and not is_stalled.is_set():
             is_stalled.set()
             await may_go_on.wait()
-        await insert(server, table, *rest)
+        await insert(self, table, *rest)
 
     monkeypatch.setattr(Server, "insert", stalled)
     async with run.task(APPENDS) as old:
@@ -307,3 +330,20 @@ async def test_two_tables_do_not_share_a_name(run):
     run.send(*numbered([1]), topic="a.b")
     with pytest.raises(Fatal, match="would both be a_b"):
         await run.deliver(APPENDS | {"topics": "a-b,a.b"})
+
+
+async def test_two_tables_do_not_share_one_of_yandex(run):
+    run.target.create_as_yandex("things", "id Int32", "ORDER BY id")
+    stream = Stream(field("id", "int32", optional=False))
+    stream.change("c", {"id": 1}, schema="shop").change("c", {"id": 1}, schema="audit")
+    run.kafka.append(run.tp, stream.values, stream.keys)
+    with pytest.raises(Fatal, match="would both be 'things'"):
+        await run.deliver(DEBEZIUM)
+
+
+async def test_one_insert_may_span_many_partitions_of_a_table(run):
+    layout = "PARTITION BY amount ORDER BY id"
+    run.target.create_as_yandex(run.topic, "id Int64, amount Int64", layout)
+    run.send(*numbered(range(101)))
+    await run.deliver(UPSERTS)
+    assert run.rows("id") == list(range(101))
