@@ -18,9 +18,7 @@ REQUEST_MS = 60_000
 def _empty_profile() -> Iterator[None]:
     """On import the driver reads ~/.yt/config, which may hold a token, unless it has this file."""
     variable = "YT_CONFIG_PATH"
-    if variable in os.environ:
-        yield
-        return
+    before = os.environ.get(variable)
     with tempfile.NamedTemporaryFile("w") as profile:
         print("{}", file=profile, flush=True)
         os.environ[variable] = profile.name
@@ -28,6 +26,8 @@ def _empty_profile() -> Iterator[None]:
             yield
         finally:
             del os.environ[variable]
+            if before is not None:
+                os.environ[variable] = before
 
 
 with _empty_profile():

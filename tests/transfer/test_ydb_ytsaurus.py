@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import json
+import subprocess
+import sys
 import uuid
 from decimal import Decimal
 
@@ -143,3 +145,22 @@ async def test_a_static_table_is_refused(run):
     run.send({"id": 1})
     with pytest.raises(Fatal, match="not a sorted dynamic table"):
         await run.deliver(UPSERTS)
+
+
+async def test_a_token_in_the_workers_home_or_environment_is_not_sent(run, tmp_path, monkeypatch):
+    token = run.target.config.pop("target.token")
+    (tmp_path / ".yt").mkdir()
+    (tmp_path / ".yt" / "token").write_text(token)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in ("YT_TOKEN", "YDB_ACCESS_TOKEN_CREDENTIALS"):
+        monkeypatch.setenv(variable, token)
+    run.send({"id": 1})
+    with pytest.raises(Fatal, match="login"):
+        await run.deliver(UPSERTS)
+
+
+def test_the_driver_of_ytsaurus_reads_no_profile(tmp_path):
+    (tmp_path / ".yt").mkdir()
+    (profile := tmp_path / ".yt" / "config").write_text("{unreadable")
+    command = [sys.executable, "-c", "import tailrace.targets.ytsaurus.driver"]
+    subprocess.run(command, env={"HOME": tmp_path, "YT_CONFIG_PATH": profile}, check=True)
