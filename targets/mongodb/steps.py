@@ -68,33 +68,33 @@ class Transaction(Writer):
         inserting = changes.table.appends and changes.table not in self.overlapping
         made = await compute(commands, changes, None, inserting=inserting)
         with translated(f"write to {collection.full_name}"):
-            faults = await self._attempt(collection, made)
+            faults = await self._attempt(collection, made, inserting or _order_matters(changes))
         if not faults:
             self._passed.append((collection, made))
-        elif (
-            clash := any(error["code"] == DUPLICATE_KEY for error in faults.values())
-        ) and inserting:
+        elif inserting and _has_clash(faults):
             self.overlapping.add(changes.table)
             await self.write(changes)
         else:
-            raise _rejection(faults, collection, order_matters=clash and len(changes) > 1)
+            raise _rejection(faults, collection, changes)
 
     async def begin(self) -> None:
         require_marks(await self.ledger.read(self.moves), self.moves)
 
     async def finish(self) -> None:
-        await self._attempt(self.ledger.collection, [])
+        await self._attempt(self.ledger.collection, [], True)
         await self.ledger.session.commit_transaction()
 
     async def abort(self) -> None:
         if self.ledger.session.in_transaction:
             await self.ledger.session.abort_transaction()
 
-    async def _attempt(self, collection: AsyncCollection, made: list[Command]) -> dict[int, Any]:
+    async def _attempt(
+        self, collection: AsyncCollection, made: list[Command], until_clash: bool
+    ) -> dict[int, Any]:
         """The error of each row that was refused."""
         for pause in _CONFLICT_PAUSES:
             try:
-                return await self._run(collection, made)
+                return await self._run(collection, made, until_clash)
             except OperationFailure as error:
                 if error.code != _WRITE_CONFLICT:
                     raise
@@ -103,9 +103,11 @@ class Transaction(Writer):
                 await collection.database.client.admin.command("killSessions", self.former)
                 self.former.clear()
             await asyncio.sleep(pause)
-        return await self._run(collection, made)
+        return await self._run(collection, made, until_clash)
 
-    async def _run(self, collection: AsyncCollection, made: list[Command]) -> dict[int, Any]:
+    async def _run(
+        self, collection: AsyncCollection, made: list[Command], until_clash: bool
+    ) -> dict[int, Any]:
         if not self.ledger.session.in_transaction:
             await self._start()
             held = await self.ledger.read(self.moves)
@@ -117,7 +119,7 @@ class Transaction(Writer):
         faults = {}
         async for row, error in self._faults(collection, made):
             faults[row] = error
-            if error["code"] == DUPLICATE_KEY:
+            if until_clash and error["code"] == DUPLICATE_KEY:
                 break
         if faults:
             await self.abort()
@@ -164,8 +166,7 @@ class Claimed(Writer):
                 faults = await self._run(collection, changes, made, version)
         # By now a clash of ids says that the document has a later version.
         if faults := {row: error for row, error in faults.items() if not _is_clash_of_ids(error)}:
-            clash = any(error["code"] == DUPLICATE_KEY for error in faults.values())
-            raise _rejection(faults, collection, order_matters=clash and len(changes) > 1)
+            raise _rejection(faults, collection, changes)
 
     async def _run(
         self,
@@ -205,10 +206,21 @@ def _is_clash_of_ids(error: Mapping[str, Any]) -> bool:
     return error.get("keyPattern") == {"_id": 1}
 
 
-def _rejection(faults: dict[int, Any], to: AsyncCollection, *, order_matters: bool) -> Rejected:
+def _has_clash(faults: dict[int, Any]) -> bool:
+    return any(error["code"] == DUPLICATE_KEY for error in faults.values())
+
+
+def _order_matters(changes: Changes) -> bool:
+    """One of them may free a unique value that another takes."""
+    return len(changes) > 1 and not changes.table.appends
+
+
+def _rejection(faults: dict[int, Any], to: AsyncCollection, changes: Changes) -> Rejected:
     rows = sorted(faults)
     reasons = [row_fault(faults[row], to.full_name) for row in rows]
-    return Rejected([], reasons[0]) if order_matters else Rejected(rows, reasons)
+    if _has_clash(faults) and _order_matters(changes):
+        return Rejected([], reasons[0])
+    return Rejected(rows, reasons)
 
 
 def _raw(statements: pa.Array) -> list[RawBSONDocument]:

@@ -44,6 +44,8 @@ class OpenSearchDatabase:
         self.ledger = OpenSearchLedger(client, settings.group)
         self.rounding = Rounding(settings.name)
         self._mappings: dict[str, Mapping[str, Any]] = {}
+        #: The names under which a write may miss the stored document of its id.
+        self._spread: set[str] = set()
 
     async def marks(self, partitions: Collection[TopicPartition]) -> Mapping[TopicPartition, Mark]:
         return marks_in(await self.ledger.read(partitions))
@@ -57,8 +59,11 @@ class OpenSearchDatabase:
             # With no fields yet, so that those of an index template hold.
             await create_index(self.client, index, {"settings": {"gc_deletes": GC_DELETES}})
             mapping = await self._read_mapping(index)
-        if "_data_stream_timestamp" in mapping and not table.appends:
-            raise Fatal(f"{index} is a data stream, which cannot take updates and deletes")
+        if index in self._spread and not table.appends:
+            raise Fatal(
+                f"{index} is a data stream or an alias of several indexes, "
+                "so cannot take updates and deletes"
+            )
         if new := {name: m for name, m in wanted(table).items() if find(mapping, name) is None}:
             await self.client.text("PUT", f"/{index}/_mapping", {"properties": new})
             await self._read_mapping(index)
@@ -83,6 +88,8 @@ class OpenSearchDatabase:
         # An alias or a data stream lists its indexes, of which the last is the newest.
         found = await self.client.json("GET", f"/{index}/_mapping", **options)
         self._mappings[index] = found[max(found)]["mappings"]
+        if len(found) > 1 or "_data_stream_timestamp" in self._mappings[index]:
+            self._spread.add(index)
         return self._mappings[index]
 
 

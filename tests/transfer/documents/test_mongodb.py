@@ -18,7 +18,7 @@ from tests.transfer.documents.stores import (
     store,
     stored,
 )
-from tests.transfer.runs import DEBEZIUM, UNAVAILABLE, UPSERTS, Run
+from tests.transfer.runs import APPENDS, DEBEZIUM, UNAVAILABLE, UPSERTS, Run
 from tests.transfer.targets.mongodb import MongoReplicaSet
 
 pytestmark = pytest.mark.slow
@@ -83,6 +83,23 @@ async def test_a_second_unique_index_gets_the_changes_in_source_order(mongo):
     await run.deliver(UPSERTS)
     assert run.rows("id", "amount") == [(1, 2), (2, 1)]
     assert run.rows("_offset", suffix="_unparsed") == [5]
+
+
+async def test_a_unique_index_drops_repeated_events_in_few_writes(mongo, monkeypatch):
+    run, send, sent = Run(mongo), Writer.send, []
+
+    def counted(writer, collection, command, statements):
+        sent.append(len(statements))
+        return send(writer, collection, command, statements)
+
+    monkeypatch.setattr(Writer, "send", counted)
+    mongo.database[run.topic].create_index("id", unique=True)
+    repeats = range(25, 1000, 25)
+    run.send(*({"id": n - (n in repeats), "amount": n} for n in range(1000)))
+    await run.deliver(APPENDS)
+    assert run.rows("_offset", suffix="_unparsed") == list(repeats)
+    assert run.rows("amount") == [n for n in range(1000) if n not in repeats]
+    assert sum(sent) < 10_000
 
 
 async def test_a_row_that_loses_a_race_to_create_its_document_is_written(standalone, monkeypatch):

@@ -133,6 +133,15 @@ async def test_a_closed_index_sets_nothing_aside(search):
         await store(search, {"id": [1]})
 
 
+async def test_an_alias_of_several_indexes_takes_no_updates(search):
+    for number in (1, 2):
+        alias = {search.name: {"is_write_index": number == 2}}
+        search.server.request("PUT", f"/{search.name}-{number}", {"aliases": alias})
+    search.server.request("PUT", f"/{search.name}-1/_doc/1", {"id": 1, "v": "old"})
+    with pytest.raises(Fatal, match="cannot take updates"):
+        await store(search, {"id": [1], "v": ["new"]})
+
+
 async def test_versions_of_another_program_are_reported(search):
     path = f"/{search.name}/_doc/1?version_type=external&version={2**62}"
     search.server.request("PUT", path, {"id": 1})
