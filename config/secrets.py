@@ -27,6 +27,10 @@ EMBEDDED = (
     re.compile(r"(://[^\s/:\[]*:)(?!\d+[/?,])((?:(?!://)\S)+)(?=@)"),
     re.compile(r"(https?://)([^\s/:@]+)(?=@)", re.IGNORECASE),
     re.compile(r"([?&;][\w.-]*(?:password|pwd|secret|token|sig)=)([^\s&;]+)", re.IGNORECASE),
+    re.compile(
+        r"([?&](?:[\w.-]*(?:(?:api|access|subscription).?key|signature)|key|code|auth)=)([^\s&]+)",
+        re.IGNORECASE,
+    ),
 )
 DESTINATION_NAME = re.compile(
     r"^target$|endpoint|proxy|(^|[._-])(ur[il]|host(name|s)?|port|servers?|class|impl)($|[._-])",

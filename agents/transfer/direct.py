@@ -31,7 +31,7 @@ async def direct(
         await sink.handle(assigned)
         yield assigned
         async for event in stream:
-            for parsed in await front.feed(event):
+            async for parsed in front.feed(event):
                 await sink.handle(Batch(parsed))
             waiting.hold(front.held)
             if not isinstance(event, Batch):

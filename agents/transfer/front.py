@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from tailrace.agents.job import Task
@@ -21,13 +22,15 @@ from tailrace.targets.transfer.function import FAILED, Call, open_function
 from tailrace.targets.transfer.settings import TransferSettings
 
 LOG_INTERVAL = 60.0
+#: Of rows times columns that are parsed at once. A short line has all the columns too.
+MAX_CELLS = 1_000_000
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class Parsed:
-    #: One batch after the function, as bytes. It covers the same offsets, and may have no rows.
+    #: A stretch of offsets after the function, as bytes. It may have no rows.
     records: Records
     #: Those that the function failed on, as they were.
     failed: Records
@@ -47,7 +50,7 @@ class Front:
         self._tables: set[tuple[str, str]] = set()
         self._logged: dict[str, float] = {}
 
-    async def feed(self, event: Event) -> list[Parsed]:
+    async def feed(self, event: Event) -> AsyncIterator[Parsed]:
         """Take any event, and give the batches that are ready, in order. After `Drain`, all."""
         if isinstance(event, Batch):
             self._waiting.append(event.data)
@@ -56,23 +59,27 @@ class Front:
                 self.held += event.data.nbytes
                 self._size += request_size(event.data)
         elif not isinstance(event, Tick | Drain):
-            return []
+            return
         is_due = self._size >= self._settings.function_buffer or self._clock() >= self._due
-        return await self.flush() if is_due or not self._call or isinstance(event, Drain) else []
+        if is_due or not self._call or isinstance(event, Drain):
+            async for parsed in self.flush():
+                yield parsed
 
-    async def flush(self) -> list[Parsed]:
+    def flush(self) -> AsyncIterator[Parsed]:
         batches, self._waiting = self._waiting, []
         self.held, self._size, self._due = 0, 0, math.inf
-        return await self.parse(batches) if batches else []
+        return self.parse(batches)
 
-    async def parse(self, batches: Sequence[Records]) -> list[Parsed]:
+    async def parse(self, batches: Sequence[Records]) -> AsyncIterator[Parsed]:
         """At once, past the function's buffer."""
         batches = [_as_bytes(records) for records in batches]
-        if self._call:
+        if self._call and batches:
             pairs = await through(self._call, batches, self._settings.function_buffer)
         else:
             pairs = [(each, Records.empty(each.origin, each.start, each.end)) for each in batches]
-        return [Parsed(*pair, await self._changes(*pair)) for pair in pairs]
+        for pair in pairs:
+            for piece in self._pieces(*pair):
+                yield Parsed(*piece, await self._changes(*piece))
 
     def note_stored(self, stored: Iterable[Changes]) -> None:
         """Count and log the bad rows among changes that the target now holds."""
@@ -86,6 +93,17 @@ class Front:
                     "connector %s: set %d rows aside in table %r, the first from %s",
                     *(name, len(changes), table, changes.place(0)),
                 )
+
+    def _pieces(self, records: Records, failed: Records) -> Iterator[tuple[Records, Records]]:
+        """Halve a batch until it can be parsed in bounded memory, or is one record."""
+        routes = self._routes
+        is_large = routes and routes.cells_in(records) + routes.cells_in(failed) > MAX_CELLS
+        if not is_large or len(offsets := np.union1d(records.offsets, failed.offsets)) < 2:
+            yield records, failed
+            return
+        middle = int(offsets[len(offsets) // 2])
+        for span in ((records.start, middle), (middle, records.end)):
+            yield from self._pieces(records.between(*span), failed.between(*span))
 
     async def _changes(self, records: Records, failed: Records) -> list[Changes]:
         changes = await self._parse(records, "") + await self._parse(failed, f"_{FAILED}")

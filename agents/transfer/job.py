@@ -90,10 +90,10 @@ class _Loader:
             records = event.data
             if records.start < (start := self._starts[records.origin].offset):
                 event = Batch(records.between(start, records.end))
-        await self._add(await self._front.feed(event))
+        await self._add(self._front.feed(event))
         is_last = isinstance(event, Drain)
         if self._task.memory.must_flush:
-            await self._add(await self._front.flush())
+            await self._add(self._front.flush())
         is_full = self._task.memory.must_flush or self._buffer.nbytes >= self._settings.flush_bytes
         if is_last or is_full or not self._writing or self._writing.done():
             await self._turn(is_last or is_full or self._task.clock() >= self._buffer.due)
@@ -105,8 +105,10 @@ class _Loader:
             self._writing.cancel()
             await asyncio.gather(self._writing, return_exceptions=True)
 
-    async def _add(self, batches: list[Parsed]) -> None:
-        for parsed in batches:
+    async def _add(self, batches: AsyncIterable[Parsed]) -> None:
+        async for parsed in batches:
+            if self._buffer.nbytes >= self._settings.flush_bytes:
+                await self._turn(True)
             origin = parsed.records.origin
             era = self._era_of(origin) << marks.OFFSET_BITS
             changes = [replace(each, versions=each.versions + era) for each in parsed.changes]

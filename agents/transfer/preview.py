@@ -16,12 +16,12 @@ class TransferStage(Stage):
     async def take(self, records: Records) -> None:
         copies = self.task.settings.copies
         async with open_front(self.task, parses=not copies) as front:
-            [parsed] = await front.parse([records])
-        if copies:
-            self._note_copies(parsed.records, "copy")
-            self._note_copies(parsed.failed, "reject")
-        for changes in parsed.changes:
-            await compute(self._note, records, changes)
+            async for parsed in front.parse([records]):
+                if copies:
+                    self._note_copies(parsed.records, "copy")
+                    self._note_copies(parsed.failed, "reject")
+                for changes in parsed.changes:
+                    await compute(self._note, records, changes)
 
     def _note_copies(self, records: Records, action: str) -> None:
         for offset, value in zip(records.offsets.tolist(), records.value.to_pylist(), strict=True):

@@ -11,6 +11,8 @@ from tailrace.core.columns import rows_by
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.formats.parsers.base import table_of
+from tailrace.formats.parsers.line_parser import LineParser
+from tailrace.formats.parsers.splitting import most_lines
 from tailrace.targets.transfer.settings import TransferSettings
 
 
@@ -26,6 +28,12 @@ class Routes:
             for topic, share in self._shares(records)
             for changes in self._parser(share)
         ]
+
+    def cells_in(self, records: Records) -> int:
+        """At most how many values the parser makes that the records' size does not account for."""
+        if not isinstance(self._parser, LineParser):
+            return 0
+        return most_lines(records.value) * len(self._parser.fields)
 
     def _shares(self, records: Records) -> Iterator[tuple[str, Records]]:
         """The records under each topic that names tables, with their true origin and no places.

@@ -13,7 +13,7 @@ from tailrace.formats.json.values import scratch
 #: Every line costs a row, however short it is.
 MAX_LINES = 100_000
 
-TAB, RETURN = b"\t\r"
+TAB, LINE_FEED, RETURN = b"\t\n\r"
 _BOM = int.from_bytes(b"\xef\xbb\xbf", "little")
 
 
@@ -26,6 +26,12 @@ class Lines(NamedTuple):
     numbers: Int32s
     #: Those that stand for a whole record of more than `MAX_LINES`.
     uncut: Flags
+
+
+def most_lines(values: pa.Array) -> int:
+    """No fewer than `split_lines` gives."""
+    data, offsets, _ = spans(values)
+    return len(values) + int(np.count_nonzero(data[offsets[0] : offsets[-1]] == LINE_FEED))
 
 
 def split_lines(values: pa.Array) -> Lines:

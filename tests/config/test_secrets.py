@@ -27,6 +27,8 @@ def test_which_keys_are_secret():
         "jdbc:postgresql://db:5432/x?user=me@corp&password={}&ssl=true",
         "jdbc:sqlserver://db;user=me;Password={};encrypt=true",
         "http://a:1,http://me:{}@b:2",
+        "https://fn/run?code={}&zipcode=9",
+        "https://fn/run?sort_key=at&api_key={}",
     ],
 )
 @pytest.mark.parametrize("password", ["hunter2", "p@ss/w:rd", "1234"])

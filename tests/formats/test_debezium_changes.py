@@ -102,6 +102,14 @@ def test_key_columns_serve_where_the_message_has_no_key(debezium, stream):
     }
 
 
+def test_a_changed_key_of_another_type_than_its_column_leaves_no_row_behind():
+    stream = Stream(ID, TEXT, key=(field("id", "int64", optional=False),))
+    stream.change("c", row(1)).change("u", row(1, "a"), row(1)).change("u", row(3), row(1))
+    parts = parser_of("debezium")(stream.records())
+    assert left(parts) == [row(1, "a")]
+    assert ["changes a key" in reason for reason in reasons(parts)] == [True]
+
+
 def test_in_a_flattened_stream_a_tombstone_deletes(debezium, stream):
     stream.flat(row(1, "a")).flat(row(2, "b")).add(row(1), None).flat(row(2, MARK)).flat(row(3))
     [changes] = debezium.parse(stream, flattened=True)

@@ -80,6 +80,13 @@ async def test_memory_is_declared_and_bounded(run, limit):
     assert run.rows("offset") == list(range(100))
 
 
+async def test_short_lines_with_many_fields_are_parsed_and_written_in_pieces(run, database):
+    fields = ",".join(f"f{n}:int64" for n in range(100))
+    run.send(*[b"{}\n" * 1000] * 16)
+    await run.deliver(APPENDS | {"parser.fields": fields, "transfer.flush.bytes": "1000000"})
+    assert (written(database), max(map(len, database.writes))) == (16_000, 8000)
+
+
 async def test_a_step_keeps_to_the_databases_limit_and_parts_no_record(run, database, monkeypatch):
     monkeypatch.setattr(MemorySettings, "step_rows", 4)
     run.send(*numbered(range(9)), b"\n".join(b'{"id":%d}' % n for n in range(9, 15)))

@@ -33,6 +33,7 @@ _NO_KEY = (
     "a table with no key takes inserts only: give Debezium message.key.columns, or set "
     "parser.key.columns"
 )
+_UNLIKE = "it changes a key whose type in the message's key is not that of its column"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,7 @@ class Imager:
             refuse((ops == UPDATE) | (ops == DELETE), _NO_KEY)
         fields, columns, kept, faults = [], [], {}, Faults()
         moved, old_keys = _moves(events, keys)
+        refuse(_moves(events, {n: events.after.get(n, keys[n]) for n in keys})[0] & ~moved, _UNLIKE)
         for name, data in {**events.after, **keys}.items():
             with faults, _naming(name):
                 marked = self._placeholder.find(data.array, data.schema) & (ops != READ)
