@@ -1,6 +1,6 @@
 """What a transfer's parser gives its target: rows to write to a table, and rows to delete."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -72,6 +72,48 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True)
+class Originals:
+    """Rows as they came. They are large and seldom wanted, so only `gathered` copies them."""
+
+    parts: tuple[pa.RecordBatch, ...]
+    #: Counted through all the parts.
+    rows: Rows
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> "Originals":
+        return cls((batch,), np.arange(len(batch)))
+
+    @classmethod
+    def joined(cls, some: Iterable["Originals | None"]) -> "Originals":
+        parts: list[pa.RecordBatch] = []
+        rows, count = [], 0
+        for each in filter(None, some):
+            rows.append(each.rows + count)
+            parts += each.parts
+            count += sum(map(len, each.parts))
+        return cls(tuple(parts), np.concatenate(rows))
+
+    @property
+    def nbytes(self) -> int:
+        """These rows' share of the parts."""
+        whole = sum(part.nbytes for part in self.parts)
+        return whole * len(self.rows) // max(1, sum(map(len, self.parts)))
+
+    def take(self, rows: Rows) -> "Originals":
+        return Originals(self.parts, self.rows[rows])
+
+    def gathered(self) -> pa.RecordBatch:
+        starts = np.cumsum([0, *map(len, self.parts)])
+        owners = starts.searchsorted(self.rows, "right") - 1
+        pieces = [
+            self.parts[owner].take(self.rows[owners == owner] - starts[owner])
+            for owner in np.unique(owners).tolist()
+        ]
+        places = np.argsort(np.argsort(owners, kind="stable"))
+        return pa.concat_batches(pieces or [self.parts[0][:0]]).take(places)
+
+
+@dataclass(frozen=True, slots=True)
 class Changes:
     """Changes to one table. Those from one partition are in its order."""
 
@@ -90,7 +132,7 @@ class Changes:
     #: The table that takes the rows which this one refuses, or None if this is such a table. Its
     #: last column is the reason, and `originals` are its others.
     fallback: Table | None = None
-    originals: pa.RecordBatch | None = None
+    originals: Originals | None = None
     #: The rows that the source updated, for a target that tells those from inserts.
     updates: Flags | None = None
 
@@ -125,6 +167,6 @@ class Changes:
         """Some rows as their fallback table takes them."""
         assert self.fallback is not None and self.originals is not None
         chosen = np.asarray(rows, np.int64)
-        columns = [*self.originals.take(chosen).columns, pa.array(reasons, pa.string())]
+        columns = [*self.originals.take(chosen).gathered().columns, pa.array(reasons, pa.string())]
         batch = pa.RecordBatch.from_arrays(columns, schema=self.fallback.schema)
         return Changes(self.fallback, batch, self.sources.take(chosen), self.versions[chosen])

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from tailrace.core.changes import SOURCE, Changes, Table
+from tailrace.core.changes import SOURCE, Changes, Originals, Table
 from tailrace.core.kernels import Flags, Int32s, Int64s
 from tailrace.core.positions import TopicPartition
 from tailrace.formats.json.times import LATEST
@@ -73,7 +73,9 @@ def parted(
     parts = []
     if not bad.all():
         rows = pa.RecordBatch.from_arrays(columns, schema=table.schema)
-        changes = Changes(table, rows, sources, offsets, fallback=fallback, originals=whole)
+        changes = Changes(
+            table, rows, sources, offsets, fallback=fallback, originals=Originals.of(whole)
+        )
         parts.append(changes.take(np.flatnonzero(~bad)))
     if bad.any():
         if parts:

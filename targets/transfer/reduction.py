@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.core.changes import Changes, Table
+from tailrace.core.changes import Changes, Originals, Table
 from tailrace.core.columns import Rows
 from tailrace.core.kernels import Flags, Int64s
 
@@ -58,7 +58,7 @@ def _concatenated(run: Sequence[Changes]) -> Changes:
         deletes=any_flags([changes.deletes for changes in run]),
         updates=any_flags([changes.updates for changes in run]),
         kept={name: flags([changes.kept.get(name) for changes in run]) for name in kept},
-        originals=run[0].fallback and pa.concat_batches([changes.originals for changes in run]),
+        originals=run[0].fallback and Originals.joined(changes.originals for changes in run),
     )
 
 

@@ -39,14 +39,15 @@ def test_a_bad_line_is_set_aside_and_the_others_of_its_record_go_on():
     good, bad = parser(records)
     assert (good.table.key, good.table.appends) == (("id", *SYSTEM), True)
     assert (bad.table, bad.table.key) == (good.fallback, SYSTEM)
-    assert good.originals["unparsed_row"].to_pylist() == [b'{"id":1}', b'{"id":3}']
+    assert good.originals.gathered()["unparsed_row"].to_pylist() == [b'{"id":1}', b'{"id":3}']
 
 
 def test_originals_share_the_records_buffer():
     records = records_of([b'{"id":1}', None, b'{"id":2}'])
     [changes] = parser_of("json", "id:int8")(records)
     assert (
-        changes.originals["unparsed_row"].buffers()[2].address == records.value.buffers()[2].address
+        changes.originals.parts[0]["unparsed_row"].buffers()[2].address
+        == records.value.buffers()[2].address
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.core.changes import Changes, Table
+from tailrace.core.changes import Changes, Originals, Table
 from tailrace.core.columns import Data, Rows, rows_by
 from tailrace.core.kernels import Int32s
 from tailrace.core.records import Records
@@ -143,7 +143,7 @@ class _Batch:
             updates=updates if updates.any() else None,
             kept=kept,
             fallback=self._fallback,
-            originals=originals,
+            originals=Originals.of(originals),
         )
 
     def _note_losses(self, rows: Rows, image: Image) -> None:
@@ -206,7 +206,7 @@ def _with_tombstones(parts: list[Changes]) -> list[Changes]:
             full,
             rows=joined(full.rows, pa.RecordBatch.from_arrays(columns, schema=schema)),
             sources=joined(full.sources, gone.sources),
-            originals=joined(full.originals, gone.originals),
+            originals=Originals.joined((full.originals, gone.originals)).take(order),
             versions=versions[order],
             deletes=flags(full.deletes, True),
             updates=None if full.updates is None else flags(full.updates, False),

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.changes import SOURCE, Changes, Table
+from tailrace.core.changes import SOURCE, Changes, Originals, Table
 from tailrace.core.errors import Rejected
 from tailrace.core.positions import TopicPartition
 from tailrace.formats.json.syntax import checked
@@ -28,7 +28,9 @@ def changes_of(columns, name="t", key=("id",), deletes=None, appends=False):
     sources = pa.RecordBatch.from_pylist([{}] * count, SOURCE)
     table, fallback = Table("", name, rows.schema, key, appends), Table("", "bad", SOURCE, key)
     flags = deletes and np.array(deletes, np.bool_)
-    return Changes(table, rows, sources, np.arange(count), flags, {}, fallback, sources)
+    return Changes(
+        table, rows, sources, np.arange(count), flags, {}, fallback, Originals.of(sources)
+    )
 
 
 def connect(target, **keys):
