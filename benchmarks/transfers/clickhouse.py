@@ -39,4 +39,4 @@ class ClickHouseTarget(Target):
                 client.insert_arrow(TABLE, rows)
 
 
-JOBS = (driver_job("clickhouse", ClickHouseTarget, "clickhouse-connect insert_arrow", 2_000_000),)
+JOBS = (driver_job("clickhouse", ClickHouseTarget, "clickhouse-connect insert_arrow", 4_000_000),)

@@ -89,6 +89,6 @@ class OpenSearchTarget(Target):
 
 
 JOBS = (
-    driver_job("mongodb", MongoTarget, "pymongo insert_many", records=400_000),
-    driver_job("opensearch", OpenSearchTarget, "opensearch-py bulk", records=80_000),
+    driver_job("mongodb", MongoTarget, "pymongo insert_many", records=1_200_000),
+    driver_job("opensearch", OpenSearchTarget, "opensearch-py bulk", records=300_000),
 )

@@ -72,4 +72,4 @@ class _Mysql(_Sql):
         return self._count(pymysql, database=self.server.database)
 
 
-JOBS = (*jdbc_jobs("postgresql", _Postgres, 200_000), *jdbc_jobs("mysql", _Mysql, 200_000))
+JOBS = (*jdbc_jobs("postgresql", _Postgres, 600_000), *jdbc_jobs("mysql", _Mysql, 600_000))

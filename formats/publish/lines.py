@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.core.kernels import Bytes, Int32s, column_of, copy_bytes, kernel, readonly
+from tailrace.formats.json.scan import find_line_end
 from tailrace.formats.publish.blocks import Block
 
 LF, CR = b"\n\r"
@@ -35,10 +36,7 @@ class LineReader:
 def _split(data: Bytes, is_last: bool, text: Bytes, bounds: Int32s) -> tuple[int, int]:
     count = start = size = bounds[0] = 0
     while start < len(data):
-        at = np.uint64(start)
-        while at < len(data) and data[at] != LF and data[at] != CR:
-            at += np.uint64(1)
-        end: Any = np.int64(at)
+        end: Any = find_line_end(data, start, len(data))
         # An LF may yet follow a CR.
         if not is_last and (end == len(data) or (end + 1 == len(data) and data[end] == CR)):
             break
