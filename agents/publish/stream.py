@@ -11,7 +11,6 @@ from functools import partial
 
 from tailrace.agents.publish.sending import TRANSACTIONAL_PREFIX, Packed, Sender, prepare
 from tailrace.config.worker import WorkerSettings
-from tailrace.core.compute import usable_cores
 from tailrace.core.concurrency import beside
 from tailrace.core.errors import TailraceError
 from tailrace.formats.publish.blocks import Block, Failed
@@ -59,7 +58,7 @@ class Stream:
         self._encoder = Encoder(settings, settings.topic)
         #: Blocks in the making, in order, and then None or why there are no more.
         self._ahead: asyncio.Queue[asyncio.Future[Packed] | Exception | None] = asyncio.Queue(
-            min(MAX_AHEAD, usable_cores())
+            MAX_AHEAD
         )
         self._is_unclear = False
 
