@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 import pyarrow as pa
 
 from tailrace.agents.dead_letters import DeadLetters
+from tailrace.agents.failures import Failure
 from tailrace.agents.reporter import Reporter
-from tailrace.agents.sieve import Failure
 from tailrace.config.connector import SinkSettings
 from tailrace.config.pipeline import TransformKeys
 from tailrace.core import metrics

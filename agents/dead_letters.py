@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailrace.agents.failures import Failure
 from tailrace.agents.letter import addressed, letters_in
 from tailrace.agents.outlet import Outlet, partition_for
-from tailrace.agents.sieve import Failure
 from tailrace.config.connector import SinkSettings
 from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal, Transient

@@ -13,11 +13,11 @@ import pyarrow as pa
 from tailrace.agents.agent import Exchange, deliver, offer
 from tailrace.agents.bad_records import BadRecords, SinkBadRecords
 from tailrace.agents.dead_letters import DeadLetters
+from tailrace.agents.failures import Failure, merged
 from tailrace.agents.outlet import Outlet
 from tailrace.agents.pipeline import Pipeline
 from tailrace.agents.replay import Replay
 from tailrace.agents.reporter import Reporter
-from tailrace.agents.sieve import Failure, Sieve, merged
 from tailrace.config.connector import SinkSettings
 from tailrace.config.pipeline import TransformKeys
 from tailrace.core.budget import Account
@@ -27,6 +27,7 @@ from tailrace.core.events import Batch, Drain
 from tailrace.core.headers import no_headers
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
+from tailrace.core.sieve import Sieve
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.columns import ALL_COLUMNS, to_records
 from tailrace.wire.rows import Unreadable

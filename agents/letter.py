@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.agents import stored
-from tailrace.agents.sieve import Failure
+from tailrace.agents.failures import Failure
 from tailrace.config.connector import SinkSettings
 from tailrace.core import headers
 from tailrace.core.errors import require_format

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from tailrace.agents.failures import Failure, Stage
 from tailrace.agents.parts import TYPES, Groups, join, split, take
-from tailrace.agents.sieve import Failure, Sieve, Stage
 from tailrace.config.connector import Column
 from tailrace.core import headers
 from tailrace.core.columns import Data, Mixed, Rows, among
@@ -17,6 +17,7 @@ from tailrace.core.errors import Rejected
 from tailrace.core.parts import Part
 from tailrace.core.records import Records
 from tailrace.core.schemas import JSON
+from tailrace.core.sieve import Sieve
 from tailrace.formats.forms import to_bytes
 from tailrace.formats.steps import Step
 from tailrace.formats.typed.render import to_json

@@ -9,11 +9,11 @@ import orjson
 import pyarrow as pa
 
 from tailrace.agents.bad_records import BadRecords
+from tailrace.agents.failures import Failure
 from tailrace.agents.intake import Intake, SinkIntake
 from tailrace.agents.job import Task
 from tailrace.agents.mirror.transforming import MirrorIntake, Routed
 from tailrace.agents.pipeline import Pipeline
-from tailrace.agents.sieve import Failure
 from tailrace.core.columns import Mixed
 from tailrace.core.compute import compute
 from tailrace.core.errors import Rejected

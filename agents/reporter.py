@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import zstandard
 
+from tailrace.agents.failures import Failure
 from tailrace.agents.outlet import Outlet, partition_for
-from tailrace.agents.sieve import Failure
 from tailrace.config.connector import SinkSettings
 from tailrace.core import headers
 from tailrace.core.budget import Account

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.agents.failures import Failure
 from tailrace.agents.parts import take
 from tailrace.agents.pipeline import Pipeline
-from tailrace.agents.sieve import Failure
 from tailrace.config.connector import INTERNAL_PREFIX, Column
 from tailrace.config.keys import Settings
 from tailrace.config.topics import check_topic

@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from tailrace.agents.bad_records import BadRecords
+from tailrace.agents.failures import Failure
 from tailrace.agents.intake import ConvertingIntake, Prepared
 from tailrace.agents.mirror.chain import Chain, are_same
-from tailrace.agents.sieve import Failure
 from tailrace.core.compute import compute
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import Position, TopicPartition
