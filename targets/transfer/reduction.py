@@ -58,7 +58,7 @@ def _concatenated(run: Sequence[Changes]) -> Changes:
         deletes=any_flags([changes.deletes for changes in run]),
         updates=any_flags([changes.updates for changes in run]),
         kept={name: flags([changes.kept.get(name) for changes in run]) for name in kept},
-        originals=run[0].fallback and Originals.joined(changes.originals for changes in run),
+        originals=run[0].originals and Originals.joined(changes.originals for changes in run),
     )
 
 
