@@ -86,6 +86,9 @@ class WorkerApp(faust.App):
             broker_request_timeout=session_timeout + 30,
             broker_commit_interval=NEVER,
             producer_request_timeout=15.0,
+            # Faust's check also fails if a change comes while it asks for the topic's offsets.
+            # `Health` finds lost records without that race.
+            recovery_consistency_check=False,
             stream_wait_empty=False,
             table_standby_replicas=0,
             topic_allow_declare=False,

@@ -208,7 +208,8 @@ def test_plugins(worker):
     assert (kinds["mirror"], kinds["s3"], kinds["iceberg"]) == ("source", "sink", "sink")
     everything = worker.request("GET", "/connector-plugins?connectorsOnly=false")[1]
     more = {"converter", "header_converter", "transformation", "predicate", "configprovider"}
-    assert {plugin["type"] for plugin in everything} == {"sink", "source", "partitioner", *more}
+    our_own = {"partitioner", "target"}
+    assert {plugin["type"] for plugin in everything} == {"sink", "source", *more, *our_own}
 
 
 def test_metrics(kafka, worker, probe):

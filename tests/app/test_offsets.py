@@ -58,8 +58,11 @@ class Subject:
         return self.call("PATCH", {"offsets": [self.entry(offset)]}, **more)["message"]
 
     def run_until(self, check):
-        self.worker.request("PUT", f"{self.path}/resume")
-        eventually(check)
+        def is_done():
+            assert check(), (self.worker.request("GET", f"{self.path}/status"), self.call("GET"))
+
+        assert self.worker.request("PUT", f"{self.path}/resume")[0] == 202
+        eventually(is_done)
         self.worker.request("PUT", f"{self.path}/stop")
 
     def is_at(self, offset):
@@ -212,7 +215,11 @@ def test_a_java_sinks_unfinished_commit_is_made_before_its_offsets_move(
 def test_a_mirror_takes_mirrormakers_offsets(subject, target_kafka):
     target = target_kafka.bootstrap
     source = {"source.cluster.alias": "east", "source.cluster.bootstrap.servers": subject.bootstrap}
-    source |= {"target.cluster.bootstrap.servers": target}
+    # Another test may have left a heartbeats topic, which any mirror would copy.
+    source |= {
+        "target.cluster.bootstrap.servers": target,
+        "heartbeats.replication.enabled": "false",
+    }
     subject.create(source | {"connector.class": "mirror", "replication.factor": "1"})
     copy = TopicPartition(f"east.{subject.name}", 0)
 
