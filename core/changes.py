@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.columns import Rows
+from tailrace.core.columns import Rows, rows_by
 from tailrace.core.kernels import Flags, Int64s
 
 #: What the text of a string column is, for a target that has such a type.
@@ -105,12 +105,11 @@ class Originals:
     def gathered(self) -> pa.RecordBatch:
         starts = np.cumsum([0, *map(len, self.parts)])
         owners = starts.searchsorted(self.rows, "right") - 1
-        pieces = [
-            self.parts[owner].take(self.rows[owners == owner] - starts[owner])
-            for owner in np.unique(owners).tolist()
-        ]
-        places = np.argsort(np.argsort(owners, kind="stable"))
-        return pa.concat_batches(pieces or [self.parts[0][:0]]).take(places)
+        if not (groups := rows_by(owners)):
+            return self.parts[0][:0]
+        within = self.rows - starts[owners]
+        pieces = [self.parts[owners[group[0]]].take(within[group]) for group in groups]
+        return pa.concat_batches(pieces).take(np.argsort(np.concatenate(groups)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,5 @@
 """Text with a record on each line."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -36,7 +34,7 @@ class LineReader:
 def _split(data: Bytes, is_last: bool, text: Bytes, bounds: Int32s) -> tuple[int, int]:
     count = start = size = bounds[0] = 0
     while start < len(data):
-        end: Any = find_line_end(data, start, len(data))
+        end = find_line_end(data, start, len(data))
         # An LF may yet follow a CR.
         if not is_last and (end == len(data) or (end + 1 == len(data) and data[end] == CR)):
             break
