@@ -164,6 +164,18 @@ def bucket(minio, unique):
 
 
 @pytest.fixture
+def open_uploads(minio, bucket):
+    """Lists the uploads that the test has left open. MinIO lists those of every bucket."""
+    from tests.support.s3 import s3_client
+
+    def listed():
+        return s3_client(minio).list_multipart_uploads(Bucket=bucket).get("Uploads", [])
+
+    others = {upload["UploadId"] for upload in listed()}
+    return lambda: [upload for upload in listed() if upload["UploadId"] not in others]
+
+
+@pytest.fixture
 def gcs_bucket(gcs, unique):
     name = unique("bucket")
     gcs.create_bucket(name)

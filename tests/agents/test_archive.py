@@ -58,16 +58,6 @@ def objects(minio, bucket):
     return lambda: read_objects(minio, bucket)
 
 
-@pytest.fixture
-def open_uploads(minio, bucket):
-    def listed():
-        return s3_client(minio).list_multipart_uploads(Bucket=bucket).get("Uploads", [])
-
-    # MinIO lists those of every bucket.
-    others = {upload["UploadId"] for upload in listed()}
-    return lambda: [upload for upload in listed() if upload["UploadId"] not in others]
-
-
 def holding(values):
     kafka = FakeKafka()
     kafka.append(TP, values)

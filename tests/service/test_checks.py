@@ -53,19 +53,22 @@ def limited_keys(minio, bucket, *actions):
     return [granted[part] for part in ("AccessKeyId", "SecretAccessKey", "SessionToken")]
 
 
-def assert_untouched(minio, bucket):
-    client = s3_client(minio)
-    assert not client.list_multipart_uploads(Bucket=bucket).get("Uploads")
-    assert not {"Versions", "DeleteMarkers"} & set(client.list_object_versions(Bucket=bucket))
+@pytest.fixture
+def leftovers(minio, bucket, open_uploads):
+    def listed():
+        versions = s3_client(minio).list_object_versions(Bucket=bucket)
+        return [*open_uploads(), *versions.get("Versions", ()), *versions.get("DeleteMarkers", ())]
+
+    return listed
 
 
-def test_a_good_bucket_passes_and_is_left_empty(attempt, archive, minio, bucket):
+def test_a_good_bucket_passes_and_is_left_empty(attempt, archive, minio, bucket, leftovers):
     versioning = {"Status": "Enabled"}
     s3_client(minio).put_bucket_versioning(Bucket=bucket, VersioningConfiguration=versioning)
     tried = attempt(archive | BY_KEY)
     assert not (tried.failed or tried.warned or tried.untried), tried.text
     assert {"bucket write right", "bucket read right", "unfinished uploads"} <= set(tried.passed)
-    assert_untouched(minio, bucket)
+    assert not leftovers()
 
 
 @pytest.mark.parametrize("may_delete", [True, False])
@@ -103,7 +106,9 @@ def test_a_bucket_out_of_reach(attempt, archive, minio, key, value, cause):
     assert "not-the-secret" not in tried.text and minio.secret_key not in tried.text
 
 
-def test_each_missing_right_to_a_bucket_is_named(attempt, archive, minio, bucket, monkeypatch):
+def test_each_missing_right_to_a_bucket_is_named(
+    attempt, archive, minio, bucket, leftovers, monkeypatch
+):
     del archive["aws.access.key.id"], archive["aws.secret.access.key"]
 
     def allow(*actions):
@@ -122,7 +127,7 @@ def test_each_missing_right_to_a_bucket_is_named(attempt, archive, minio, bucket
     assert list(tried.failed) == ["bucket write right"]
     assert "s3:PutObject" in tried.failed["bucket write right"]
     assert "s3:AbortMultipartUpload" in tried.warned["unfinished uploads"]
-    assert_untouched(minio, bucket)
+    assert not leftovers()
 
 
 def test_a_bucket_on_gcs(attempt, gcs, gcs_bucket):
@@ -182,7 +187,9 @@ def test_each_kind_of_catalog(attempt, request, minio, bucket, kind):
             assert list(attempt(config).failed) == ["table" if kind == "glue" else "catalog"]
 
 
-def test_a_new_catalog_is_not_laid_out_and_its_warehouse_is_tried(attempt, minio, bucket, tmp_path):
+def test_a_new_catalog_is_not_laid_out_and_its_warehouse_is_tried(
+    attempt, minio, bucket, leftovers, tmp_path
+):
     keys = {"type": "jdbc", "uri": f"jdbc:sqlite:{tmp_path}/catalog.db", **store_keys(minio)}
     keys |= {"warehouse": f"s3://{bucket}/lake", "iceberg.tables.auto-create-enabled": "true"}
 
@@ -198,7 +205,7 @@ def test_a_new_catalog_is_not_laid_out_and_its_warehouse_is_tried(attempt, minio
     reader = dict(zip(names, limited_keys(minio, bucket, "s3:GetObject"), strict=True))
     assert "s3:PutObject" in changed(**reader).failed["warehouse write right"]
     assert not list(tmp_path.iterdir())
-    assert_untouched(minio, bucket)
+    assert not leftovers()
 
 
 def test_a_wrong_password_for_the_catalogs_database(attempt, postgres, minio):
