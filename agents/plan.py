@@ -16,7 +16,7 @@ from tailrace.config.clients import check_clients, open_stores
 from tailrace.config.connections import review
 from tailrace.config.connector import Column, SinkSettings
 from tailrace.config.keys import trait
-from tailrace.config.pipeline import TOLERANCE
+from tailrace.config.pipeline import REPLAY, TOLERANCE
 from tailrace.config.providers import Resolution
 from tailrace.config.secrets import masked, secret_keys
 from tailrace.config.worker import WorkerSettings
@@ -24,7 +24,9 @@ from tailrace.core import plugins
 from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.formats.forms import schemas_come_with_records
 from tailrace.formats.steps import DEFAULT_CONVERTERS, Binder, Step
+from tailrace.tables.specs import Spec
 from tailrace.targets.kafka.pipeline_settings import MirrorPipeline
+from tailrace.targets.kafka.settings import MirrorSettings
 
 #: Keys that say how a converter reaches its registry. The present ones apply, if it has any.
 REGISTRY_ACCESS = re.compile(r"\w+\.converter\.(schema\.registry|basic\.auth|bearer\.auth)\.")
@@ -175,3 +177,13 @@ def _converter(
     except InvalidConfig as error:
         problems = error.problems.items()
         raise InvalidConfig({k: f"{t} (in the worker's settings)" for k, t in problems}) from None
+
+
+def plan_of(spec: Spec, worker: WorkerSettings) -> Plan:
+    """It blocks. What it raises shows no secret."""
+    config = spec.config | ({REPLAY: spec.replay} if spec.replay else {})
+    plan = make_plan(config, worker)
+    if not (spec.resolved and isinstance(plan.settings, MirrorSettings)):
+        return plan
+    resolved = (*plan.settings.resolved, *spec.resolved)
+    return replace(plan, settings=plan.settings.model_copy(update={"resolved": resolved}))

@@ -6,20 +6,27 @@ from aiohttp import web
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 
 from tailrace.app import (
+    bulk_routes,
     check_routes,
     connector_routes,
+    console_routes,
+    export_routes,
     failover_routes,
     google_routes,
+    history_routes,
     letter_routes,
+    log_routes,
     logger_routes,
     move_routes,
     offset_routes,
     openapi,
+    overview_routes,
     partition_routes,
     plugin_routes,
     preview_routes,
     publish_routes,
     restore_routes,
+    skip_routes,
     takeover_routes,
     topic_routes,
     vault_routes,
@@ -61,6 +68,13 @@ class Api:
             *check_routes.routes(self._cluster),
             *logger_routes.routes(self._loggers),
             *vault_routes.routes(self._cluster),
+            *overview_routes.routes(self._cluster, self._connectors),
+            *skip_routes.routes(self._cluster, self._connectors),
+            *history_routes.routes(self._cluster, self._connectors),
+            *export_routes.routes(self._cluster, self._connectors),
+            *bulk_routes.routes(self._cluster, self._connectors),
+            *log_routes.routes(self._cluster, self._connectors),
+            *console_routes.routes(self._cluster, self._connectors),
         ]
         for module in (failover_routes, restore_routes, takeover_routes):
             routes += module.routes(self._connectors)

@@ -19,6 +19,7 @@ from mode import ServiceT
 from yarl import URL
 
 from tailrace.agents.commands import add_command_agent
+from tailrace.agents.pulse import keep_pulse
 from tailrace.agents.supervisor import Supervisor
 from tailrace.agents.used_topics import publish_topics
 from tailrace.agents.vault import apply_once_usable, finish_edits
@@ -158,6 +159,7 @@ class WorkerApp(faust.App):
         await cluster.changes.until(lambda: cluster.workers)
         self._loggers.obey_cluster()
         self.add_future(publish_topics(cluster))
+        self.add_future(keep_pulse(cluster))
         await self._apply_files()
         self._health.enter("healthy")
         log.info("Worker %s of cluster %s is ready", worker_id(cluster.me), cluster.settings.group)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.agents.commands import submit
-from tailrace.agents.plan import Plan
-from tailrace.agents.supervisor import plan_of
+from tailrace.agents.plan import Plan, plan_of
 from tailrace.agents.vault import claim_uses
 from tailrace.config.files import Definition, TargetState, named, without_nulls
 from tailrace.config.secrets import masked, unmasked

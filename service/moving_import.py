@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tailrace.agents.plan import Plan
-from tailrace.agents.supervisor import plan_of
+from tailrace.agents.plan import Plan, plan_of
 from tailrace.config.files import named
 from tailrace.config.secrets import REFERENCE
 from tailrace.core import plugins

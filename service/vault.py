@@ -12,7 +12,7 @@ from uuid import uuid4
 import orjson
 
 from tailrace.agents.commands import submit
-from tailrace.agents.supervisor import plan_of
+from tailrace.agents.plan import plan_of
 from tailrace.agents.vault import claim_uses, restart_users, settle_claims
 from tailrace.config.named_connections import check_connection, shown
 from tailrace.config.sealing import key_id_of

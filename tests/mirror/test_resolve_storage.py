@@ -5,7 +5,8 @@ import random
 import faust
 import pytest
 
-from tailrace.agents import supervisor
+from tailrace.agents import run as runs
+from tailrace.agents.plan import plan_of
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.holds import Held, WayOut
 from tailrace.core.positions import TopicPartition
@@ -69,9 +70,9 @@ async def test_holds_are_scrubbed_and_end_with_their_task(cluster, monkeypatch):
         seen.append(run.report)
         raise ZeroDivisionError
 
-    monkeypatch.setattr(supervisor, "run_task", run_task)
+    monkeypatch.setattr(runs, "run_task", run_task)
     cluster.scrubber.learn({"password": "open-sesame"}, ["password"])
-    seen, run = [], supervisor.Run(cluster, None, Spec(name="a", tasks=1, config=MIRROR), 0)
+    seen, run = [], runs.Run(cluster, None, Spec(name="a", tasks=1, config=MIRROR), 0)
     await run.running
     await run.pack_holds()
     (hold,) = unpack(seen[0].holds)
@@ -81,7 +82,7 @@ async def test_holds_are_scrubbed_and_end_with_their_task(cluster, monkeypatch):
 
 def test_approvals_join_the_users_own():
     spec = Spec(name="a", state="RUNNING", config=MIRROR | {"tailrace.resolved": "x, y"})
-    plan = supervisor.plan_of(spec.model_copy(update={"resolved": ["z"]}), WORKER)
+    plan = plan_of(spec.model_copy(update={"resolved": ["z"]}), WORKER)
     assert plan.settings.resolved == ("x", "y", "z")
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import faust
 import pytest
 
+from tailrace.agents import run as runs
 from tailrace.agents import supervisor
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal
@@ -122,8 +123,8 @@ async def test_a_task_that_does_not_drain_is_aborted(cluster, monkeypatch):
         finally:
             aborted.set()
 
-    monkeypatch.setattr(supervisor, "run_task", deaf_task)
-    monkeypatch.setattr(supervisor, "DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr(runs, "run_task", deaf_task)
+    monkeypatch.setattr(runs, "DRAIN_SECONDS", 0.05)
     cluster.workers = (cluster.me,)
     add_spec(cluster)
     subject = supervisor.Supervisor(cluster)

@@ -1,0 +1,9 @@
+"""Saving a cluster, and rebuilding it."""
+
+from tailrace.app.routes import Route
+from tailrace.service.connectors import Connectors
+from tailrace.tables.cluster import Cluster
+
+
+def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
+    return []
