@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, ExitStack
 import faust
 
 from tailrace.agents.chores import backoff, do_chores
+from tailrace.agents.handover import Handover
 from tailrace.agents.health import MAX_PROBLEMS, Health
 from tailrace.agents.holds import Holds
 from tailrace.agents.plan import Plan
@@ -39,6 +40,7 @@ async def run_task(
     report_holds: Callable[[Sequence[Held]], None] = lambda holds: None,
     first_task: int | None = 0,
     report_commits: Callable[[Mapping[str, float]], None] = lambda times: None,
+    handover: Handover | None = None,
 ) -> None:
     """Run until `stop` is set and the job has drained, or raise why the task has failed.
 
@@ -66,7 +68,8 @@ async def run_task(
             post = Post(app, plan, index, link, source, home, offsets, *shared)
             # No fault of a chore may stop the job.
             work: Awaitable[object] = beside(
-                _Runner(post).run(), do_chores(name, schedule, health, (Exception,))
+                _Runner(post, handover or Handover()).run(),
+                do_chores(name, schedule, health, (Exception,)),
             )
         elif plan.connector.feed and index == first_task:
             work = unless(plan.connector.feed(plan.settings, plan.worker, health), stop)
@@ -80,8 +83,9 @@ async def run_task(
 
 
 class _Runner:
-    def __init__(self, post: Post) -> None:
+    def __init__(self, post: Post, handover: Handover) -> None:
         self._post = post
+        self._handover = handover
         self._failures = 0
         self._shift: Shift | None = None
         self._member = Member(
@@ -91,10 +95,12 @@ class _Runner:
             post.link.session_timeout_ms,
             min(post.link.heartbeat_interval_ms, post.link.session_timeout_ms // 3),
             post.link.home_topic,
+            handover.pace,
         )
 
     async def run(self) -> None:
         watcher = asyncio.create_task(self._watch_topics())
+        self._handover.is_member = True
         try:
             while not self._post.stop.is_set():
                 self._shift = None
@@ -103,10 +109,14 @@ class _Runner:
                 except (Transient, Fenced) as error:
                     await self._back_off(error)
         finally:
+            self._handover.is_member = False
             watcher.cancel()
             await self._member.leave()
 
     async def _next_shift(self) -> None:
+        if self._handover.is_relieved and not self._is_assigned:
+            self._post.stop.set()
+            return
         if not await unless(self._join(), self._post.stop):
             return
         assignment = self._member.assignment
@@ -131,8 +141,12 @@ class _Runner:
         if assignment.lost.is_set() and assignment.fault:
             raise assignment.fault
 
+    @property
+    def _is_assigned(self) -> bool:
+        return bool(self._member.assignment and self._member.assignment.is_current)
+
     async def _join(self) -> None:
-        if not (self._member.assignment and self._member.assignment.is_current):
+        if not self._is_assigned:
             await self._member.join(await self._discover())
 
     async def _discover(self) -> dict[str, int]:

@@ -24,6 +24,7 @@ FORMAT = 1
 #: How long the other members may take to drain before a rebalance goes on without them.
 REBALANCE_TIMEOUT_MS = 60_000
 LEAVE_TIMEOUT = 2.0
+HURRIED_INTERVAL = 0.2
 
 
 class Occupied(Transient):
@@ -58,6 +59,29 @@ class Assignment:
         return not (self.ending.is_set() or self.lost.is_set() or self.spoiled)
 
 
+class Pace:
+    """A member learns of a rebalance only by a heartbeat, so it beats faster when one is near."""
+
+    def __init__(self) -> None:
+        self._hurried_until = 0.0
+        self._wait: asyncio.Timeout | None = None
+
+    def hurry(self, seconds: float) -> None:
+        self._hurried_until = time.monotonic() + seconds
+        if self._wait and not self._wait.expired():
+            self._wait.reschedule(0)
+
+    async def rest(self, interval: float) -> None:
+        if time.monotonic() < self._hurried_until:
+            interval = min(interval, HURRIED_INTERVAL)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._wait:
+                    await asyncio.sleep(interval)
+        finally:
+            self._wait = None
+
+
 class Member:
     def __init__(
         self,
@@ -67,6 +91,7 @@ class Member:
         session_timeout_ms: int,
         heartbeat_interval_ms: int,
         home_topic: Callable[[str], str],
+        pace: Pace | None = None,
     ) -> None:
         """A broker admits only members that name the same `strategy`.
 
@@ -80,6 +105,7 @@ class Member:
         self._heartbeat_interval = heartbeat_interval_ms / 1000
         self._home_topic = home_topic
         self._strategy = strategy
+        self._pace = pace or Pace()
         self._id = ""
         self._heartbeats: asyncio.Task[None] | None = None
 
@@ -184,7 +210,7 @@ class Member:
     async def _beat(self, assignment: Assignment) -> None:
         heard_at = time.monotonic()
         while time.monotonic() - heard_at < self._session_timeout_ms / 1000:
-            await asyncio.sleep(self._heartbeat_interval)
+            await self._pace.rest(self._heartbeat_interval)
             await self._heartbeat(assignment)
             if assignment.fault is None:
                 heard_at = time.monotonic()
