@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import count
 from operator import itemgetter
 
+from tailrace.agents.handover import Handover
 from tailrace.agents.plan import Plan, plan_of
 from tailrace.agents.restarts import RestartBackoff
 from tailrace.agents.task import run_task
@@ -19,6 +20,7 @@ from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError
 from tailrace.core.holds import Held
 from tailrace.core.plugins import on_plugin_thread
+from tailrace.core.subjects import working_for
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.holds import pack
 from tailrace.tables.specs import Spec
@@ -39,6 +41,7 @@ class Run:
 
     def __init__(self, cluster: Cluster, budget: Budget, spec: Spec, index: int) -> None:
         self._cluster = cluster
+        self._subject = spec.name, index
         self._label = f"Connector {spec.name} task {index}"
         self._stop = asyncio.Event()
         self._unresolved = ""
@@ -50,25 +53,28 @@ class Run:
         self.report = Report(state="RUNNING", run=spec.run_of(index), version=spec.version_here)
         #: False until the spec has proved usable here.
         self.has_report = False
-        self.running = asyncio.create_task(self._run(budget, spec, index))
+        self.handover = Handover()
+        with working_for(spec.name, index):
+            self.running = asyncio.create_task(self._run(budget, spec, index))
         self.running.add_done_callback(lambda _: cluster.changes.notify())
 
     def stop(self) -> None:
         """Drain, and abort if that takes too long."""
         if not self._stop.is_set():
             self._stop.set()
-            deadline = asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._abort)
+            deadline = asyncio.get_running_loop().call_later(DRAIN_SECONDS, self.abort)
             self.running.add_done_callback(lambda _: deadline.cancel())
 
     async def pack_holds(self) -> None:
         """Put the latest holds in the report. Thousands may have come, one at a time."""
         holds, self._new_holds = self._new_holds, None
         if holds is not None:
-            packed = await compute(pack, holds, self._clean)
+            packed = await compute(pack, holds, self._cluster.scrubber.shorten)
             self.report = self.report.model_copy(update={"held": len(holds), "holds": packed})
 
-    def _abort(self) -> None:
-        log.warning("%s did not drain in time; its next run will redo the rest", self._label)
+    def abort(self) -> None:
+        with working_for(*self._subject):
+            log.warning("%s did not drain in time; its next run will redo the rest", self._label)
         self.running.cancel()
 
     async def _run(self, budget: Budget, spec: Spec, index: int) -> None:
@@ -84,7 +90,7 @@ class Run:
             self._show_fault(None)
             log.info("%s starts", self._label)
             try:
-                await run_task(app, plan, index, budget, self._stop, *rest)
+                await run_task(app, plan, index, budget, self._stop, *rest, handover=self.handover)
             except Exception as error:
                 self._show_holds([error] if isinstance(error, Held) else ())
                 if not is_automatic:
@@ -148,15 +154,9 @@ class Run:
             self._show(state, trace, restart_at)
 
     def _show(self, state: str, trace: str | None, restart_at: float | None = None) -> None:
-        trace = trace and self._clean(trace, MAX_TRACE_LENGTH)
+        trace = trace and self._cluster.scrubber.shorten(trace, MAX_TRACE_LENGTH)
         restart = {"restarts": self._restarts, "restart_at": restart_at}
         report = self.report.model_copy(update={"state": state, "trace": trace, **restart})
         if report != self.report or not self.has_report:
             self.report, self.has_report = report, True
             self._cluster.changes.notify()
-
-    def _clean(self, text: str, length: int) -> str:
-        text = self._cluster.scrubber.scrub(text)
-        if len(text) > length:
-            text = f"{text[: length // 2]}\n...\n{text[-length // 2 :]}"
-        return text.encode(errors="replace").decode()

@@ -1,5 +1,6 @@
 """The `tailrace` command, and the verbs that call no worker. `verb_files` lists the others."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,6 +35,9 @@ def run(files: Sequence[Path], clusters: Sequence[str], port: int | None) -> Non
     FILES are an optional worker.properties, then connectors or MirrorMaker 2's mm2.properties.
     """
     return_memory_promptly()
+    from tailrace.app.json_logs import begin_json_if_chosen
+
+    begin_json_if_chosen(os.environ)
     from tailrace.app import standalone
 
     standalone.run(files, port, " ".join(clusters).replace(",", " ").split())

@@ -2,6 +2,7 @@
 
 import logging
 
+from tailrace.app.json_logs import FORMATTER, is_json, json_output
 from tailrace.config.secrets import Scrubber
 from tailrace.service.loggers import LIBRARY_FLOOR, OWN, is_within
 
@@ -48,12 +49,21 @@ def set_up_logging(root: logging.Logger, level: int, scrubber: Scrubber) -> None
     # Faust's default level is warning, which would hide a worker's few notices.
     logging.getLogger(OWN).setLevel(logging.INFO if level == logging.WARNING else level)
     logging.captureWarnings(True)
+    if is_json():
+        # Faust's own would write to what stands in for standard error.
+        files = [each for each in root.handlers if isinstance(each, logging.FileHandler)]
+        root.handlers[:] = files or [json_output()]
     set_up_handlers(root, scrubber)
 
 
 def set_up_handlers(root: logging.Logger, scrubber: Scrubber) -> None:
     for handler in root.handlers:
         handler.setLevel(logging.NOTSET)
-        handler.setFormatter(ScrubbingFormatter(scrubber))
-        handler.addFilter(_is_safe)
-        handler.addFilter(FewerRepeats())
+        handler.setFormatter(FORMATTER if is_json() else ScrubbingFormatter(scrubber))
+        filtered(handler)
+
+
+def filtered(handler: logging.Handler) -> logging.Handler:
+    handler.addFilter(_is_safe)
+    handler.addFilter(FewerRepeats())
+    return handler

@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NoReturn
 
+from tailrace.app.json_logs import begin_json_if_chosen
 from tailrace.app.process import Process
 from tailrace.app.worker import build_app
 from tailrace.config.environment import WORKER_CONFIG, load_worker_settings, names_kafka
@@ -19,6 +20,8 @@ CONNECTOR_KEYS = {"connector.class", "name", "config"}
 
 
 def run(paths: Sequence[Path], port: int | None, targets: Collection[str] = ()) -> NoReturn:
+    if _starts_with_worker_file(paths):
+        begin_json_if_chosen({**os.environ, WORKER_CONFIG: str(paths[0])})
     settings, notes, files = configure(paths, targets, os.environ)
     app = build_app(settings, notes, files)
     app.conf.web_port = port or settings.api_port
@@ -29,7 +32,7 @@ def configure(
     paths: Sequence[Path], targets: Collection[str], environ: Mapping[str, str]
 ) -> tuple[WorkerSettings, dict[str, str], ConnectorFiles]:
     """The worker's settings, the notes on them, and its connectors."""
-    if paths[0].is_file() and _is_worker_file(paths[0]):
+    if _starts_with_worker_file(paths):
         environ, paths = {**environ, WORKER_CONFIG: str(paths[0])}, paths[1:]
     files = read_connector_files(paths, targets)
     if len(files.mm2) > 1:
@@ -48,8 +51,10 @@ def configure(
     return settings.model_copy(update=changes), notes, files
 
 
-def _is_worker_file(path: Path) -> bool:
-    document = read_document(path)
+def _starts_with_worker_file(paths: Sequence[Path]) -> bool:
+    if not paths[0].is_file():
+        return False
+    document = read_document(paths[0])
     return not (CONNECTOR_KEYS & document.keys() or is_mm2(document))
 
 

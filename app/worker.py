@@ -11,7 +11,6 @@ from pathlib import Path
 from uuid import uuid4
 
 import faust
-import uvloop
 from aiohttp import web
 from faust.app.base import BootStrategy
 from faust.exceptions import AlreadyConfiguredWarning
@@ -26,8 +25,12 @@ from tailrace.agents.vault import apply_once_usable, finish_edits
 from tailrace.app.access import require_token_off_loopback, worker_address
 from tailrace.app.api import Api
 from tailrace.app.credentials import broker_credentials
+from tailrace.app.event_loop import LoopPolicy
 from tailrace.app.flows import apply_flow, check_flows, remove_old_flows
 from tailrace.app.guard import Guard
+from tailrace.app.json_logs import FORMATTER, json_output
+from tailrace.app.log_routes import attribute_lines
+from tailrace.app.logs import filtered
 from tailrace.config.clients import store_files, worker_client
 from tailrace.config.environment import load_worker_settings
 from tailrace.config.files import Definition, blaming
@@ -40,8 +43,10 @@ from tailrace.core.errors import Fatal, InvalidConfig, Transient
 from tailrace.service.connectors import Conflict, Connectors, NotFound, TimedOut
 from tailrace.service.following import follow_endpoints
 from tailrace.service.health import Health
+from tailrace.service.log_relay import relay_of
 from tailrace.service.loggers import Loggers
 from tailrace.service.validation import check
+from tailrace.service.warming import warm_up
 from tailrace.tables.cluster import Cluster, worker_id
 from tailrace.tables.shared import LosslessTableManager
 
@@ -118,8 +123,9 @@ class WorkerApp(faust.App):
         paths = {"store_paths": tuple(stores), "file_paths": tuple(followed)}
         settings = settings.model_copy(update=paths)
         self.cluster = Cluster(self, settings)
+        FORMATTER.scrubber = self.cluster.scrubber
         self._connectors = Connectors(self.cluster)
-        self._supervisor = Supervisor(self.cluster)
+        self._supervisor = Supervisor(self.cluster, warm_up)
         self._health = Health(self.cluster)
         self._loggers = Loggers(self.cluster)
         add_command_agent(self.cluster)
@@ -133,6 +139,8 @@ class WorkerApp(faust.App):
         # Faust warns because it has read the URL already, but that was only to print it.
         with warnings.catch_warnings(action="ignore", category=AlreadyConfiguredWarning):
             self.conf.canonical_url = URL(f"http://{address}/{uuid4().hex[:12]}")
+        FORMATTER.worker = address
+        logging.root.addHandler(filtered(relay_of(self.cluster).lines))
         for key, why in self._notes.items():
             log.warning("Worker setting %s has no effect: %s", key, why)
         for alias in unlimited_providers(settings):
@@ -158,6 +166,7 @@ class WorkerApp(faust.App):
         cluster = self.cluster
         await cluster.changes.until(lambda: cluster.workers)
         self._loggers.obey_cluster()
+        self.add_future(relay_of(cluster).serve())
         self.add_future(publish_topics(cluster))
         self.add_future(keep_pulse(cluster))
         await self._apply_files()
@@ -183,7 +192,9 @@ class WorkerApp(faust.App):
         for listener in listeners:
             require_token_off_loopback(listener.host, settings.api_token)
         api = Api(self.cluster, self._connectors, self._health, self._loggers)
-        runner = web.AppRunner(api.application(), access_log=None)
+        application = api.application()
+        application.middlewares.insert(0, attribute_lines)
+        runner = web.AppRunner(application, access_log=None)
         await runner.setup()
         for is_https, host, port in listeners:
             context = settings.https_context() if is_https else None
@@ -230,7 +241,9 @@ def build_app(
     settings: WorkerSettings, notes: dict[str, str], run: ConnectorFiles | None = None
 ) -> WorkerApp:
     """`run` holds the files of a standalone worker."""
-    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+    if settings.log_format == "json":
+        json_output()
+    asyncio.set_event_loop_policy(LoopPolicy())
     return WorkerApp(settings, notes, run)
 
 

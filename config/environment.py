@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from tailrace.config import tls
@@ -10,7 +11,7 @@ from tailrace.config.files import flatten, read_document, without_nulls
 from tailrace.config.keys import TYPO_SIMILARITY
 from tailrace.config.providers import resolve_worker
 from tailrace.config.secrets import Scrubber, secret_keys
-from tailrace.config.worker import WorkerSettings
+from tailrace.config.worker import LOG_FORMAT, WorkerSettings
 from tailrace.core.errors import InvalidConfig
 
 PREFIX = "TAILRACE_"
@@ -57,6 +58,14 @@ def load_worker_settings(
 def names_kafka(environ: Mapping[str, str]) -> bool:
     """Whether the worker's file or its variables say where its Kafka is."""
     return BOOTSTRAP in _from_file(environ) | _from_variables(environ)
+
+
+def chosen_log_format(environ: Mapping[str, str]) -> str:
+    """As far as it can be told from settings that may yet be refused."""
+    chosen = environ.get(variable_for(LOG_FORMAT), "").strip()
+    with suppress(InvalidConfig):
+        chosen = chosen or _from_file(environ).get(LOG_FORMAT, "")
+    return chosen.strip().lower()
 
 
 def _from_file(environ: Mapping[str, str]) -> dict[str, str]:

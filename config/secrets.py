@@ -191,6 +191,13 @@ class Scrubber:
             text = re.sub("|".join(map(re.escape, found)), lambda m: stand_ins[m[0]], text)
         return _mask_embedded(text)
 
+    def shorten(self, text: str, length: int) -> str:
+        """Scrubbed before it is cut, which could leave a part of a secret. It is valid Unicode."""
+        text = self.scrub(text)
+        if len(text) > length:
+            text = f"{text[: length // 2]}\n...\n{text[-length // 2 :]}"
+        return text.encode(errors="replace").decode()
+
     def refusal(self, error: InvalidConfig) -> InvalidConfig:
         return InvalidConfig({name: self.scrub(text) for name, text in error.problems.items()})
 

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, TypeAdapter, model_validator
 
@@ -14,12 +14,13 @@ from tailrace.config.connector import INTERNAL_PREFIX
 from tailrace.config.creation import Count, NewTopic
 from tailrace.config.extensions import WorkerExtensions
 from tailrace.config.google_worker import WorkerGoogle
-from tailrace.config.keys import Names, key
+from tailrace.config.keys import AnyCase, Names, key
 from tailrace.config.listeners import WorkerListeners
 from tailrace.config.private import CONFIG_FILE, CONNECTOR_FILES
 from tailrace.config.vault import WorkerVault
 from tailrace.config.yandex_worker import WorkerYandex
 
+LOG_FORMAT = "tailrace.log.format"
 MAX_GROUP_LENGTH = 100
 NOT_IN_A_TOPIC_NAME = re.compile(r"[^a-zA-Z0-9._-]")
 
@@ -71,6 +72,9 @@ class WorkerSettings(WorkerVault, WorkerYandex, WorkerGoogle, WorkerExtensions, 
     )
     memory_bytes: Annotated[int, BeforeValidator(_parse_size)] = key(
         "tailrace.memory", 128 << 20, "The budget for records in memory: 256MB, 1GiB..."
+    )
+    log_format: Annotated[Literal["text", "json"], AnyCase] = key(
+        LOG_FORMAT, "text", "With json, each line that the worker writes is a JSON object."
     )
     config_file: str | None = key(
         CONFIG_FILE, None, "The worker's properties file. It counts only as a variable."

@@ -5,6 +5,7 @@ import logging
 import time
 
 from tailrace.core.errors import InvalidConfig, Transient
+from tailrace.core.levels import LEVELS, level_called, level_name
 from tailrace.service.connectors import NotFound
 from tailrace.service.status import Json
 from tailrace.tables.cluster import Cluster
@@ -13,17 +14,6 @@ from tailrace.tables.notices import LevelOrder
 ROOT, OWN = "root", "tailrace"
 #: Below it, libraries print specs, records and credentials.
 LIBRARY_FLOOR = logging.INFO
-LEVELS = {
-    "ALL": 1,
-    "TRACE": 5,
-    "DEBUG": logging.DEBUG,
-    "INFO": logging.INFO,
-    "WARN": logging.WARNING,
-    "ERROR": logging.ERROR,
-    "FATAL": logging.CRITICAL,
-    "OFF": logging.CRITICAL + 10,
-}
-PYTHON_NAMES = {"WARNING": "WARN", "CRITICAL": "FATAL"}
 MAX_NAME_LENGTH = 256
 ORDER_SECONDS = 20.0
 
@@ -39,8 +29,7 @@ def level_order(logger: str, level: str | None) -> LevelOrder:
         raise InvalidConfig({"logger": f"must be 1 to {MAX_NAME_LENGTH} printable characters"})
     if level is None:
         raise InvalidConfig({"level": "is required"})
-    name = level.strip().upper()
-    if (name := PYTHON_NAMES.get(name, name)) not in LEVELS:
+    if (name := level_called(level)) is None:
         raise NotFound(f"level: should be one of {', '.join(LEVELS)}")
     return LevelOrder(logger=_name(logger), level=name)
 
@@ -96,7 +85,6 @@ class Loggers:
             raise Transient("Kafka did not take the level in time") from None
 
     def _entry(self, name: str) -> Json:
-        level = logging.getLogger(name).getEffectiveLevel()
-        shown = min(LEVELS, key=lambda known: abs(LEVELS[known] - level))
+        shown = level_name(logging.getLogger(name).getEffectiveLevel())
         times = (at for above, at in self._set_at.items() if is_within(name, above))
         return {"level": shown, "last_modified": max(times, default=None)}
