@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 
+from tailrace.agents.departures import Departures
 from tailrace.agents.placement import place
-from tailrace.agents.run import DRAIN_SECONDS, Run
+from tailrace.agents.run import Run
+from tailrace.agents.warmth import Warmth, WarmUp
 from tailrace.core.budget import Budget
 from tailrace.core.errors import Transient
 from tailrace.tables.cluster import Cluster
@@ -13,21 +17,28 @@ from tailrace.tables.specs import Spec
 from tailrace.tables.status import Report, TaskId
 
 RETRY_SECONDS = 1.0
+#: In seconds since the worker was told to go: when tasks stop waiting for their heirs, when they
+#: are aborted, and when they are left behind. Platforms kill a process at 30.
+STOP_AT, ABORT_AT, GIVE_UP_AT = 10.0, 22.0, 24.0
 
 log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, warm_up: WarmUp) -> None:
         self._cluster = cluster
         self._budget = Budget(cluster.settings.memory_bytes)
-        self._runs: dict[TaskId, Run] = {}
-        self._draining = False
+        self.runs: dict[TaskId, Run] = {}
+        self._departures = Departures(cluster)
+        self._warmth = Warmth(cluster, warm_up)
+        #: Who reports which run of each connector that has several tasks, and one of them here.
+        self._crews: dict[str, set[tuple[str, str, int]]] = {}
 
     async def supervise(self) -> None:
-        while not self._draining:
+        while True:
             change = self._cluster.changes.upcoming()
             self._reconcile()
+            self._watch_crews()
             await change.wait()
 
     async def publish(self) -> None:
@@ -35,11 +46,11 @@ class Supervisor:
         cluster = self._cluster
         while True:
             change = cluster.changes.upcoming()
-            for run in list(self._runs.values()):
+            for run in list(self.runs.values()):
                 await run.pack_holds()
             writes = [cluster.statuses.store(*row, report) for row, report in self._edits().items()]
             try:
-                await asyncio.gather(*writes)
+                await asyncio.gather(*writes, *self._departures.clearings())
             except Transient as error:
                 log.warning("Status is out of date: %s", error)
                 await asyncio.sleep(RETRY_SECONDS)
@@ -47,44 +58,90 @@ class Supervisor:
                 await change.wait()
 
     async def drain(self) -> None:
-        self._draining = True
-        for run in self._runs.values():
+        """Hand the tasks over to the workers that stay, or else just stop them."""
+        began, runs = time.monotonic(), list(self.runs.values())
+        self._departures.leave()
+        if runs and self._departures.staying and not self._cluster.outage:
+            with suppress(Transient, TimeoutError):
+                await asyncio.wait_for(self._departures.announce(), STOP_AT)
+                await _unfinished(runs, began + STOP_AT)
+        for run in runs:
             run.stop()
-        if self._runs:
-            running = [run.running for run in self._runs.values()]
-            await asyncio.wait(running, timeout=DRAIN_SECONDS + 2)
+        for run in await _unfinished(runs, began + ABORT_AT):
+            run.abort()
+        await _unfinished(runs, began + GIVE_UP_AT)
 
-    def _placed_here(self) -> Mapping[TaskId, Spec]:
-        """The running or paused tasks that fall to this worker and have not failed for good."""
-        cluster = self._cluster
+    def _placement(self) -> Mapping[TaskId, str | None]:
+        """The worker of each running or paused task that has not failed for good, if any stays."""
+        cluster, staying = self._cluster, self._departures.staying
         return {
-            TaskId(spec.name, index): spec
+            TaskId(spec.name, index): place(spec.name, index, staying) if staying else None
             for spec in cluster.specs.existing()
             if spec.state != "STOPPED"
             for index in range(spec.tasks)
-            if index not in spec.stopped_tasks
-            and place(spec.name, index, cluster.workers) == cluster.me
-            and not cluster.statuses.failure(spec, index)
+            if index not in spec.stopped_tasks and not cluster.statuses.failure(spec, index)
         }
 
+    def _placed_here(self, placement: Mapping[TaskId, str | None]) -> Mapping[TaskId, Spec]:
+        specs, me = self._cluster.specs, self._cluster.me
+        return {task: specs[task.connector] for task, at in placement.items() if at == me}
+
     def _reconcile(self) -> None:
-        placed = self._placed_here()
-        for task, run in list(self._runs.items()):
+        me, placement = self._cluster.me, self._placement()
+        for task, run in list(self.runs.items()):
             spec = self._cluster.specs[task.connector]
             is_current = run.report.is_about(spec, task.task)
-            is_wanted = is_current and task in placed and spec.state == "RUNNING"
-            if not run.running.done():
-                if not is_wanted:
-                    run.stop()
-            elif not (
-                (run.report.is_lasting_failure and is_current)
-                or (run.report.state == "REFUSED" and is_wanted)
-            ):
-                del self._runs[task]
-                self._cluster.changes.notify()
-        for task, spec in placed.items():
-            if spec.state == "RUNNING" and task not in self._runs:
-                self._runs[task] = Run(self._cluster, self._budget, spec, task.task)
+            worker = placement.get(task) if is_current and spec.state == "RUNNING" else None
+            if run.running.done():
+                if not (
+                    (run.report.is_lasting_failure and is_current)
+                    or (run.report.state == "REFUSED" and worker == me)
+                ):
+                    del self.runs[task]
+                    self._cluster.changes.notify()
+            elif worker is None:
+                run.stop()
+            elif worker == me:
+                run.handover.stay()
+            else:
+                has_reported = worker in self._others_on(task, spec)
+                run.handover.give_way(run.stop, heir_has_reported=has_reported)
+        for task, spec in self._placed_here(placement).items():
+            if spec.state == "RUNNING" and task not in self.runs and self._may_start(task, spec):
+                self.runs[task] = Run(self._cluster, self._budget, spec, task.task)
+
+    def _may_start(self, task: TaskId, spec: Spec) -> bool:
+        """While another worker still does the work, there is time to warm up."""
+        reports = self._others_on(task, spec).values()
+        is_served = any(report.state == "RUNNING" for report in reports)
+        return not is_served or self._warmth.is_ready_for(spec)
+
+    def _others_on(self, task: TaskId, spec: Spec) -> Mapping[str, Report]:
+        """What the other live workers report of the task's present run."""
+        cluster = self._cluster
+        return {
+            worker: report
+            for worker, report in cluster.statuses.of(task).items()
+            if worker != cluster.me and worker in cluster.workers
+            if report.is_about(spec, task.task)
+        }
+
+    def _watch_crews(self) -> None:
+        """A report comes just before its task joins the group, and goes just after it leaves."""
+        cluster, before = self._cluster, self._crews
+        self._crews = {
+            name: {
+                (worker, report.run, index)
+                for index in range(tasks)
+                for worker, report in cluster.statuses.of(TaskId(name, index)).items()
+            }
+            for name in {task.connector for task in self.runs}
+            if (tasks := cluster.specs[name].tasks) > 1
+        }
+        changed = {name for name, crew in self._crews.items() if crew != before.get(name)}
+        for task, run in self.runs.items():
+            if task.connector in changed:
+                run.handover.expect_rebalance()
 
     def _edits(self) -> dict[tuple[TaskId, str], Report | None]:
         """What this worker must write for the status table to be true."""
@@ -93,11 +150,11 @@ class Supervisor:
             (task, cluster.me): Report(
                 state="PAUSED", run=spec.run_of(task.task), version=spec.version_here
             )
-            for task, spec in self._placed_here().items()
+            for task, spec in self._placed_here(self._placement()).items()
             if spec.state == "PAUSED"
         }
         own |= {
-            (task, cluster.me): run.report for task, run in self._runs.items() if run.has_report
+            (task, cluster.me): run.report for task, run in self.runs.items() if run.has_report
         }
         stored = cluster.statuses.rows()
         stale = [row for row in stored if row not in own and self._must_clear(*row, stored[row])]
@@ -113,3 +170,10 @@ class Supervisor:
             return False
         spec = cluster.specs[task.connector]
         return not (report.is_lasting_failure and report.is_about(spec, task.task))
+
+
+async def _unfinished(runs: Collection[Run], deadline: float) -> list[Run]:
+    """Those that have not ended by then."""
+    if runs:
+        await asyncio.wait([run.running for run in runs], timeout=deadline - time.monotonic())
+    return [run for run in runs if not run.running.done()]

@@ -7,18 +7,22 @@ import os
 import resource
 import signal
 import sys
+import time
 from contextlib import suppress
 from typing import NoReturn
 
 import faust
+from prometheus_client import Counter
 
 from tailrace.app.logs import set_up_logging
 from tailrace.app.worker import WorkerApp
+from tailrace.core import metrics
 from tailrace.core.errors import TailraceError
 
-LEAVE_SECONDS = 4.0
+LEAVE_SECONDS = 3.0
 #: Where the system sets no ceiling, it still refuses to be asked for none.
 MOST_OPEN_FILES = 1 << 20
+DRAINED = "The drain took %.1f s. In all, this worker has read %d records and committed %d"
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +32,11 @@ def _allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_OPEN_FILES)), hard))
+
+
+def _total(counter: Counter) -> float:
+    samples = (sample for family in counter.collect() for sample in family.samples)
+    return sum(sample.value for sample in samples if sample.name.endswith("_total"))
 
 
 class Process(faust.Worker):
@@ -64,8 +73,12 @@ class Process(faust.Worker):
             code = 1
             self._explain(self.crash_reason or serving.exception())
         # Tasks drain first: once Faust begins to stop, it cancels agents and freezes the tables.
+        began = time.monotonic()
         await self.app.drain()
         if self.app.cluster.workers:
+            # The last scrape comes too early to show whether anything was left to replay.
+            totals = map(_total, (metrics.RECORDS_READ, metrics.RECORDS_COMMITTED))
+            log.info(DRAINED, time.monotonic() - began, *totals)
             await asyncio.wait([asyncio.ensure_future(self.stop())], timeout=LEAVE_SECONDS)
         logging.shutdown()
         with suppress(OSError):
