@@ -6,19 +6,25 @@ an old one that thaws beside its successor, writes nothing but copies of what is
 
 import asyncio
 import logging
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
+from hashlib import sha256
 from typing import Protocol
 from uuid import uuid4
 
 from faust.types import EventT, StreamT
 
 from tailrace.core.errors import Fatal, Transient
-from tailrace.tables.cluster import Cluster
+from tailrace.tables.cluster import Cluster, worker_id
 from tailrace.tables.shared import Read, append
 from tailrace.tables.specs import Spec
 from tailrace.tables.stored import Stored
 
+#: Tells the sender why a command was not executed.
+Refuse = Callable[[bytes, Fatal], Awaitable[None]]
+
+REFUSAL = "refusal"
+MAX_REFUSALS = 256
 RESEND_SECONDS = 2.0
 RETRY_SECONDS = 1.0
 
@@ -31,14 +37,31 @@ class Command(Stored):
     spec: Spec
 
 
+class RefusalNotice(Stored):
+    #: Its `fingerprint`.
+    command: str
+    reason: str
+
+
+class Refusal(Fatal):
+    """The change cannot be stored by the workers that run now."""
+
+
 class SpecStore(Protocol):
     def __getitem__(self, name: str) -> Spec: ...
 
     async def store(self, spec: Spec) -> None: ...
 
 
+def fingerprint(command: bytes) -> str:
+    """Names a command also for a worker that cannot read it."""
+    return sha256(command).hexdigest()[:32]
+
+
 async def submit(cluster: Cluster, spec: Spec) -> Spec | None:
     """Store a changed copy of a spec, or return None if another change to it came first."""
+    if spec.unreadable:
+        raise Refusal(f"{spec.name} would be overwritten unread: {spec.unreadable}")
     spec = spec.model_copy(update={"request": uuid4().hex})
     command = Command(expected=spec.revision, spec=spec).encode()
     with cluster.specs.watch() as seen:
@@ -51,6 +74,8 @@ async def submit(cluster: Cluster, spec: Spec) -> Spec | None:
             with suppress(Transient):
                 await append(cluster.commands, spec.name.encode(), command)
             await cluster.changes.within(RESEND_SECONDS, settled)
+            if not settled() and (reason := cluster.specs.refusals.get(fingerprint(command))):
+                raise Refusal(reason)
         return next((stored for stored in seen if stored.request == spec.request), None)
 
 
@@ -71,7 +96,10 @@ class Writer:
     Were one left out that an old writer still executes, the next could overwrite its change.
     """
 
-    def __init__(self, specs: SpecStore, read: Read, topic: str) -> None:
+    def __init__(
+        self, specs: SpecStore, read: Read, topic: str, refuse: Refuse | None = None
+    ) -> None:
+        self._refuse = refuse
         self._specs = specs
         self._read = read
         self._topic = topic
@@ -98,11 +126,29 @@ class Writer:
             await execute(self._specs, Command.decode(value), offset)
         except Fatal as error:
             log.warning("Ignoring offset %d of %s: %s", offset, self._topic, error)
+            if self._refuse:
+                await self._refuse(value, error)
         self._position = offset + 1
 
 
 def add_command_agent(cluster: Cluster) -> None:
-    writer = Writer(cluster.specs, cluster.topics.read, cluster.commands.get_topic_name())
+    notices, refusals = cluster.statuses.notices, cluster.specs.refusals
+
+    async def refuse(command: bytes, error: Fatal) -> None:
+        writer = f"worker {worker_id(cluster.me)}, which writes the specs"
+        reason = f"{writer}, refuses it: {error}. It may take effect once that worker is replaced"
+        notice = RefusalNotice(command=fingerprint(command), reason=reason)
+        with suppress(Transient):
+            await notices.post(REFUSAL, None, notice.encode())
+
+    def hear(_: object, value: bytes | None) -> None:
+        notice = RefusalNotice.decode(value or b"")
+        refusals[notice.command] = notice.reason
+        if len(refusals) > MAX_REFUSALS:
+            del refusals[next(iter(refusals))]
+
+    notices.listen(REFUSAL, hear)
+    writer = Writer(cluster.specs, cluster.topics.read, cluster.commands.get_topic_name(), refuse)
 
     @cluster.app.agent(cluster.commands, name="commands")
     async def write_specs(stream: StreamT) -> None:

@@ -7,9 +7,10 @@ claim into that entry, and whoever deletes the entry first makes each claimant's
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from uuid import uuid4
 
-from tailrace.agents.commands import submit
+from tailrace.agents.commands import Refusal, submit
 from tailrace.config.vault import Name
 from tailrace.core.errors import Fatal, InvalidConfig, TailraceError
 from tailrace.tables.cluster import Cluster
@@ -82,11 +83,20 @@ async def apply_once_usable(connector: str, apply: Callable[[], Awaitable[None]]
         await asyncio.sleep(CHECK_SECONDS)
 
 
+async def _forget_deleted(cluster: Cluster) -> None:
+    """Release 0.2.0 leaves a connector's history, with its old secrets, when it deletes it."""
+    for spec in cluster.specs.with_deleted() if cluster.workers else ():
+        if spec.history and not spec.exists:
+            with suppress(Refusal):
+                await submit(cluster, spec.model_copy(update={"history": None}))
+
+
 async def finish_edits(cluster: Cluster) -> None:
     """For ever, in place of a worker that died between an edit and the restarts."""
     waiting: set[tuple[Name, str]] = set()
     while True:
         await asyncio.sleep(CHECK_SECONDS)
+        await _forget_deleted(cluster)
         before, waiting = waiting, set(cluster.vault.unsettled().items())
         for name, _ in before & waiting:
             try:

@@ -53,10 +53,15 @@ class Changes:
             return
         would = "would be " * (self.dry_run and outcome.result != "unchanged")
         click.echo(printable(f"{outcome.name}: {would}{outcome.result}"))
-        for change in outcome.changes if self.dry_run or outcome.result == "updated" else ():
-            for sign, colour, value in (("-", "red", change["old"]), ("+", "green", change["new"])):
-                if value is not None:
-                    click.secho(printable(f"  {sign} {change['key']}={_exact(value)}"), fg=colour)
+        if self.dry_run or outcome.result == "updated":
+            show_differences(outcome.changes)
+
+
+def show_differences(changes: list[dict[str, Any]]) -> None:
+    for change in changes:
+        for sign, colour, value in (("-", "red", change["old"]), ("+", "green", change["new"])):
+            if value is not None:
+                click.secho(printable(f"  {sign} {change['key']}={_exact(value)}"), fg=colour)
 
 
 def advise(outcome: Outcome, source: object) -> None:

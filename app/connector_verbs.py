@@ -1,7 +1,6 @@
 """The verbs that show connectors and change their state."""
 
 import sys
-from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -74,18 +73,12 @@ def _cause(part: dict[str, Any]) -> str:
     return f"{cause} (restarts at {due})" if due else cause
 
 
-def _simple_verb(verb: str, method: str, route: Sequence[str], result: str, doc: str) -> None:
-    def act(session: Session, name: str) -> None:
-        session.call(method, connector_path(name, *route))
-        session.confirm(name, result)
-
-    act.__doc__ = doc
-    client_verb(verb)(click.argument("name")(act))
-
-
-_simple_verb("pause", "PUT", ["pause"], "pausing", "Drain a connector's tasks and hold them.")
-_simple_verb("resume", "PUT", ["resume"], "resuming", "Run a paused or stopped connector.")
-_simple_verb("delete", "DELETE", [], "deleted", "Delete a connector. Its positions stay.")
+@client_verb("delete")
+@click.argument("name")
+def delete(session: Session, name: str) -> None:
+    """Delete a connector. Its positions stay."""
+    session.call("DELETE", connector_path(name))
+    session.confirm(name, "deleted")
 
 
 @client_verb("topics")

@@ -6,12 +6,12 @@ import click
 
 #: A verb that is not here shows last.
 SECTIONS = {
-    "Define connectors": "apply create update delete validate preview connection secret",
-    "Watch them": "list get status topics lag dead-letters holds",
-    "Control them": "pause resume stop start restart offsets replay resolve failover restore",
-    "Move in and out": "import cutover takeover handback",
+    "Define connectors": "apply create update delete history rollback validate preview connection secret",
+    "Watch them": "top list get status logs topics lag dead-letters holds",
+    "Control them": "pause resume stop start restart limit skip offsets replay resolve failover restore",
+    "Move in and out": "import cutover takeover handback export rebuild",
     "Yandex's flags": "connector connector-mirrormaker connector-s3-sink connector-iceberg-sink",
-    "Workers": "run plugins loggers settings",
+    "Workers": "run workers plugins loggers settings",
 }
 LONGEST_SUMMARY = 120
 

@@ -1,13 +1,20 @@
 """What the API's routes share."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic import BaseModel, ValidationError
 
 from tailrace.app.schemas import Schema
+from tailrace.config.files import MAX_CONFIG_BYTES
+from tailrace.config.shapes import problems_in
+from tailrace.core.errors import InvalidConfig
+
+M = TypeVar("M", bound=BaseModel)
 
 CONNECTOR = "/connectors/{name:[^/]+}"
 #: For `Route.replies`.
@@ -29,6 +36,8 @@ class Route(NamedTuple):
     query: Sequence[str] = ()
     #: Its own statuses, each with its schema, or None if it has no body.
     replies: Mapping[int, Schema | str | None] = {200: "Object"}
+    #: Of its body. To read more than the default, the handler must clone the request.
+    max_bytes: int = MAX_CONFIG_BYTES
 
     @property
     def only_reads(self) -> bool:
@@ -59,3 +68,19 @@ def query_flag(request: web.Request, name: str, default: str = "false") -> bool:
     if value not in ("true", "false"):
         raise web.HTTPBadRequest(text=f"{name} must be true or false")
     return value == "true"
+
+
+def is_dry_run(request: web.Request) -> bool:
+    """Strictly, since a misspelt dry run would be a real one."""
+    for name in request.query:
+        if name != "dryRun" and "dry" in name.lower():
+            raise web.HTTPBadRequest(text=f"{name}: did you mean dryRun?")
+    return query_flag(request, "dryRun")
+
+
+def body_as(model: type[M], body: bytes) -> M:
+    """Raises `InvalidConfig`, which names the fields at fault and quotes no value."""
+    try:
+        return model.model_validate_json(body.removeprefix(BOM_UTF8).strip() or b"{}", strict=True)
+    except ValidationError as error:
+        raise InvalidConfig(problems_in(error)) from None

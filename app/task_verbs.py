@@ -1,7 +1,8 @@
-"""The verbs that stop, start and restart a connector or one of its tasks."""
+"""The verbs that pause, stop, start and restart connectors or one of their tasks."""
 
 import click
 
+from tailrace.app.bulk_verbs import DOINGS, Chosen, choosing
 from tailrace.app.client import connector_path
 from tailrace.app.verbs import Session, client_verb
 
@@ -15,12 +16,35 @@ def _put(session: Session, name: str, task: int | None, verb: str, result: str) 
     session.confirm(name, result if task is None else f"{result} task {task}")
 
 
+def _set_state(session: Session, chosen: Chosen, verb: str, task: int | None = None) -> None:
+    if name := chosen.single:
+        _put(session, name, task, verb, DOINGS[verb][0])
+    elif task is None:
+        chosen.act(session, verb)
+    else:
+        raise click.UsageError("--task takes one name, and no --dry-run.")
+
+
+@client_verb("pause")
+@choosing
+def pause(session: Session, chosen: Chosen) -> None:
+    """Drain connectors' tasks and hold them."""
+    _set_state(session, chosen, "pause")
+
+
+@client_verb("resume")
+@choosing
+def resume(session: Session, chosen: Chosen) -> None:
+    """Run paused connectors, or a stopped one that is named alone."""
+    _set_state(session, chosen, "resume")
+
+
 @client_verb("stop")
-@NAME
 @TASK
-def stop(session: Session, name: str, task: int | None) -> None:
-    """Drain a connector's tasks and remove them. One task's partitions go to the others."""
-    _put(session, name, task, "stop", "stopping")
+@choosing
+def stop(session: Session, chosen: Chosen, task: int | None) -> None:
+    """Drain connectors' tasks and remove them. One task's partitions go to the others."""
+    _set_state(session, chosen, "stop", task)
 
 
 @client_verb("start")
@@ -32,12 +56,16 @@ def start(session: Session, name: str, task: int | None) -> None:
 
 
 @client_verb("restart")
-@NAME
 @TASK
-@click.option("--only-failed", is_flag=True, help="Restart the failed tasks only.")
-def restart(session: Session, name: str, task: int | None, only_failed: bool) -> None:
-    """Restart a connector's tasks."""
-    if task is None:
+@click.option("--only-failed", "--failed", is_flag=True, help="Restart the failed tasks only.")
+@choosing
+def restart(session: Session, chosen: Chosen, task: int | None, only_failed: bool) -> None:
+    """Restart a connector's tasks, or the failed tasks of many."""
+    if not (name := chosen.single):
+        if task is not None or not only_failed:
+            raise click.UsageError("Several connectors, or --dry-run, need --failed and no --task.")
+        chosen.act(session, "restart-failed")
+    elif task is None:
         path = connector_path(name, f"restart?includeTasks=true&onlyFailed={only_failed}")
         count = sum(each["state"] == "RESTARTING" for each in session.call("POST", path)["tasks"])
         session.confirm(name, f"restarting {count} of its tasks")

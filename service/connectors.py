@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tailrace.agents.commands import submit
+from tailrace.agents.commands import Refusal, submit
 from tailrace.agents.plan import Plan, plan_of
 from tailrace.agents.vault import claim_uses
 from tailrace.config.files import Definition, TargetState, named, without_nulls
@@ -15,7 +15,8 @@ from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.service.holds import described, holds_in
-from tailrace.service.runs import restart_all, restart_some, stop_only
+from tailrace.service.revisions import differences, next_history
+from tailrace.service.runs import failed_tasks, in_state, restart_all, restart_some, stop_only
 from tailrace.service.status import Json, connector_status, running_reports, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
@@ -53,6 +54,12 @@ class TimedOut(TailraceError):
 def existing(spec: Spec) -> Spec:
     if not spec.exists:
         raise NotFound(f"Connector {spec.name} not found")
+    return spec
+
+
+def _readable(spec: Spec) -> Spec:
+    if spec.unreadable:
+        raise Conflict(f"Connector {spec.name} cannot be changed: {spec.unreadable}")
     return spec
 
 
@@ -130,8 +137,11 @@ class Connectors:
         """Change a connector that exists, atomically. `revise` sees its secrets unmasked."""
         return (await self._configure(name, lambda spec: revise(existing(spec))))[0]
 
-    async def amend(self, name: str, edit: Edit) -> None:
-        """Change any fields at once. A `config` among them is checked, as by `put`."""
+    async def amend(self, name: str, edit: Edit, *, is_caught_up: bool = False) -> None:
+        """Change any fields at once. A `config` among them is checked, as by `put`.
+
+        `is_caught_up` says that this worker has read the specs to their end during this request.
+        """
 
         async def checked(spec: Spec) -> Mapping[str, Any]:
             fields = dict(await edit(spec))
@@ -139,7 +149,7 @@ class Connectors:
                 fields |= (await self._config_fields(spec, fields.pop("config")))[0]
             return fields
 
-        await self._change(name, checked)
+        await self._change(name, checked, is_caught_up=is_caught_up)
 
     async def patch(self, name: str, changes: Mapping[str, str | None]) -> Json:
         def revise(spec: Spec) -> tuple[Mapping[str, str], Origin]:
@@ -149,21 +159,15 @@ class Connectors:
 
     async def dry_run(self, name: str, config: Mapping[str, str]) -> Json:
         """Check a config as `put` would, and say what it would change. Secrets are masked."""
-        await self._cluster.catch_up(self._cluster.specs)
-        before = self._cluster.specs[name]
-        if before.unreadable:
-            raise Conflict(f"Connector {name} cannot be changed: {before.unreadable}")
+        return await self.try_config(_readable(await self.spec(name)), config)
+
+    async def try_config(self, before: Spec, config: Mapping[str, str]) -> Json:
         fields, advice = await self._config_fields(before, config)
         after = before.model_copy(update=fields)
         secret = {*before.secret_keys, *after.secret_keys}
-        old, new = masked(before.config, secret), masked(after.config, secret)
-        changes = [
-            {"key": key, "old": old.get(key), "new": new.get(key)}
-            for key in sorted(old.keys() | new.keys())
-            if before.config.get(key) != after.config.get(key)
-        ]
+        changes = differences(before.config, after.config, secret)
         action = "create" if not before.exists else "update" if changes else "none"
-        return {"name": name, "action": action, "changes": changes} | advice
+        return {"name": before.name, "action": action, "changes": changes} | advice
 
     async def apply_file(self, file: Definition, *, always: bool) -> None:
         """Apply a file that is new or has changed. An unchanged one leaves API changes alone."""
@@ -199,9 +203,7 @@ class Connectors:
 
     async def set_state(self, name: str, state: TargetState) -> None:
         async def edit(spec: Spec) -> Mapping[str, Any]:
-            # Stopping discards the tasks, and their failures with them.
-            stops = existing(spec).state != state == "STOPPED"
-            return {"state": state} | (restart_all() if stops else {})
+            return in_state(existing(spec), state)
 
         await self._change(name, edit)
 
@@ -213,8 +215,7 @@ class Connectors:
             if include_tasks and not only_failed:
                 return restart_all()
             if include_tasks or status["connector"]["state"] == "FAILED":
-                failed = [task["id"] for task in status["tasks"] if task["state"] == "FAILED"]
-                return restart_some(spec, failed)
+                return restart_some(spec, failed_tasks(status))
             return {}
 
         before, after = await self._change(name, edit)
@@ -296,26 +297,32 @@ class Connectors:
         return {"config": config, "stopped_tasks": stopped} | facts | restart_all(), advice
 
     async def _change(
-        self, name: str, edit: Edit, *, even_if_unreadable: bool = False
+        self, name: str, edit: Edit, *, even_if_unreadable: bool = False, is_caught_up: bool = False
     ) -> tuple[Spec, Spec]:
         """The spec before and after a change that is durable, and visible on this worker."""
         cluster = self._cluster
         try:
             async with asyncio.timeout(CHANGE_SECONDS):
-                while True:
+                if not is_caught_up:
                     await cluster.catch_up(cluster.specs)
+                while True:
                     before = cluster.specs[name]
-                    if before.unreadable and not even_if_unreadable:
-                        raise Conflict(f"Connector {name} cannot be changed: {before.unreadable}")
+                    if not even_if_unreadable:
+                        _readable(before)
                     wanted = before.model_copy(update=await edit(before))
                     if wanted == before:
                         return before, before
+                    if wanted.config != before.config and wanted.history is before.history:
+                        history = await compute(next_history, before, wanted)
+                        wanted = wanted.model_copy(update={"history": history})
                     await claim_uses(cluster, before, wanted)
                     if after := await submit(cluster, wanted):
                         if before.exists or after.exists:
                             state = after.state
                             log.info("Connector %s: revision %d, %s", name, after.revision, state)
                         return before, after
+        except Refusal as error:
+            raise Conflict(f"Connector {name} cannot be changed: {error}") from None
         except TimeoutError:
             raise TimedOut(
                 f"Request timed out after {CHANGE_SECONDS:.0f} seconds; it may still take effect"

@@ -1,6 +1,6 @@
 """The fields of a spec to change, for tasks to restart, stop or start."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from uuid import uuid4
 
@@ -13,6 +13,15 @@ def restart_all() -> dict[str, Any]:
 
 def restart_some(spec: Spec, indexes: Iterable[int]) -> dict[str, Any]:
     return {"task_runs": spec.task_runs | dict.fromkeys(map(str, indexes), uuid4().hex)}
+
+
+def failed_tasks(status: Mapping[str, Any]) -> list[int]:
+    return [task["id"] for task in status["tasks"] if task["state"] == "FAILED"]
+
+
+def in_state(spec: Spec, state: str) -> dict[str, Any]:
+    """Stopping discards the tasks, and their failures with them."""
+    return {"state": state} | (restart_all() if spec.state != state == "STOPPED" else {})
 
 
 def stop_only(spec: Spec, indexes: Collection[int]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ For the same reason a deleted connector keeps a last, empty revision.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from tailrace.config.files import TargetState
 from tailrace.config.secrets import Scrubber
 from tailrace.core.errors import Fatal
 from tailrace.core.plugins import version_of
+from tailrace.tables.history import History
 from tailrace.tables.moves import Move
 from tailrace.tables.shared import Changes, Read, SharedTable
 from tailrace.tables.stored import Stored
@@ -29,6 +30,8 @@ def digest_of(config: Mapping[str, str]) -> str:
 
 
 class Spec(Stored):
+    parts = ("move",)
+
     name: str
     revision: int = -1
     #: The request that made this revision.
@@ -64,6 +67,8 @@ class Spec(Stored):
     move: Move | None = None
     #: A `TransferRecord`, if Yandex Data Transfer's API created it. A new config leaves it alone.
     transfer: dict[str, Any] | None = None
+    #: A `History` of its configs. Older releases keep it as it is, even when they delete.
+    history: dict[str, Any] | None = None
     #: Why this worker could not read the row.
     unreadable: str = Field("", exclude=True)
 
@@ -95,6 +100,8 @@ class Specs(SharedTable):
         self._scrubber = scrubber
         self._latest: dict[str, Spec] = {}
         self._revisions: dict[str, set[int]] = defaultdict(set)
+        #: Why the writer did not execute some commands of late, by their fingerprints.
+        self.refusals: dict[str, str] = {}
         self._watchers: dict[object, list[Spec]] = {}
 
     def __getitem__(self, name: str) -> Spec:
@@ -138,6 +145,9 @@ class Specs(SharedTable):
         if spec.origin and spec.origin_digest != digest_of(spec.config):
             spec = spec.model_copy(update={"origin": {}, "origin_digest": ""})
         self._scrubber.learn(spec.config, spec.secret_keys)
+        if spec.history != self[name].history:
+            with suppress(Fatal):
+                History.of(spec.history).teach(self._scrubber)
         self._latest[name] = spec
         for seen in self._watchers.values():
             seen.append(spec)

@@ -1,6 +1,6 @@
 """The form of what workers tell each other through Kafka."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import orjson
 from pydantic import BaseModel, ConfigDict
@@ -15,6 +15,9 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="allow")
 
+    #: The fields that have a format of their own, and without which it cannot be used.
+    parts: ClassVar[tuple[str, ...]] = ()
+
     format: int = FORMAT
 
     def encode(self) -> bytes:
@@ -27,6 +30,9 @@ class Stored(BaseModel):
         try:
             fields = orjson.loads(data)
             require_format(what, fields["format"], FORMAT)
+            for name in cls.parts:
+                if part := fields.get(name):
+                    require_format(f"the {name} of {what}", part["format"], FORMAT)
             return cls.model_validate(fields)
         except (ValueError, TypeError, KeyError):
             raise Fatal(f"{what} is malformed") from None

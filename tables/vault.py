@@ -53,7 +53,7 @@ def is_stored(row: Spec) -> bool:
 def entry_of(row: Spec) -> Entry:
     """Raises `Fatal` if there is none, or it is of a later format."""
     if not is_stored(row):
-        raise Fatal(f"there is no {name_of(row)}")
+        raise Fatal(row.unreadable or f"there is no {name_of(row)}")
     return Entry.decode(orjson.dumps(_fields(row)))
 
 
