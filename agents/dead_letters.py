@@ -81,7 +81,7 @@ class DeadLetters:
             self._written[records.origin].append(_Written(int(records.offsets[-1]), mark))
         end = await self._outlet.write(partition, letters)
         if end - len(letters) < mark:
-            raise Transient(f"topic {self._settings.dead_letter_topic} was made anew")
+            raise Transient(f"topic {self._settings.letter_topic.name} was made anew")
         self._ends[partition] = max(end, self._ends[partition])
 
     def mark(self, tp: TopicPartition, offset: int) -> int:

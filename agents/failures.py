@@ -18,6 +18,7 @@ Stage = Literal[
     "HEADER_CONVERTER",
     "TRANSFORMATION",
     "TASK_PUT",
+    "KAFKA_PRODUCE",
 ]
 
 

@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from tailrace.agents.intake import Intake, Prepared
 from tailrace.agents.ledger import Ledger
 from tailrace.agents.link import Screen
+from tailrace.agents.throttle import Throttle
 from tailrace.core import metrics
 from tailrace.core.budget import Account
 from tailrace.core.holds import Held
@@ -29,12 +30,15 @@ class Flow:
         is_finite: bool,
         screen: Screen | None,
         hold: Callable[[Held], None],
+        throttle: Throttle | None,
     ) -> None:
         """A partition in `limits` is read up to that offset. A finite flow ends when all are."""
         #: No more batches will come, and the error that is the reason, if any.
         self.has_ended = False
         self.error: Exception | None = None
         self._bytes_read = metrics.BYTES_READ.labels(connector)
+        self._records_read = metrics.RECORDS_READ.labels(connector)
+        self._throttle = throttle
         self._fetcher = fetcher
         self._intake = intake
         self._ledger = ledger
@@ -82,6 +86,7 @@ class Flow:
             self.has_ended = True
             return None
         self._lent = item.nbytes
+        self._records_read.inc(len(item.batch))
         return item
 
     def wake(self) -> None:
@@ -114,6 +119,16 @@ class Flow:
             if raw.end == self._limits[raw.origin]:
                 self._unfinished.remove(raw.origin)
                 self._fetcher.drop(raw.origin)
+        if not self._throttle:
+            await self._prepare(raw)
+            return
+        async with aclosing(self._throttle.slices(raw)) as slices:
+            async for piece in slices:
+                if raw.origin in self._dropped:
+                    return
+                await self._prepare(piece)
+
+    async def _prepare(self, raw: RawBatch) -> None:
         async with aclosing(self._intake.prepare(raw)) as pieces:
             async for prepared in pieces:
                 batch = prepared.batch

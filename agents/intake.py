@@ -8,23 +8,25 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from tailrace.agents.agent import Exchange, deliver, offer
 from tailrace.agents.bad_records import BadRecords, SinkBadRecords
 from tailrace.agents.dead_letters import DeadLetters
-from tailrace.agents.failures import Failure, merged
+from tailrace.agents.failures import Failure
+from tailrace.agents.letter import whole_batch
 from tailrace.agents.outlet import Outlet
 from tailrace.agents.pipeline import Pipeline
 from tailrace.agents.replay import Replay
 from tailrace.agents.reporter import Reporter
+from tailrace.agents.skips import Skips
 from tailrace.config.connector import SinkSettings
 from tailrace.config.pipeline import TransformKeys
 from tailrace.core.budget import Account
 from tailrace.core.compute import compute
 from tailrace.core.errors import Unready
 from tailrace.core.events import Batch, Drain
-from tailrace.core.headers import no_headers
+from tailrace.core.holds import Held
+from tailrace.core.kernels import Int64s
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.records import Records
 from tailrace.core.sieve import Sieve
@@ -87,18 +89,18 @@ class ConvertingIntake(Intake):
 
     async def _converted(self, raw: RawBatch, pipeline: Pipeline) -> AsyncGenerator[Prepared, None]:
         """Converted batches that cover `raw`, or end with one that stops the task."""
-        columns = ALL_COLUMNS if self._shows_all else pipeline.columns
+        may_letter = self._may_letter(raw)
+        columns = ALL_COLUMNS if self._shows_all or may_letter else pipeline.columns
         pieces, end = map(self._restored, to_records(raw, columns)), raw.start
         while end < raw.end:
             try:
                 originals = await compute(pieces.__next__)
             except Unreadable as batch:
-                if not self._bad.are_tolerated(raw.origin):
-                    raise
+                self._bad.judge_batch(raw.origin, max(batch.first, end), batch)
                 originals = await self._skip_batch(raw.since(end), batch)
                 pieces = map(self._restored, to_records(raw.since(originals.end), columns))
             while end < originals.end:
-                prepared = await self._prepare(originals, pipeline)
+                prepared = await self._prepare(originals, pipeline, may_letter)
                 end = raw.end if prepared.stop else prepared.batch.end
                 if end < originals.end:
                     originals = originals.between(end, originals.end)
@@ -106,22 +108,35 @@ class ConvertingIntake(Intake):
                     originals = Records.empty(raw.origin, end, end)
                 yield prepared
 
+    def _may_letter(self, raw: RawBatch) -> bool:
+        """Whether a record of it may become a dead letter, and so is needed as it was fetched."""
+        return False
+
+    async def _withhold(self, records: Records) -> Records:
+        return records
+
+    def _show_retry(self, origin: TopicPartition, retried: Failure | None) -> None:
+        problem = None
+        if retried:
+            place = f"{origin} offset {retried.offsets[0]}"
+            problem = f"trying the record at {place} again: {retried.reasons[0]}"
+        self._report(problem)
+
     def _restored(self, records: Records) -> Records:
         return records
 
     def _unlettered(self, records: Records) -> Records:
         return records
 
-    async def _prepare(self, originals: Records, pipeline: Pipeline) -> Prepared:
-        records, failures = await self._convert(originals, pipeline)
-        if not self._keeps_originals:
+    async def _prepare(self, originals: Records, pipeline: Pipeline, may_letter: bool) -> Prepared:
+        given = await self._withhold(originals) if may_letter else originals
+        records, failures = await self._convert(given, pipeline)
+        if not (self._keeps_originals or may_letter):
             originals = Records.empty(originals.origin, originals.start, originals.end)
-        stop = None
-        if self._bad.are_tolerated(records.origin):
-            for failure in merged(failures):
-                await self._bad.skip(originals, failure)
-        elif failures:
-            stop = min(failures, key=lambda failure: failure.offsets[0])
+        skipped, stop = self._bad.judge(records.origin, failures)
+        for failure in skipped:
+            await self._bad.skip(originals, failure)
+        if stop:
             records = records.between(records.start, int(stop.offsets[0]))
         return Prepared(records, records.nbytes + originals.nbytes, originals, stop)
 
@@ -138,26 +153,28 @@ class ConvertingIntake(Intake):
             except Unready as unready:
                 await unready.prepare()
                 continue
-            retried = next((failure for failure in failures if failure.retriable), None)
+            origin = originals.origin
+            rests = (self._bad.unapproved(origin, each) for each in failures if each.retriable)
+            retried = next((rest for rest in rests if len(rest.offsets)), None)
             if not retried or time.monotonic() >= deadline:
-                self._report(None)
+                self._show_retry(origin, None)
                 return records, failures
-            place = f"{originals.origin} offset {retried.offsets[0]}"
-            self._report(f"trying the record at {place} again: {retried.reasons[0]}")
+            self._show_retry(origin, retried)
             pause = min(pause, self._settings.retry_delay_max_ms / 1000)
             await asyncio.sleep(min(pause, deadline - time.monotonic()))
             pause *= 2
 
     async def _skip_batch(self, raw: RawBatch, batch: Unreadable) -> Records:
         """Set a whole batch aside as one letter. Returns the empty stretch up to its end."""
-        first, end = max(batch.first, raw.start), min(batch.last + 1, raw.end)
-        key, value = pa.nulls(1, pa.binary()), pa.array([batch.data.tobytes()])
-        numbers = np.array([first]), np.array([batch.timestamp])
-        whole = Records(raw.origin, first, end, *numbers, key, value, no_headers(1))
+        whole = whole_batch(raw, batch)
         if len(self._unlettered(whole)):
             reason = f"its batch, offsets {batch.first} to {batch.last}, {batch.fault}"
             await self._bad.skip(whole, Failure(whole.offsets, [reason], "KAFKA_CONSUME", ""))
-        return Records.empty(raw.origin, raw.start, end)
+        return Records.empty(raw.origin, raw.start, whole.end)
+
+
+def _without(records: Records, *offsets: Int64s) -> Records:
+    return records.take(np.flatnonzero(~np.isin(records.offsets, np.concatenate(offsets))))
 
 
 class SinkIntake(ConvertingIntake):
@@ -172,20 +189,25 @@ class SinkIntake(ConvertingIntake):
         memory: Account,
         fence: Callable[[], Awaitable[None]],
         report: Callable[[str | None], None],
+        skips: Skips | None = None,
+        hold: Callable[[Held | None], None] = lambda held: None,
     ) -> None:
-        """`outlets` are by role. `fence` raises `Fenced` if the partitions have a new owner."""
+        """`outlets` are by role. `fence` raises `Fenced` if the partitions have a new owner.
+
+        `hold` hears of the record that is being tried again, and None when that is over.
+        """
+        self._skips = skips or Skips(settings, {})
+        self._hold = hold
         self._pipeline = pipeline
         self._outlets = outlets
         self._letters = None
         if "letters" in outlets:
             self._letters = DeadLetters(outlets["letters"], settings, index)
         self._reporter = Reporter(outlets, settings, memory)
-        super().__init__(
-            settings, SinkBadRecords(settings, self._letters, self._reporter, fence), report
-        )
+        bad = SinkBadRecords(settings, self._letters, self._reporter, fence, self._skips)
+        super().__init__(settings, bad, report)
         self._replays: dict[TopicPartition, Replay] = {}
-        self._shows_all |= bool(self._letters)
-        self._keeps_originals |= bool(outlets)
+        self._keeps_originals |= bool(outlets.keys() - {"letters"})
 
     async def start(
         self,
@@ -218,6 +240,25 @@ class SinkIntake(ConvertingIntake):
         mark = self._letters.mark(tp, position.offset) if self._letters else None
         return replace(position, letters=mark)
 
+    def _may_letter(self, raw: RawBatch) -> bool:
+        return bool(self._letters) and (
+            bool(self._settings.dead_letter_topic)
+            or raw.origin in self._replays
+            or self._skips.any_within(raw.origin, raw.start, raw.end)
+        )
+
+    async def _withhold(self, records: Records) -> Records:
+        if not (failure := self._skips.withheld(records, self._pipeline.connector_class)):
+            return records
+        await self._bad.skip(records, failure)
+        return _without(records, failure.offsets)
+
+    def _show_retry(self, origin: TopicPartition, retried: Failure | None) -> None:
+        super()._show_retry(origin, retried)
+        self._hold(
+            retried and self._skips.stuck(origin, int(retried.offsets[0]), retried.reasons[0])
+        )
+
     def _restored(self, records: Records) -> Records:
         if replay := self._replays.get(records.origin):
             records = replay.restored(records)
@@ -234,6 +275,7 @@ class SinkIntake(ConvertingIntake):
         If such a record is not tolerated, the job gets those before it and its failure is returned.
         """
         sieve, start = Sieve(len(records)), records.start
+        gone = [np.empty(0, np.int64)]
         for rows in sieve:
             end = records.end if sieve.next_row is None else int(records.offsets[sieve.next_row])
             piece = records if len(rows) == len(records) else await compute(records.take, rows)
@@ -249,8 +291,11 @@ class SinkIntake(ConvertingIntake):
                 failure = Failure.of(
                     bad, records.offsets, "TASK_PUT", self._pipeline.connector_class
                 )
-                if not self._bad.are_tolerated(records.origin):
-                    before = records.between(start, int(failure.offsets[0]))
-                    return await self._hand_over(exchange, before, originals) or failure
-                await self._bad.skip(originals, failure)
+                skipped, stop = self._bad.judge(records.origin, [failure])
+                for each in skipped:
+                    await self._bad.skip(originals, each)
+                    gone.append(each.offsets)
+                if stop:
+                    before = _without(records.between(start, int(stop.offsets[0])), *gone)
+                    return await self._hand_over(exchange, before, originals) or stop
         return None

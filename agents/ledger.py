@@ -39,7 +39,6 @@ class Ledger:
     def delivering(self, origin: TopicPartition, end: int, epoch: int, records: int) -> None:
         """Note a batch before the job sees it. `epoch` is the leader epoch at its end."""
         self._delivered[origin].append(_Delivered(end, epoch, records))
-        metrics.RECORDS_READ.labels(self._connector).inc(records)
 
     async def announce(self, pending: Mapping[TopicPartition, Pending]) -> None:
         async with self._saving:

@@ -12,10 +12,12 @@ import pyarrow.compute as pc
 
 from tailrace.agents import stored
 from tailrace.agents.failures import Failure
-from tailrace.config.connector import SinkSettings
+from tailrace.config.connector import ConnectorSettings, SinkSettings
 from tailrace.core import headers
 from tailrace.core.errors import require_format
 from tailrace.core.records import Records
+from tailrace.wire.batches import RawBatch
+from tailrace.wire.rows import Unreadable
 
 OWN_HEADER = "__tailrace.letter"
 CONNECT_PREFIX = "__connect.errors."
@@ -49,8 +51,24 @@ class Letter(NamedTuple):
         return self.skipped and self.stage != "KAFKA_CONSUME"
 
 
+class Addressee(NamedTuple):
+    """What a letter needs of a connector that is no sink."""
+
+    name: str
+    group: str
+    context_headers: bool
+
+
+def whole_batch(raw: RawBatch, batch: Unreadable) -> Records:
+    """A batch that cannot be opened as one record, with its bytes for a value."""
+    first, end = max(batch.first, raw.start), min(batch.last + 1, raw.end)
+    key, value = pa.nulls(1, pa.binary()), pa.array([batch.data.tobytes()])
+    numbers = np.array([first]), np.array([batch.timestamp])
+    return Records(raw.origin, first, end, *numbers, key, value, headers.no_headers(1))
+
+
 def addressed(
-    records: Records, failure: Failure, settings: SinkSettings, task: int, skipped: bool
+    records: Records, failure: Failure, settings: SinkSettings | Addressee, task: int, skipped: bool
 ) -> Records:
     """The records of a failure, as they were fetched, with the headers of dead letters."""
     topics, partitions, offsets = records.shown_places().flatten()
@@ -82,7 +100,7 @@ def addressed(
     return replace(records, headers=headers.add_headers(records.headers, added))
 
 
-def letters_in(records: Records, settings: SinkSettings) -> Iterator[tuple[int, Letter]]:
+def letters_in(records: Records, settings: ConnectorSettings) -> Iterator[tuple[int, Letter]]:
     """The rows that are this connector's letters. Those that Kafka Connect wrote count too."""
     own = headers.last_header(records.headers, OWN_HEADER).to_pylist()
     columns = [own]

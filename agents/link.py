@@ -116,6 +116,7 @@ class SinkLink(Link):
             settings.heartbeat_interval_ms or worker.task_heartbeat_interval_ms
         )
         self.group = settings.group
+        self.approvals = frozenset(settings.resolved)
         self.offset_reset = settings.offset_reset or worker.offset_reset
         self.refresh_interval = (settings.metadata_max_age_ms or worker.metadata_max_age_ms) / 1000
 

@@ -66,14 +66,24 @@ def side_clients(
 async def open_outlet(
     settings: SinkSettings, worker: WorkerSettings, index: int, role: str, topic: SideTopic
 ) -> AsyncIterator["KafkaOutlet"]:
-    """Creates the topic unless it exists."""
     producer, admin = await asyncio.to_thread(side_clients, role, settings, worker)
     kind = "dlq" if role == "letters" else "reporter"
-    with Cluster(producer, f"connector-{kind}-producer-{settings.name}-{index}") as cluster:
+    writer = producer, f"connector-{kind}-producer-{settings.name}-{index}"
+    creator = admin, f"connector-{kind}-adminclient-{settings.name}"
+    async with outlet_to(topic, writer, creator, has_letters=role == "letters") as outlet:
+        yield outlet
+
+
+@asynccontextmanager
+async def outlet_to(
+    topic: SideTopic, writer: tuple[Client, str], admin: tuple[Client, str], *, has_letters: bool
+) -> AsyncIterator["KafkaOutlet"]:
+    """Creates the topic unless it exists. Each client comes with its id."""
+    with Cluster(*writer) as cluster:
         if topic.name not in await cluster.refresh([topic.name]):
             replicas = topic.replicas or min(3, len(cluster.brokers))
-            configs = LETTER_CONFIGS if role == "letters" else {}
-            with Cluster(admin, f"connector-{kind}-adminclient-{settings.name}") as creator:
+            configs = LETTER_CONFIGS if has_letters else {}
+            with Cluster(*admin) as creator:
                 await create_topic(creator, topic.name, topic.partitions, replicas, configs)
         await cluster.await_partitions([TopicPartition(topic.name, 0)], cluster.knows)
         traits = await topic_traits(cluster, topic.name)

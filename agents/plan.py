@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from tailrace.agents.outlet import side_clients
 from tailrace.agents.pipeline import Pipeline
 from tailrace.config.clients import check_clients, open_stores
 from tailrace.config.connections import review
-from tailrace.config.connector import Column, SinkSettings
+from tailrace.config.connector import RATE_BYTES, RATE_RECORDS, Column, SinkSettings
 from tailrace.config.keys import trait
 from tailrace.config.pipeline import REPLAY, TOLERANCE
 from tailrace.config.providers import Resolution
@@ -26,7 +26,6 @@ from tailrace.formats.forms import schemas_come_with_records
 from tailrace.formats.steps import DEFAULT_CONVERTERS, Binder, Step
 from tailrace.tables.specs import Spec
 from tailrace.targets.kafka.pipeline_settings import MirrorPipeline
-from tailrace.targets.kafka.settings import MirrorSettings
 
 #: Keys that say how a converter reaches its registry. The present ones apply, if it has any.
 REGISTRY_ACCESS = re.compile(r"\w+\.converter\.(schema\.registry|basic\.auth|bearer\.auth)\.")
@@ -75,12 +74,16 @@ class Plan:
         }
         config = {**rest, **kept, **access, **tolerant}
         try:
-            return make_plan(config, self.worker)
+            return make_plan(config, self.worker).approving(self.settings.resolved)
         except InvalidConfig as error:
             raise Fatal(
                 f"work was left unfinished under earlier settings, which no longer work ({error}):"
                 " restore the connector's earlier config until it has committed"
             ) from None
+
+    def approving(self, tokens: Iterable[str]) -> "Plan":
+        resolved = tuple(dict.fromkeys([*self.settings.resolved, *tokens]))
+        return replace(self, settings=self.settings.model_copy(update={"resolved": resolved}))
 
     def _shapes(self, name: str) -> bool:
         declared = self.connector.settings.field_for(name)
@@ -103,6 +106,11 @@ def _plan(config: Mapping[str, str], resolution: Resolution, worker: WorkerSetti
     connector = plugins.load_connector(resolved)
     settings, notes = connector.settings.parse(resolved)
     notes |= check_clients(settings, worker) | settings.check_against(worker)
+    limits = [name for name in (RATE_RECORDS, RATE_BYTES) if resolved.get(name, "").strip()]
+    if limits and connector.feed:
+        raise InvalidConfig(dict.fromkeys(limits, "only a connector that reads Kafka has a limit"))
+    if not (connector.has_job or connector.has_targets):
+        notes |= dict.fromkeys(limits, "this connector copies no records")
     if isinstance(settings, MirrorPipeline):
         notes |= settings.check_transforms(resolved)
     plan = Plan(connector, settings, worker, config, notes, resolution)
@@ -182,8 +190,4 @@ def _converter(
 def plan_of(spec: Spec, worker: WorkerSettings) -> Plan:
     """It blocks. What it raises shows no secret."""
     config = spec.config | ({REPLAY: spec.replay} if spec.replay else {})
-    plan = make_plan(config, worker)
-    if not (spec.resolved and isinstance(plan.settings, MirrorSettings)):
-        return plan
-    resolved = (*plan.settings.resolved, *spec.resolved)
-    return replace(plan, settings=plan.settings.model_copy(update={"resolved": resolved}))
+    return make_plan(config, worker).approving(spec.resolved)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import cached_property
 
 import faust
 
@@ -12,7 +13,8 @@ from tailrace.agents.holds import Holds
 from tailrace.agents.link import Link
 from tailrace.agents.mirror.settling import settle_others, start_epoch
 from tailrace.agents.plan import Plan
-from tailrace.core.budget import Budget
+from tailrace.agents.throttle import Throttle
+from tailrace.core.budget import Budget, Tenant
 from tailrace.core.errors import Fatal
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.offsets import GroupOffsets
@@ -38,6 +40,16 @@ class Post:
     #: The last shift found the group's offsets unstable for too long.
     met_hanging: bool = False
     _spare: int = 0
+
+    @cached_property
+    def tenant(self) -> Tenant:
+        return Tenant(self.budget, self.plan.settings.name)
+
+    @cached_property
+    def throttle(self) -> Throttle | None:
+        """None without a rate limit."""
+        limits = self.plan.settings.records_per_second, self.plan.settings.bytes_per_second
+        return Throttle(*limits) if any(limits) else None
 
     async def start_transactions(self, rank: int, stack: AsyncExitStack) -> Transaction | None:
         """None for a sink, and where the target refuses them."""

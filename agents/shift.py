@@ -13,8 +13,9 @@ from dataclasses import replace
 from functools import partial
 
 from tailrace.agents.agent import Exchange, deliver, running
-from tailrace.agents.checks import Ends
+from tailrace.agents.checks import Ends, gaps_before
 from tailrace.agents.flow import Flow
+from tailrace.agents.hunger import Hunger
 from tailrace.agents.intake import Intake, SinkIntake
 from tailrace.agents.job import Messages, Task
 from tailrace.agents.ledger import Ledger
@@ -24,11 +25,12 @@ from tailrace.agents.mirror.destinations import Destinations
 from tailrace.agents.mirror.transforming import MirrorIntake
 from tailrace.agents.outlet import open_outlet
 from tailrace.agents.post import Post
+from tailrace.agents.skips import Skips
 from tailrace.agents.store import PositionStore
 from tailrace.core import metrics
 from tailrace.core.concurrency import beside, unless
 from tailrace.core.events import Assigned, Drain, Revoked, Tick
-from tailrace.core.holds import Held
+from tailrace.core.holds import Held, Unwritable
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.core.usage import note_use
@@ -37,7 +39,7 @@ from tailrace.wire import log
 from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.fetch import Fetcher
 from tailrace.wire.group import Assignment, Member
-from tailrace.wire.log_faults import Truncated
+from tailrace.wire.log_faults import Gap, Truncated
 from tailrace.wire.messages import message_topic
 from tailrace.wire.produce import Producer
 from tailrace.wire.topics import TopicTraits, topic_traits
@@ -72,17 +74,33 @@ class Shift:
         self._is_woken = False
         self._lags: dict[TopicPartition, int] = {}
         self._rewinds: dict[TopicPartition, Truncated] = {}
+        self._skips: Skips | None = None
+        self._hunger = Hunger(post)
 
     async def prepare(self) -> None:
         """Settle what earlier owners left open, and read the positions."""
+        with self._post.holds.naming_ways_out():
+            await self._prepare()
+
+    async def work(self) -> None:
+        with self._post.holds.naming_ways_out():
+            try:
+                await self._hunger.unless_evicted(self._work())
+            except Unwritable as error:
+                raise (self._skips and self._skips.unwritable(error)) or error from None
+            except Gap as gap:
+                gap.others = await self._gaps_beside(gap.partition)
+                raise
+
+    async def _prepare(self) -> None:
         post = self._post
         # The group's leader may run another revision of the config for a moment.
         mine = [tp for tp in self._assignment.partitions if post.link.selects(tp.topic)]
         post.holds.begin_shift(mine)
         transaction = await post.start_transactions(self._assignment.rank, self._stack)
-        self.writer = Producer(post.home, transaction, post.budget.transfer_size)
+        self.writer = Producer(post.home, transaction, post.tenant.transfer_size)
         await self._stack.enter_async_context(self.writer)
-        ends = Ends(post.source, post.home, self._hold, set(post.holds.shown))
+        ends = Ends(post.source, post.home, self._hold, set(post.holds.shown), post.link.approvals)
         self._store = PositionStore(post.link, ends, post.offsets, self._assignment, self.writer)
         positions = await self._store.load(mine, self._replayed)
         letters = (tp for tp in mine if tp.topic == self._replayed)
@@ -100,11 +118,13 @@ class Shift:
         opening = Opening(post.source, post.home, positions, producer, self._hold)
         self._screen = await self._stack.enter_async_context(post.link.open_screen(opening))
         post.holds.publish()
-        self._under_way = self._stack.enter_context(post.budget.account(flushable=False))
-        self._intake = await self._open_intake(positions)
+        self._under_way = self._stack.enter_context(post.tenant.account(flushable=False))
         self._ledger = Ledger(self._plan.settings.name, self._plan.rules_id, positions, self._save)
+        self._intake = await self._open_intake(positions)
+        if post.throttle and mine:
+            post.throttle.share = len(mine) / len(self._assignment.all_partitions)
 
-    async def work(self) -> None:
+    async def _work(self) -> None:
         post, plan, ledger, stack = self._post, self._plan, self._ledger, self._stack
         starts = self._starts = dict(ledger.positions)
         unread = {
@@ -115,20 +135,22 @@ class Shift:
         fetcher = Fetcher(
             post.source,
             unread,
-            post.budget,
+            post.tenant,
             self._may_skip,
             hold=self._hold,
             approvals=post.link.approvals,
+            max_size=post.throttle and post.throttle.fetch_size,
         )
-        rules = self._limits, self._only_finishes, self._screen, self._hold
+        rules = self._limits, self._only_finishes, self._screen, self._hold, post.throttle
         flow = Flow(plan.settings.name, fetcher, self._intake, ledger, self._under_way, *rules)
         self._flow = flow
-        memory = stack.enter_context(post.budget.account())
-        report = partial(post.health.set, "job")
+        memory = stack.enter_context(post.tenant.account())
+        report = self._hunger.report_job
         task = Task(plan.settings, post.index, plan.worker, ledger, memory, self, report)
         task = replace(task, report_commits=post.report_commits, wake=self._wake)
         stack.callback(self._clear_gauges)
-        async with running(post.app, plan.connector, task) as exchange:
+        async with running(post.app, plan.connector, task) as agent:
+            exchange = self._hunger.timed(agent)
             await deliver(exchange, Assigned(starts, self._assignment.all_partitions))
             self.has_begun = True
             post.health.set("start", None)
@@ -190,6 +212,7 @@ class Shift:
                 metrics.LAG.labels(self._plan.settings.name, *tp).set(lag)
         self._lags = lags
         post.health.set("fetch", fetcher.trouble)
+        self._hunger.look()
         post.holds.publish(
             lambda tp: lags.get(tp) == 0 or positions.get(tp) != self._starts.get(tp)
         )
@@ -197,12 +220,13 @@ class Shift:
             lags.get(tp) == 0 or tp in post.holds.active for tp in positions
         ):
             self.is_well = True
+            post.tenant.is_rationed = False
             post.health.set("work", None)
 
     def _clear_gauges(self) -> None:
         for tp in self._ledger.positions:
             metrics.LAG.remove(self._plan.settings.name, *tp)
-        for part in ("fetch", "pipeline", "job"):
+        for part in ("fetch", "pipeline", "job", "memory"):
             self._post.health.set(part, None)
 
     def _may_skip(self, tp: TopicPartition, offset: int) -> bool:
@@ -210,6 +234,13 @@ class Shift:
         return (
             never_read or tp.topic == self._replayed or self._plan.settings.retention_gap == "skip"
         )
+
+    async def _gaps_beside(self, met: TopicPartition) -> list[Held]:
+        """Retention seldom takes from one partition alone, and a sink fails at the first."""
+        positions = self._ledger.positions.items()
+        rest = {tp: at for tp, at in positions if tp != met and not self._may_skip(tp, at.offset)}
+        gaps = await gaps_before(self._post.source, rest)
+        return [gap for gap in gaps if not gap.is_approved(self._post.link.approvals)]
 
     def _replay_end(self, tp: TopicPartition, position: Position) -> int:
         goal = self._plan.settings.replay
@@ -225,15 +256,15 @@ class Shift:
             return MirrorIntake(settings, positions, post.holds.shown, admit, report)
         if pipeline is None or not positions:
             return Intake()
+        skips = self._skips = Skips(settings, self._ledger.positions)
         outlets = {
             role: await self._stack.enter_async_context(
                 open_outlet(settings, self._plan.worker, post.index, role, topic)
             )
-            for role, topic in settings.side_topics(settings.name).items()
+            for role, topic in skips.side_topics().items()
         }
-        intake = SinkIntake(
-            settings, pipeline, post.index, outlets, self._under_way, self._fence, report
-        )
+        rest = self._under_way, self._fence, report, skips, post.holds.note_retry
+        intake = SinkIntake(settings, pipeline, post.index, outlets, *rest)
         if "letters" in outlets:
             online = [tp for tp in positions if post.source.leader(tp)]
             ends = await list_offsets(post.source, online, Edge.END)
@@ -276,12 +307,12 @@ class Shift:
             await self.writer.transaction.end(commit=False)
 
     def _hold(self, held: Held) -> None:
-        if not self._post.link.holds_partitions:
-            raise held
         if isinstance(held, Truncated) and held.is_approved(self._post.link.approvals):
             self._rewinds[held.partition] = held
-        else:
+        elif self._post.link.holds_partitions:
             self._post.holds.add(held)
+        else:
+            raise held
         if self._flow:
             self._flow.drop(held.partition)
             self._wake()
@@ -292,4 +323,5 @@ class Shift:
             at = self._ledger.positions[tp]
             logger.warning("%s. It was approved to go on from there", held.cause)
             offset = min(at.offset, held.end)
-            await self._store.save({tp: replace(at, offset=offset, epoch=-1, era=at.era + 1)})
+            moved = replace(at, offset=offset, epoch=-1, era=at.era + 1)
+            await self._store.save({tp: at.rewound_to(offset) if self._plan.pipeline else moved})

@@ -1,4 +1,6 @@
-"""The routes for the lag and the faults of a mirror's partitions."""
+"""The routes for the lag and the faults of a connector's partitions."""
+
+from collections.abc import Sequence
 
 from aiohttp import web
 
@@ -22,7 +24,9 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
 
     async def resolve(request: web.Request) -> web.Response:
         dry_run = query_flag(request, "dryRun")
-        choice = await _choice(request)
+        choice = await choice_in(request, "resolve", RESOLVE_PARAMETERS)
+        if query_flag(request, "all") == (choice.topic is not None):
+            raise web.HTTPBadRequest(text="give either a topic or all=true")
         reply = await repairs.resolve(cluster, connector_name(request), choice, dry_run=dry_run)
         return json_reply(reply, 200 if dry_run else 202)
 
@@ -40,18 +44,20 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
     ]
 
 
-async def _choice(request: web.Request) -> Choice:
+async def choice_in(request: web.Request, verb: str, parameters: Sequence[str]) -> Choice:
     """Strictly, since a misspelt partition or dry run would approve more than was meant."""
     query = request.query
-    is_odd = len(set(query).intersection(RESOLVE_PARAMETERS)) < len(query)
+    is_odd = len(set(query).intersection(parameters)) < len(query)
     if is_odd or (await request.read()).strip() not in (b"", b"{}"):
-        names = ", ".join(RESOLVE_PARAMETERS)
-        raise web.HTTPBadRequest(text=f"resolve takes no body, and only {names}, each once")
-    topic, partition = query.get("topic"), query.get("partition")
-    if query_flag(request, "all") == (topic is not None) or topic == "":
-        raise web.HTTPBadRequest(text="give either a topic or all=true")
-    if partition is None:
-        return Choice(topic)
-    if topic is None or not (partition.isdecimal() and len(partition) < 11):
-        raise web.HTTPBadRequest(text="partition must be a number from 0 up, beside a topic")
-    return Choice(topic, int(partition))
+        names = ", ".join(parameters)
+        raise web.HTTPBadRequest(text=f"{verb} takes no body, and only {names}, each once")
+    if query.get("topic") == "":
+        raise web.HTTPBadRequest(text="topic is empty")
+    numbers = {}
+    for name, wider, digits in (("partition", "topic", 10), ("offset", "partition", 18)):
+        if (text := query.get(name)) is None:
+            continue
+        if wider not in query or not (text.isdecimal() and len(text) <= digits):
+            raise web.HTTPBadRequest(text=f"{name} must be a number from 0 up, beside a {wider}")
+        numbers[name] = int(text)
+    return Choice(query.get("topic"), **numbers)

@@ -1,4 +1,4 @@
-"""The verbs for the lag and the faults of a mirror's partitions."""
+"""The verbs for the lag and the faults of a connector's partitions."""
 
 import sys
 from itertools import pairwise
@@ -13,7 +13,7 @@ from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb
 UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def _path(name: str, route: str, **parameters: object) -> str:
+def query_path(name: str, route: str, **parameters: object) -> str:
     given = {key: value for key, value in parameters.items() if value is not None}
     return connector_path(name, f"{route}?{urlencode(given, errors='replace')}")
 
@@ -28,10 +28,10 @@ def duration(seconds: float | None) -> str:
     return f"{seconds // 1:.0f}s"
 
 
-def _time_left(row: dict[str, Any]) -> str:
+def time_left(row: dict[str, Any], records: int | None) -> str:
     limit = row["retention_limit"]
     if limit in ("none", "unknown", "lost"):
-        return limit.replace("none", "no limit" if row["records"] else "-")
+        return limit.replace("none", "no limit" if records else "-")
     return f"{duration(row['retention_left_seconds'])} ({limit})"
 
 
@@ -40,14 +40,14 @@ def _time_left(row: dict[str, Any]) -> str:
 @click.option("--topic", help="Only this source topic.")
 def lag(session: Session, name: str, topic: str | None) -> None:
     """Show each partition's lag, and how long its source keeps what is uncopied. Worst first."""
-    reply = session.call("GET", _path(name, "lag", topic=topic))
+    reply = session.call("GET", query_path(name, "lag", topic=topic))
     rows = [
         (
             row["topic"],
             row["partition"],
             "unknown" if row["records"] is None else row["records"],
             duration(row["seconds"]),
-            _time_left(row),
+            time_left(row, row["records"]),
             row["note"] or "",
         )
         for row in reply["partitions"]
@@ -58,7 +58,7 @@ def lag(session: Session, name: str, topic: str | None) -> None:
 @client_verb("holds")
 @click.argument("name")
 def holds(session: Session, name: str) -> None:
-    """List the partitions that a mirror holds back, and what would release each."""
+    """List the partitions that are held back or have failed a task, and what would release each."""
     reply = session.call("GET", connector_path(name, "holds"))
     columns = ("topic", "partition", "cause", "fix", "resolve")
     rows = [
@@ -90,7 +90,7 @@ def resolve(
     if everything == (topic is not None) or (everything and partition is not None):
         raise click.UsageError("Give --topic, with or without --partition, or else --all.")
     choice = {"topic": topic, "partition": partition, "all": everything, "dryRun": dry_run}
-    reply = session.call("POST", _path(name, "resolve", **choice))
+    reply = session.call("POST", query_path(name, "resolve", **choice))
     verb = "would" if dry_run else "will"
     results = [(hold, f"{verb} {hold['resolve']}") for hold in reply["approved"]]
     results += [

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, TypeAdapter, model_validator
 
 from tailrace.config.clients import ConnectorClients, SinkClients
-from tailrace.config.keys import REQUIRED, AnyCase, Regex, key
-from tailrace.config.pipeline import PipelineSettings
+from tailrace.config.keys import REQUIRED, AnyCase, Names, Regex, key
+from tailrace.config.pipeline import DEAD_LETTER_TOPIC, PipelineSettings, SideTopic
 from tailrace.config.restart import RestartSettings
-from tailrace.config.topics import Selection, parse_selection
+from tailrace.config.topics import Selection, legal_part, parse_selection
 from tailrace.core.errors import InvalidConfig
 
 Column = Literal["key", "value", "header"]
@@ -18,12 +18,21 @@ Form = Literal["bytes", "json", "typed"]
 
 #: Every topic that Tailrace keeps for itself starts with this, and no pattern matches one.
 INTERNAL_PREFIX = "__tailrace-"
+RESOLVED = "tailrace.resolved"
+RATE_RECORDS, RATE_BYTES = "tailrace.rate.limit.records", "tailrace.rate.limit.bytes"
 
 
 def _check_name(name: str) -> str:
     if not name.isprintable() or "/" in name:
         raise ValueError("must not hold a slash or a control character")
     return name
+
+
+def _byte_count(text: Any) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a size such as 500KB or 10MiB") from None
 
 
 class ConnectorSettings(ConnectorClients, RestartSettings):
@@ -41,16 +50,40 @@ class ConnectorSettings(ConnectorClients, RestartSettings):
         "fail",
         "What to do when the source has deleted records that were not yet delivered.",
     )
+    resolved: Names = key(
+        RESOLVED,
+        (),
+        "The tokens of faults that may be passed. `tailrace resolve` and `skip` supply them.",
+    )
+    records_per_second: float | None = key(
+        RATE_RECORDS,
+        None,
+        "The most records a second that all its tasks together read from Kafka.",
+        ge=0.001,
+        le=1e12,
+    )
+    bytes_per_second: Annotated[int, BeforeValidator(_byte_count)] | None = key(
+        RATE_BYTES,
+        None,
+        "The same for bytes, as Kafka stores them: 500KB, 10MiB...",
+        ge=1,
+        le=10**15,
+    )
 
     inert: ClassVar[Mapping[str, str]] = {
         "tasks.max.enforce": "there are never more tasks than tasks.max",
-        "config.action.reload": "values never expire: restart the tasks to read a changed one",
     }
 
     @property
     def group(self) -> str:
         """The Kafka group of the connector's tasks, which holds its positions."""
         return f"connect-{self.name}"
+
+    @property
+    def letter_topic(self) -> SideTopic:
+        """Where its dead letters go. No pattern matches the default."""
+        name = f"{INTERNAL_PREFIX}{legal_part(self.name, 150)}-dead-letters"
+        return SideTopic(DEAD_LETTER_TOPIC, name, 1, None)
 
     def explain(self) -> Mapping[str, Sequence[str]]:
         """By key, lines for validation to show on what it will do."""
@@ -96,6 +129,23 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
     def group(self) -> str:
         return self.group_id or super().group
 
+    @property
+    def letter_topic(self) -> SideTopic:
+        name = self.dead_letter_topic or super().letter_topic.name
+        return SideTopic(DEAD_LETTER_TOPIC, name, 1, self.dead_letter_replicas)
+
+    @property
+    def replayed_topic(self) -> str | None:
+        """The dead-letter topic, if it is read beside the sink's own."""
+        is_asked = self.replay and self.replay.topic == self.letter_topic.name
+        return self.letter_topic.name if is_asked else None
+
+    def side_topics(self, connector: str) -> dict[str, SideTopic]:
+        """Those of "letters", "success" and "error" that every task writes."""
+        has_letters = self.dead_letter_topic or self.replayed_topic
+        letters = {"letters": self.letter_topic} if has_letters else {}
+        return letters | self.report_topics(connector)
+
     @model_validator(mode="after")
     def _reads_nothing_that_it_writes(self) -> Self:
         for topic in self.side_topics(self.name).values():
@@ -108,7 +158,8 @@ class SinkSettings(ConnectorSettings, PipelineSettings, SinkClients):
     def _leaves_own_topics_alone(self) -> Self:
         """Some of them hold other connectors' secrets."""
         named = [("topics", topic) for topic in self.topic_names]
-        named += [(topic.key, topic.name) for topic in self.side_topics(self.name).values()]
+        written, own = self.side_topics(self.name).values(), super().letter_topic[:2]
+        named += [(topic.key, topic.name) for topic in written if topic[:2] != own]
         for config_key, topic in named:
             if INTERNAL_PREFIX in topic:
                 raise InvalidConfig({config_key: f"{topic} is one of Tailrace's own topics"})

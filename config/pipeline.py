@@ -116,7 +116,9 @@ class TransformKeys(Settings):
 
 class PipelineSettings(TransformKeys, _ConverterKeys):
     dead_letter_topic: TopicName | None = key(
-        DEAD_LETTER_TOPIC, None, "The topic that gets bad records."
+        DEAD_LETTER_TOPIC,
+        None,
+        "The topic that gets bad records. Without it, only `tailrace skip` makes letters.",
     )
     dead_letter_replicas: int | None = _replicas("errors.deadletterqueue.topic.replication.factor")
     context_headers: bool = key(
@@ -154,23 +156,13 @@ class PipelineSettings(TransformKeys, _ConverterKeys):
         "reporter.*.topic.value.format.*": "reports are JSON with no schema, or text",
     }
 
-    @property
-    def replayed_topic(self) -> str | None:
-        """The dead-letter topic, if it is read beside the sink's own."""
-        is_asked = self.replay and self.replay.topic == self.dead_letter_topic
-        return self.dead_letter_topic if is_asked else None
-
     def replay_problems(self) -> dict[str, str]:
         """By key, why a request for a replay is refused."""
         return {}
 
-    def side_topics(self, connector: str) -> dict[str, SideTopic]:
-        """Those of "letters", "success" and "error" that are written."""
-        topics = {}
-        if self.dead_letter_topic:
-            topics["letters"] = SideTopic(
-                DEAD_LETTER_TOPIC, self.dead_letter_topic, 1, self.dead_letter_replicas
-            )
+    def report_topics(self, connector: str) -> dict[str, SideTopic]:
+        """Those of "success" and "error" that are written."""
+        topics: dict[str, SideTopic] = {}
         fields = type(self).model_fields
         if not any(
             str(fields[name].alias).startswith("reporter.") for name in self.model_fields_set

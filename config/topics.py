@@ -1,6 +1,7 @@
 """The names of topics, and lists that mix them with patterns."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -22,6 +23,12 @@ def check_topic(name: str) -> str:
     if not re.fullmatch(r"[a-zA-Z0-9._-]{1,249}", name) or name in (".", ".."):
         raise ValueError(f"{name!r} is not a legal topic name")
     return name
+
+
+def legal_part(text: str, length: int) -> str:
+    """Text that fits in a topic's name. A checksum keeps apart texts that had to be altered."""
+    legal = re.sub(r"[^a-zA-Z0-9._-]", "-", text)[: length - 9]
+    return legal if legal == text else f"{legal}-{zlib.crc32(text.encode()):08x}"
 
 
 TopicName = Annotated[str, AfterValidator(check_topic)]

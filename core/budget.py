@@ -1,7 +1,9 @@
 """One byte budget for all that a worker's tasks hold: fetches, open files and uploads."""
 
 import asyncio
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from tailrace.core import metrics
@@ -9,6 +11,7 @@ from tailrace.core import metrics
 # Flushing starts below the limit, so that fetching seldom has to stop for it.
 FLUSH_SHARE = 0.75
 MIN_TRANSFER, MAX_TRANSFER = 256 << 10, 6 << 20
+RATION = 1 << 20
 
 
 class Budget:
@@ -22,9 +25,11 @@ class Budget:
         self._has_room.set()
 
     @contextmanager
-    def account(self, *, flushable: bool = True) -> Iterator["Account"]:
+    def account(
+        self, *, flushable: bool = True, tenant: "Tenant | None" = None
+    ) -> Iterator["Account"]:
         """An account whose bytes are given back on exit."""
-        account = Account(self, flushable)
+        account = Account(self, flushable, tenant)
         self._accounts.add(account)
         try:
             yield account
@@ -39,6 +44,28 @@ class Budget:
 
     async def room(self) -> None:
         await self._has_room.wait()
+
+    def held_by_connector(self) -> Counter[str]:
+        held: Counter[str] = Counter()
+        for tenant, size in self._held_by_tenant().items():
+            held[tenant.connector] += size
+        return held
+
+    def evict_stalled(self) -> None:
+        """Have the tasks whose targets take nothing give up what they hold, for one that waits."""
+        holdings = self._held_by_tenant()
+        for tenant, held in holdings.items():
+            allowed = self.limit // len(holdings) if tenant.is_rationed else 0
+            if held > allowed and tenant.is_stalled():
+                tenant.is_rationed = True
+                tenant.evicted.set()
+
+    def _held_by_tenant(self) -> Counter["Tenant"]:
+        held: Counter[Tenant] = Counter()
+        for account in self._accounts:
+            if account.tenant:
+                held[account.tenant] += account.held
+        return held
 
     def _change(self, by: int) -> None:
         self.used += by
@@ -56,11 +83,45 @@ class Budget:
         return account.held == max(buffers) and sum(buffers) >= self.limit * FLUSH_SHARE / 2
 
 
+class Tenant:
+    """One task's use of the budget."""
+
+    def __init__(self, budget: Budget, connector: str) -> None:
+        self.budget = budget
+        self.connector = connector
+        #: Whether its target has stopped taking what it holds.
+        self.is_stalled: Callable[[], bool] = lambda: False
+        #: It must drop all that it holds.
+        self.evicted = asyncio.Event()
+        #: From an eviction until its next commit, it tries its target with little in memory.
+        self.is_rationed = False
+        self._waits: list[float] = []
+
+    @property
+    def waiting_since(self) -> float | None:
+        """Since when a fetch of its has waited for room, by `time.monotonic`."""
+        return min(self._waits, default=None)
+
+    def account(self, *, flushable: bool = True) -> AbstractContextManager["Account"]:
+        return self.budget.account(flushable=flushable, tenant=self)
+
+    def transfer_size(self) -> int:
+        return MIN_TRANSFER if self.is_rationed else self.budget.transfer_size()
+
+    async def room(self) -> None:
+        self._waits.append(since := time.monotonic())
+        try:
+            await self.budget.room()
+        finally:
+            self._waits.remove(since)
+
+
 class Account:
     """What one holder has in memory. Use it from the event loop only."""
 
-    def __init__(self, budget: Budget, flushable: bool) -> None:
+    def __init__(self, budget: Budget, flushable: bool, tenant: Tenant | None) -> None:
         self._budget = budget
+        self.tenant = tenant
         self.flushable = flushable
         self.held = 0
 
@@ -74,9 +135,11 @@ class Account:
 
     def beside(self) -> AbstractContextManager["Account"]:
         """Another account in the same budget, for what no flush can free."""
-        return self._budget.account(flushable=False)
+        return self._budget.account(flushable=False, tenant=self.tenant)
 
     @property
     def must_flush(self) -> bool:
         """Memory is short and this is the largest holder: write its largest buffer out."""
+        if self.tenant and self.tenant.is_rationed and self.held >= RATION:
+            return True
         return self._budget._should_flush(self)

@@ -145,8 +145,11 @@ class Changes:
 
     def place(self, row: int) -> str:
         """Where a row is from, for a message."""
+        return "topic {} partition {} offset {}".format(*self.source(row))
+
+    def source(self, row: int) -> tuple[str, int, int]:
         [source] = self.sources.slice(row, 1).to_pylist()
-        return "topic {topic} partition {partition} offset {offset}".format_map(source)
+        return source["topic"], source["partition"], source["offset"]
 
     def take(self, rows: Rows) -> "Changes":
         if len(rows) == len(self):

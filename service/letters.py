@@ -2,30 +2,39 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 
 from tailrace.agents.letter import Letter, letters_in
 from tailrace.agents.outlet import KafkaOutlet, side_clients
 from tailrace.agents.plan import Plan
 from tailrace.config.clients import connector_client
-from tailrace.config.connector import SinkSettings
+from tailrace.config.connector import ConnectorSettings, SinkSettings
 from tailrace.config.pipeline import DEAD_LETTER_TOPIC, ReplayGoal
 from tailrace.core.compute import compute
+from tailrace.core.concurrency import together
 from tailrace.core.errors import InvalidConfig
+from tailrace.core.holds import lettered_places
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.service.status import Json
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.codes import Denied
 from tailrace.wire.log import read_between
 from tailrace.wire.offsets import GroupOffsets
 
 MAX_PAGE = 1000
 #: A page ends after this long, since a shared topic may hold few letters of one connector.
 PAGE_SECONDS = 5.0
+NO_MIRROR_REPLAY = (
+    "a mirror takes no replay, which would put a record out of order in its copy:"
+    " produce it again from its letter"
+)
 
 #: An offset for some partitions of the dead-letter topic.
 Cursor = Mapping[int, int]
+#: The topic, partition and offset that a record was read from.
+Place = tuple[str, int, int]
 
 
 def parse_cursor(text: str) -> Cursor:
@@ -38,18 +47,30 @@ def parse_cursor(text: str) -> Cursor:
 @asynccontextmanager
 async def letter_box(plan: Plan) -> AsyncIterator["LetterBox"]:
     settings, worker = plan.settings, plan.worker
-    if not (plan.pipeline and settings.dead_letter_topic):
-        raise InvalidConfig({DEAD_LETTER_TOPIC: f"is not set for connector {settings.name}"})
-    writer, _ = await asyncio.to_thread(side_clients, "letters", settings, worker)
-    reader = await asyncio.to_thread(connector_client, "consumer", settings, worker)
+    problem = f"is not set for connector {settings.name}, and it has skipped no record"
+    if not plan.connector.has_job:
+        raise InvalidConfig({DEAD_LETTER_TOPIC: problem})
+    if plan.pipeline:
+        writer, _ = await asyncio.to_thread(side_clients, "letters", settings, worker)
+        reader = await asyncio.to_thread(connector_client, "consumer", settings, worker)
+    else:
+        writer = reader = (await asyncio.to_thread(plan.connector.link, settings, worker)).home
+    topic = settings.letter_topic.name
+    is_expected = plan.pipeline and (
+        settings.dead_letter_topic or lettered_places(settings.resolved)
+    )
     client_id = f"connector-dlq-consumer-{settings.name}"
     with Cluster(writer, client_id) as cluster, Cluster(reader, client_id) as source:
-        await asyncio.gather(cluster.refresh([settings.dead_letter_topic]), source.refresh([]))
-        yield LetterBox(settings, settings.dead_letter_topic, cluster, source)
+        # A connector that has never skipped a record needs no right to the default topic.
+        with nullcontext() if is_expected else suppress(Denied):
+            await together(cluster.refresh([topic]), source.refresh([]))
+        if not (is_expected or topic in cluster.topics):
+            raise InvalidConfig({DEAD_LETTER_TOPIC: problem})
+        yield LetterBox(settings, topic, cluster, source)
 
 
 class LetterBox:
-    def __init__(self, settings: SinkSettings, topic: str, cluster: Cluster, source: Cluster):
+    def __init__(self, settings: ConnectorSettings, topic: str, cluster: Cluster, source: Cluster):
         self._settings = settings
         self._topic = topic
         self._cluster = cluster
@@ -61,6 +82,8 @@ class LetterBox:
 
         It raises what the tasks would meet: a goal that they cannot read would fail them for good.
         """
+        if not isinstance(self._settings, SinkSettings):
+            raise InvalidConfig({"connector.class": NO_MIRROR_REPLAY})
         if problems := self._settings.replay_problems():
             raise InvalidConfig(problems)
         if self._cluster.id != self._source.id:
@@ -82,9 +105,19 @@ class LetterBox:
         deadline = time.monotonic() + PAGE_SECONDS
         for partition, end in ends.items():
             assert self._outlet
+            stops = None
             async with aclosing(self._outlet.read(partition, at[partition], end)) as batches:
                 async for records in batches:
-                    found = await compute(self._describe, records, replayed, limit - len(letters))
+                    opened = await compute(lambda r: [*letters_in(r, self._settings)], records)
+                    if stops is None and not all(letter.skipped for _, letter in opened):
+                        stops = await self._last_letters(partition, records.start, end)
+                    listed = [
+                        (row, letter)
+                        for row, letter in opened
+                        if letter.skipped
+                        or (stops or {}).get(letter.read, 0) <= records.offsets[row]
+                    ]
+                    found = _described(records, listed[: limit - len(letters)], replayed)
                     letters += found
                     is_full = len(letters) == limit
                     at[partition] = found[-1]["letter"]["offset"] + 1 if is_full else records.end
@@ -92,6 +125,27 @@ class LetterBox:
                         return self._reply(letters, at, ends)
             at[partition] = end
         return self._reply(letters, at, ends)
+
+    async def _last_letters(self, partition: int, start: int, end: int) -> dict[Place, int]:
+        """Where the last letter is of each record that has stopped a task.
+
+        Every task that meets such a record writes one, and a skip writes one more.
+        """
+        assert self._outlet
+        last: dict[Place, int] = {}
+
+        def note(records: Records) -> None:
+            for row, letter in letters_in(records, self._settings):
+                if not letter.skipped or letter.read in last:
+                    last[letter.read] = int(records.offsets[row])
+
+        deadline = time.monotonic() + PAGE_SECONDS
+        async with aclosing(self._outlet.read(partition, start, end)) as batches:
+            async for records in batches:
+                await compute(note, records)
+                if time.monotonic() > deadline:
+                    break
+        return last
 
     def _reply(self, letters: list[Json], at: Cursor, ends: Cursor) -> Json:
         has_more = any(at[partition] < end for partition, end in ends.items())
@@ -119,26 +173,25 @@ class LetterBox:
         committed = await GroupOffsets(self._source, self._settings.group).read(partitions)
         return {tp.partition: at.offset for tp, at in committed.items()}
 
-    def _describe(self, records: Records, replayed: Cursor, limit: int) -> list[Json]:
-        partition, described = records.origin.partition, []
-        for row, letter in letters_in(records, self._settings):
-            offset = int(records.offsets[row])
-            described.append(
-                {
-                    "letter": {"partition": partition, "offset": offset},
-                    "topic": letter.topic,
-                    "partition": letter.partition,
-                    "offset": letter.offset,
-                    "timestamp": int(records.timestamps[row]),
-                    "stage": letter.stage,
-                    "class": letter.class_name,
-                    "reason": letter.reason,
-                    "state": _state(letter, offset < replayed.get(partition, 0)),
-                }
-            )
-            if len(described) == limit:
-                break
-        return described
+
+def _described(
+    records: Records, letters: Sequence[tuple[int, Letter]], replayed: Cursor
+) -> list[Json]:
+    partition = records.origin.partition
+    return [
+        {
+            "letter": {"partition": partition, "offset": int(records.offsets[row])},
+            "topic": letter.topic,
+            "partition": letter.partition,
+            "offset": letter.offset,
+            "timestamp": int(records.timestamps[row]),
+            "stage": letter.stage,
+            "class": letter.class_name,
+            "reason": letter.reason,
+            "state": _state(letter, bool(records.offsets[row] < replayed.get(partition, 0))),
+        }
+        for row, letter in letters
+    ]
 
 
 def _state(letter: Letter, is_passed: bool) -> str:

@@ -105,7 +105,7 @@ def _probes(plan: Plan) -> Iterator[Probe]:
     if isinstance(settings, SinkSettings):
         yield partial(_source, settings, plan.worker)
         for role, topic in settings.side_topics(settings.name).items():
-            yield partial(_side_topic, settings, plan.worker, role, topic)
+            yield partial(probe_side_topic, settings, plan.worker, role, topic)
     for column, converter in plan.pipeline.converters.items() if plan.pipeline else ():
         if isinstance(converter.settings, RegistrySettings):
             yield partial(_registry, column, converter.settings)
@@ -143,7 +143,7 @@ async def _source(settings: SinkSettings, worker: WorkerSettings, checks: Checkl
         await kafka.own_topic("positions topic", POSITIONS_TOPIC, COMPACTED, "Read", "Write")
 
 
-async def _side_topic(
+async def probe_side_topic(
     settings: SinkSettings, worker: WorkerSettings, role: str, topic: SideTopic, checks: Checklist
 ) -> None:
     producer, admin = await asyncio.to_thread(side_clients, role, settings, worker)

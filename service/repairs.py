@@ -5,11 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from tailrace.core.compute import compute
+from tailrace.core.holds import lettered_places
 from tailrace.service.connectors import Conflict, Connectors, NotFound, existing
-from tailrace.service.holds import Choice, Resolving, described, holds_in, why_unresolvable
+from tailrace.service.holds import (
+    Choice,
+    Resolving,
+    described,
+    holding_reports,
+    holds_in,
+    why_unresolvable,
+)
 from tailrace.service.letters import letter_box
 from tailrace.service.runs import restart_all
-from tailrace.service.status import Json, running_reports
+from tailrace.service.skips import require_letter_rights, write_mirror_letter
+from tailrace.service.status import Json
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.holds import Hold
 from tailrace.tables.specs import Spec
@@ -28,7 +37,7 @@ async def replay(connectors: Connectors, name: str) -> Json:
         async with letter_box(plan) as box:
             goal = await box.goal()
         ends = enumerate(goal.ends if goal else ())
-        reply["topic"] = plan.settings.dead_letter_topic
+        reply["topic"] = plan.settings.letter_topic.name
         reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
         return {"replay": str(goal)} | restart_all() if goal else {}
 
@@ -37,36 +46,74 @@ async def replay(connectors: Connectors, name: str) -> Json:
 
 
 async def resolve(cluster: Cluster, name: str, choice: Choice, *, dry_run: bool) -> Json:
-    """Approve the ways out of some holds.
-
-    Every task restarts, since the rebalance may give a held partition to any of them.
-    """
+    """Approve the ways out of some holds."""
+    connectors = Connectors(cluster)
     reply: Json = {"name": name, "dry_run": dry_run}
 
     async def edit(spec: Spec) -> Mapping[str, Any]:
-        if existing(spec).state != "RUNNING":
-            raise Conflict(f"Connector {name} is {spec.state}, and so holds nothing: resume it")
-        holds = await _await_holds(cluster, spec, choice)
+        holds = await _await_holds(cluster, spec, choice, REHOLD_SECONDS)
         resolving = Resolving.of(holds, choice)
         if not any(resolving):
             others = f"; `tailrace holds` lists {len(holds)} that it does" if holds else ""
             raise NotFound(f"Connector {name} does not hold back {choice}{others}")
         if not resolving.approved:
             raise Conflict(why_unresolvable(resolving.remaining))
+        if lettered_places(hold.token for hold in resolving.approved):
+            await require_letter_rights(await connectors.plan(name))
         reply.update({part: described(each) for part, each in resolving._asdict().items()})
-        tokens = resolving.tokens_after(spec.resolved)
-        approval = {"resolved": tokens, "resolved_at": time.time()} | restart_all()
-        return {} if dry_run else approval
+        return {} if dry_run else _approval(spec, resolving)
 
-    await Connectors(cluster).amend(name, edit)
+    await connectors.amend(name, edit)
     return reply
 
 
-async def _await_holds(cluster: Cluster, spec: Spec, choice: Choice) -> list[Hold]:
-    """All of them, once a chosen one shows or there is no reason to expect one."""
+async def skip(cluster: Cluster, name: str, choice: Choice, *, dry_run: bool) -> Json:
+    """Approve as a dead letter the record that each chosen partition is stuck at."""
+    connectors = Connectors(cluster)
+    reply: Json = {"name": name, "dry_run": dry_run}
+    written: set[str] = set()
+
+    async def edit(spec: Spec) -> Mapping[str, Any]:
+        # Only a record that is named is waited for. Otherwise a repeat would take the next one.
+        patience = 0 if choice.offset is None else REHOLD_SECONDS
+        holds = await _await_holds(cluster, spec, choice, patience)
+        stuck = [hold for hold in holds if hold.offset is not None and choice.covers(hold)]
+        if not stuck:
+            at = f"a record of {choice}" if choice.topic else "a record"
+            others = f"; `tailrace holds` lists {len(holds)} other faults" if holds else ""
+            raise NotFound(f"Connector {name} is not stuck at {at}{others}")
+        plan = await connectors.plan(name)
+        reply["skipped"] = [_skipped(hold, plan.settings.letter_topic.name) for hold in stuck]
+        if plan.pipeline:
+            await require_letter_rights(plan)
+        elif not dry_run:
+            for hold in (hold for hold in stuck if hold.token not in written):
+                await write_mirror_letter(plan, hold)
+                written.add(hold.token)
+        return {} if dry_run else _approval(spec, Resolving(stuck, []))
+
+    await connectors.amend(name, edit)
+    return reply
+
+
+def _skipped(hold: Hold, letter_topic: str) -> Json:
+    place = {"topic": hold.topic, "partition": hold.partition, "offset": hold.offset}
+    return place | {"reason": hold.cause, "dead_letter_topic": letter_topic}
+
+
+def _approval(spec: Spec, resolving: Resolving) -> Mapping[str, Any]:
+    """Every task restarts, since the rebalance may give a held partition to any of them."""
+    tokens = resolving.tokens_after(spec.resolved)
+    return {"resolved": tokens, "resolved_at": time.time()} | restart_all()
+
+
+async def _await_holds(cluster: Cluster, spec: Spec, choice: Choice, patience: float) -> list[Hold]:
+    """All of them, once a chosen one shows or the last approval is `patience` seconds old."""
+    if existing(spec).state != "RUNNING":
+        raise Conflict(f"Connector {spec.name} is {spec.state}, and so holds nothing: resume it")
     await cluster.catch_up(cluster.statuses)
-    async for _ in attempts(REHOLD_SECONDS - abs(time.time() - spec.resolved_at)):
-        holds = await compute(holds_in, [*running_reports(cluster, spec).values()])
+    async for _ in attempts(patience - abs(time.time() - spec.resolved_at)):
+        holds = await compute(holds_in, holding_reports(cluster, spec))
         if any(map(choice.covers, holds)):
             break
     return holds

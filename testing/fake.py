@@ -15,6 +15,7 @@ from tailrace.agents.job import Task
 from tailrace.agents.ledger import Ledger
 from tailrace.agents.mirror.transforming import MirrorIntake
 from tailrace.agents.plan import Plan, make_plan
+from tailrace.agents.skips import Skips
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.budget import Account, Budget
 from tailrace.core.errors import Fenced
@@ -140,12 +141,10 @@ class FakeTask:
             )
         elif plan.pipeline:
             settings = plan.settings
-            outlets = {
-                role: FakeOutlet(kafka, topic.name)
-                for role, topic in settings.side_topics(settings.name).items()
-            }
+            skips = Skips(settings, self._ledger.positions)
+            outlets = {role: FakeOutlet(kafka, to.name) for role, to in skips.side_topics().items()}
             self._intake = SinkIntake(
-                settings, plan.pipeline, index, outlets, under_way, self._fence, self._report
+                settings, plan.pipeline, index, outlets, under_way, self._fence, self._report, skips
             )
             letters = (tp for tp in starts if tp.topic == settings.replayed_topic)
             self._replays = {tp: settings.replay.ends[tp.partition] for tp in letters}

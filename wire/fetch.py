@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapp
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.core.budget import Account, Budget
+from tailrace.core.budget import Account, Budget, Tenant
 from tailrace.core.compute import compute_unless_brief
 from tailrace.core.errors import Transient
 from tailrace.core.holds import Held, fail
@@ -53,16 +53,17 @@ class Fetcher:
         self,
         cluster: Cluster,
         positions: Mapping[TopicPartition, Position],
-        budget: Budget,
+        budget: Budget | Tenant,
         may_skip: Callable[[TopicPartition, int], bool],
         *,
         hold: Callable[[Held], None] = fail,
         approvals: Collection[str] = (),
         committed: bool = True,
+        max_size: Callable[[], int] | None = None,
     ) -> None:
         """`may_skip` says whether reading may jump from an offset that retention has deleted.
 
-        A partition that is passed to `hold` is read no further.
+        A partition that is passed to `hold` is read no further. `max_size` caps a round of fetches.
         """
         #: How far each partition can be read, as of its last fetch.
         self.ends: dict[TopicPartition, int] = {}
@@ -76,6 +77,7 @@ class Fetcher:
         self._hold = hold
         self._approvals = approvals
         self._committed = committed
+        self._max_size = max_size or budget.transfer_size
         self._cursors = {
             tp: _Cursor(at.offset, at.epoch, at.topic_id) for tp, at in positions.items()
         }
@@ -257,7 +259,8 @@ class Fetcher:
 
     def _request(self, session: Session) -> dict[str, Any]:
         brokers = sum(bool(each.partitions) for each in self._sessions.values())
-        size, ask = self._budget.transfer_size() // max(1, brokers), session.ask()
+        size = min(self._budget.transfer_size(), self._max_size()) // max(1, brokers)
+        ask = session.ask()
         share = min(size, max(PARTITION_SHARE, size // max(1, len(session.partitions))))
         entries = []
         for tp in ask.partitions:

@@ -15,8 +15,12 @@ class Truncated(Held):
         self.end = end
 
 
-def retention_gap(tp: TopicPartition, topic_id: str, offset: int, earliest: int) -> Held:
-    return Held(
+class Gap(Held):
+    pass
+
+
+def retention_gap(tp: TopicPartition, topic_id: str, offset: int, earliest: int) -> Gap:
+    return Gap(
         tp,
         f"{tp} has lost offsets {offset} to {earliest - 1} to retention or deletion",
         "set tailrace.retention.gap=skip to pass this gap and every later one",

@@ -31,9 +31,10 @@ Admit = Callable[[TopicPartition, TopicPartition, int], Awaitable[None]]
 class Recalled(Held):
     """A record was refused when later ones had gone to other partitions, so all were aborted."""
 
+    offset: int
+
     def __init__(self, held: Held, offset: int) -> None:
-        super().__init__(held.partition, held.cause, held.fix, held.way_out)
-        self.offset = offset
+        super().__init__(held.partition, held.cause, held.fix, held.way_out, offset)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +121,7 @@ class MirrorIntake(ConvertingIntake):
             except Unreadable as batch:
                 way_out = self._way_out(raw.origin, batch.first, "that batch")
                 if way_out.token not in self._settings.resolved:
-                    raise Held(raw.origin, str(batch), _TOLERATE, way_out) from None
+                    raise Held(raw.origin, str(batch), _TOLERATE, way_out, batch.first) from None
                 at = (await self._skip_batch(raw.since(at), batch)).end
                 yield Prepared(RawBatch.empty(raw.origin, rest.start, at), 0)
             if stop:
@@ -150,10 +151,12 @@ class MirrorIntake(ConvertingIntake):
 
     async def _pass(self, originals: Records, failure: Failure) -> None:
         """Raise `Held` at a rejected record, unless leaving it out has been approved."""
-        way_out = self._way_out(originals.origin, int(failure.offsets[0]), "it")
+        offset = int(failure.offsets[0])
+        way_out = self._way_out(originals.origin, offset, "it")
         if way_out.token not in self._settings.resolved:
             cause = str(await self._bad.stop_at(originals, failure))
-            raise Held(originals.origin, cause, f"change the transforms, or {_TOLERATE}", way_out)
+            fix = f"change the transforms, or {_TOLERATE}"
+            raise Held(originals.origin, cause, fix, way_out, offset)
         await self._bad.skip(originals, failure)
 
     def _way_out(self, tp: TopicPartition, offset: int, what: str) -> WayOut:

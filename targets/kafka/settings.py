@@ -5,11 +5,9 @@ from typing import Annotated, ClassVar, Literal
 
 from tailrace.config.client_keys import OffsetReset, section
 from tailrace.config.connector import ConnectorSettings
-from tailrace.config.keys import REQUIRED, Addresses, AnyCase, Names, key
+from tailrace.config.keys import REQUIRED, Addresses, AnyCase, key
 from tailrace.targets.kafka.takeover_settings import TakeoverSettings
 from tailrace.targets.kafka.topic_settings import TopicSettings
-
-RESOLVED = "tailrace.resolved"
 
 
 class MirrorSettings(ConnectorSettings, TopicSettings, TakeoverSettings):
@@ -30,9 +28,6 @@ class MirrorSettings(ConnectorSettings, TopicSettings, TakeoverSettings):
         "exactly.once.support",
         "requested",
         "If the target refuses transactions: requested copies at least once, required fails.",
-    )
-    resolved: Names = key(
-        RESOLVED, (), "The tokens of faults that may be passed. `tailrace resolve` supplies them."
     )
     commit_interval_ms: int | None = key(
         "tailrace.commit.interval.ms",

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tailrace.core.changes import Changes
 from tailrace.core.errors import Fatal, Rejected
+from tailrace.core.holds import Unwritable
 from tailrace.core.records import Records
 from tailrace.formats.json.faults import Faults, refuse
 from tailrace.targets.transfer.settings import TransferSettings
@@ -48,8 +49,11 @@ def sift(
             return changes, convert(changes), aside
         except Rejected as rejected:
             if changes.fallback is None or not len(rejected.rows):
-                place = changes.place(next(iter(rejected.rows), 0))
-                raise Fatal(f"table {changes.table} cannot take {place}: {rejected}") from None
+                row = next(iter(rejected.rows), 0)
+                cause = f"table {changes.table} cannot take {changes.place(row)}: {rejected}"
+                if len(rejected.rows) or len(changes) == 1:
+                    raise Unwritable(cause, *changes.source(row)) from None
+                raise Fatal(cause) from None
             aside.append(changes.set_aside(rejected.rows, rejected.reasons))
             changes = changes.take(np.delete(np.arange(len(changes)), rejected.rows))
     return changes, None, aside

@@ -6,7 +6,8 @@ import numpy as np
 
 from tailrace.core.changes import Changes
 from tailrace.core.compute import compute
-from tailrace.core.errors import Fatal, Rejected
+from tailrace.core.errors import Rejected
+from tailrace.core.holds import Unwritable
 from tailrace.targets.transfer.database import Step
 from tailrace.targets.transfer.reduction import last_changes
 
@@ -50,10 +51,11 @@ async def _narrow(step: Step, changes: Changes, rejected: Rejected, aside: list[
 
 async def _without(changes: Changes, rejected: Rejected, aside: list[Changes]) -> Changes:
     if not changes.fallback:
-        raise Fatal(
+        raise Unwritable(
             f"table {changes.table} refuses the row from {changes.place(rejected.rows[0])}:"
             f" {rejected.reason}. A bad row has nowhere else to go, so widen the column or drop"
-            " the constraint that refuses it, and restart the task. Nothing is lost"
+            " the constraint that refuses it, and restart the task. Nothing is lost",
+            *changes.source(rejected.rows[0]),
         )
     aside.append(await compute(changes.set_aside, rejected.rows, rejected.reasons))
     return await compute(changes.take, np.delete(np.arange(len(changes)), rejected.rows))

@@ -41,7 +41,7 @@ def test_thousands_of_holds_fit_in_a_small_row():
     holds = [gap(index) for index in range(2000)]
     packed = pack(holds, cut)
     assert len(packed) < 100_000
-    expected = {(*held.partition, held.cause, held.fix, *held.way_out) for held in holds}
+    expected = {(*held.partition, held.cause, held.fix, *held.way_out, None) for held in holds}
     assert set(unpack(packed)) == expected
 
 
@@ -64,7 +64,7 @@ async def cluster():
 
 
 async def test_holds_are_scrubbed_and_end_with_their_task(cluster, monkeypatch):
-    async def run_task(app, plan, index, budget, stop, report, report_holds, *_):
+    async def run_task(app, plan, index, budget, stop, report, report_holds, *_, **__):
         report_holds([Held(TopicPartition("t", 0), "open-sesame is refused", "drop open-sesame")])
         await run.pack_holds()
         seen.append(run.report)

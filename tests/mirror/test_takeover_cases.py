@@ -13,12 +13,12 @@ from tailrace.agents.mirror import proof, start
 from tailrace.agents.mirror.link import MirrorLink
 from tailrace.agents.mirror.translator import Translator
 from tailrace.agents.plan import make_plan
+from tailrace.config.connector import RESOLVED
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.holds import Held
 from tailrace.core.positions import TopicPartition
 from tailrace.service.handback import Handback
 from tailrace.targets.kafka import offset_map
-from tailrace.targets.kafka.settings import RESOLVED
 from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, Coordinator
 from tailrace.wire.connection import Connection
