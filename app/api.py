@@ -56,7 +56,7 @@ class Api:
     def application(self) -> web.Application:
         routes: list[Route] = [
             *self._worker_routes(),
-            *connector_routes.routes(self._connectors),
+            *connector_routes.routes(self._cluster, self._connectors),
             *letter_routes.routes(self._connectors),
             *partition_routes.routes(self._cluster, self._connectors),
             *topic_routes.routes(self._cluster, self._connectors),

@@ -38,6 +38,14 @@ DIFFERENCE = Schema(
         }
     ),
 )
+STALE = Schema("Stale", record({"since": NUMBER, "reason": TEXT}))
+LAG_FIELDS = {
+    "lag_records": or_null(INTEGER),
+    "lag_seconds": or_null(NUMBER),
+    "retention_left_seconds": or_null(INTEGER),
+    "retention_limit": TEXT,
+    "lag_note": or_null(TEXT),
+}
 TASK = Schema("Task", record({"id": INTEGER, **STANDING, "restart?": OBJECT}))
 STATUS = Schema(
     "Status",
@@ -48,6 +56,8 @@ STATUS = Schema(
             "tasks": list_of(TASK),
             "type": TEXT,
             "tables?": list_of(OBJECT),
+            "stale?": STALE,
+            **{f"{name}?": shape for name, shape in LAG_FIELDS.items()},
         }
     ),
 )

@@ -1,5 +1,6 @@
 """Kafka Connect's routes for connectors and their tasks."""
 
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -11,11 +12,14 @@ from tailrace.app.routes import (
     DONE,
     Route,
     connector_name,
+    is_dry_run,
     json_reply,
     query_flag,
 )
 from tailrace.config.files import definition, flatten, parse_json, without_nulls
 from tailrace.service.connectors import Connectors
+from tailrace.service.overview import connector_lag_fields
+from tailrace.tables.cluster import Cluster
 
 TASK = CONNECTOR + "/tasks/{task:[0-9]{1,9}}"
 
@@ -26,21 +30,14 @@ def _created(info: dict[str, Any]) -> web.Response:
     return response
 
 
-def _is_dry_run(request: web.Request) -> bool:
-    """Strictly, since a misspelt dry run would be a real one."""
-    for name in request.query:
-        if name != "dryRun" and "dry" in name.lower():
-            raise web.HTTPBadRequest(text=f"{name}: did you mean dryRun?")
-    return query_flag(request, "dryRun")
-
-
-def routes(connectors: Connectors) -> list[Route]:
-    handlers = _Handlers(connectors)
+def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
+    handlers = _Handlers(cluster, connectors)
     return [*handlers.config_routes(), *handlers.running_routes()]
 
 
 class _Handlers:
-    def __init__(self, connectors: Connectors) -> None:
+    def __init__(self, cluster: Cluster, connectors: Connectors) -> None:
+        self._cluster = cluster
         self._connectors = connectors
 
     def config_routes(self) -> list[Route]:
@@ -51,7 +48,7 @@ class _Handlers:
                 "/connectors",
                 self._list,
                 "List the connectors",
-                query=["expand"],
+                query=["expand", "lag"],
                 replies={200: "Listing"},
             ),
             Route(
@@ -88,7 +85,14 @@ class _Handlers:
     def running_routes(self) -> list[Route]:
         one = CONNECTOR
         return [
-            Route("GET", one + "/status", self._get_status, "Show states", replies={200: "Status"}),
+            Route(
+                "GET",
+                one + "/status",
+                self._get_status,
+                "Show states",
+                query=["lag"],
+                replies={200: "Status"},
+            ),
             Route("PUT", one + "/pause", self._pause, "Pause a connector", replies=ACCEPTED),
             Route("PUT", one + "/resume", self._resume, "Resume a connector", replies=ACCEPTED),
             Route("PUT", one + "/stop", self._stop, "Stop a connector", replies=DONE),
@@ -109,16 +113,23 @@ class _Handlers:
             Route("PUT", TASK + "/start", self._start_task, "Start a task", replies=ACCEPTED),
         ]
 
+    def _status_view(self, request: web.Request) -> Callable[[str], dict[str, Any]]:
+        """Lag only on request: operators that store a status would see it change at each look."""
+        status, cluster = self._connectors.status, self._cluster
+        if query_flag(request, "lag"):
+            return lambda name: status(name) | connector_lag_fields(cluster, name)
+        return status
+
     async def _list(self, request: web.Request) -> web.Response:
         names = self._connectors.names()
         if "expand" not in request.query:
             return json_reply(names)
-        views = {"status": self._connectors.status, "info": self._connectors.info}
+        views = {"status": self._status_view(request), "info": self._connectors.info}
         parts = [part for part in views if part in request.query.getall("expand")]
         return json_reply({name: {part: views[part](name) for part in parts} for name in names})
 
     async def _create(self, request: web.Request) -> web.Response:
-        if _is_dry_run(request):
+        if is_dry_run(request):
             raise web.HTTPBadRequest(text="dryRun: use PUT /connectors/{name}/config for it")
         return _created(await self._connectors.create(definition(parse_json(await request.read()))))
 
@@ -134,7 +145,7 @@ class _Handlers:
 
     async def _put_config(self, request: web.Request) -> web.Response:
         config = without_nulls(flatten(parse_json(await request.read())))
-        if _is_dry_run(request):
+        if is_dry_run(request):
             name = connector_name(request)
             return json_reply(await self._connectors.dry_run(name, config))
         info, is_new = await self._connectors.put(connector_name(request), config)
@@ -142,14 +153,14 @@ class _Handlers:
 
     async def _patch_config(self, request: web.Request) -> web.Response:
         changes = flatten(parse_json(await request.read()))
-        if _is_dry_run(request):
+        if is_dry_run(request):
             name = connector_name(request)
             patched = without_nulls({**self._connectors.info(name)["config"], **changes})
             return json_reply(await self._connectors.dry_run(name, patched))
         return json_reply(await self._connectors.patch(connector_name(request), changes))
 
     async def _get_status(self, request: web.Request) -> web.Response:
-        return json_reply(self._connectors.status(connector_name(request)))
+        return json_reply(self._status_view(request)(connector_name(request)))
 
     async def _pause(self, request: web.Request) -> web.Response:
         await self._connectors.set_state(connector_name(request), "PAUSED")

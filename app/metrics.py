@@ -7,7 +7,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tailrace.agents.placement import place
-from tailrace.service.status import connector_status, last_commits, running_reports
+from tailrace.agents.pulse import VERSION
+from tailrace.service.status import last_commits, reported_status, running_reports, staleness
 from tailrace.tables.cluster import Cluster
 
 
@@ -23,7 +24,7 @@ class WorkerMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         cluster = self._cluster
         for metric in REGISTRY.collect():
-            # A deleted connector's last lag would otherwise keep its alert firing.
+            # A deleted connector's series are freed only at the next pulse.
             metric.samples = [
                 sample
                 for sample in metric.samples
@@ -31,9 +32,22 @@ class WorkerMetrics(Collector):
                 or cluster.specs[sample.labels["connector"]].exists
             ]
             yield metric
-        yield GaugeMetricFamily("tailrace_workers", "Live workers.", len(cluster.workers))
+        yield from self._worker_metrics()
         if cluster.workers:
             yield from self._task_metrics()
+
+    def _worker_metrics(self) -> Iterator[Metric]:
+        cluster = self._cluster
+        yield GaugeMetricFamily("tailrace_workers", "Live workers.", len(cluster.workers))
+        yield GaugeMetricFamily(
+            "tailrace_memory_limit_bytes", "The memory budget.", cluster.settings.memory_bytes
+        )
+        yield GaugeMetricFamily(
+            "tailrace_kafka_up", "1 while the worker's own Kafka answers.", not staleness(cluster)
+        )
+        build = GaugeMetricFamily("tailrace_build_info", "Always 1.", labels=["version"])
+        build.add_metric([VERSION], 1)
+        yield build
 
     def _task_metrics(self) -> Iterator[Metric]:
         cluster = self._cluster
@@ -62,10 +76,11 @@ class WorkerMetrics(Collector):
                 for table, at in last_commits(cluster, spec).items():
                     commits.add_metric([spec.name, table], at)
             counts = {index: each.held for index, each in running_reports(cluster, spec).items()}
-            for task in connector_status(cluster, spec)["tasks"]:
+            for task in reported_status(cluster, spec)["tasks"]:
                 if place(spec.name, task["id"], cluster.workers) == cluster.me:
                     labels = [spec.name, str(task["id"])]
                     states.add_metric([*labels, task["state"]], 1)
-                    retrying.add_metric(labels, task["state"] == "RUNNING" and "trace" in task)
+                    has_fault = "trace" in task or bool(cluster.outage)
+                    retrying.add_metric(labels, task["state"] == "RUNNING" and has_fault)
                     held.add_metric(labels, counts.get(task["id"], 0))
         yield from (states, retrying, held, commits)

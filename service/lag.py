@@ -1,10 +1,9 @@
 """A connector's lag, as its API shows it."""
 
 import asyncio
-import math
 from contextlib import ExitStack
 
-from tailrace.agents.mirror.measure import Lag, Meter
+from tailrace.agents.lag_meter import Lag, Meter
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.service.connectors import Conflict, Connectors, NotFound
 from tailrace.service.status import Json
@@ -29,19 +28,13 @@ async def connector_lag(connectors: Connectors, name: str, topic: str | None) ->
 
 
 def _row(lag: Lag) -> Json:
-    left = lag.retention_left
     return {
         **lag.origin._asdict(),
         "position": lag.position,
         "end": lag.end,
         "records": lag.records,
         "seconds": None if lag.seconds is None else round(lag.seconds, 3),
-        "retention_left_seconds": None if left in (None, math.inf) else math.floor(left or 0),
-        "retention_limit": "unknown" if left is None else _limit(lag),
+        **lag.retention_fields(),
         "lost": lag.lost,
         "note": "; ".join(lag.notes) or None,
     }
-
-
-def _limit(lag: Lag) -> str:
-    return lag.retention_limit or ("lost" if lag.lost else "none")

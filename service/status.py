@@ -50,7 +50,7 @@ def _restart_entry(report: Report) -> Json:
     return {"restart": restart}
 
 
-def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
+def _reported_task(cluster: Cluster, spec: Spec, index: int) -> Json:
     return {"id": index} | _with_version(cluster, spec, index, _task_entry(cluster, spec, index))
 
 
@@ -59,6 +59,8 @@ def _task_entry(cluster: Cluster, spec: Spec, index: int) -> Json:
         return _entry("FAILED", failure[0], failure[1].trace)
     worker = place(spec.name, index, cluster.workers)
     reports = _reports(cluster, spec, index)
+    # While a task moves, it runs on another worker than the one that it is placed on.
+    worker = next((w for w, report in reports.items() if report.is_about(spec, index)), worker)
     is_stopped = index in spec.stopped_tasks
     if spec.state != "RUNNING" or is_stopped:
         # It is not at rest while any worker is still draining it.
@@ -73,9 +75,6 @@ def _task_entry(cluster: Cluster, spec: Spec, index: int) -> Json:
     else:
         entry = _entry(report.state.replace("REFUSED", "FAILED"), worker, report.trace)
         entry |= _restart_entry(report)
-    if cluster.outage and entry["state"] == "RUNNING":
-        # Reports travel through that Kafka, so none can tell of its loss.
-        entry["trace"] = cluster.outage
     return entry
 
 
@@ -99,7 +98,8 @@ def _table_entry(name: str, at: float) -> Json:
     }
 
 
-def connector_status(cluster: Cluster, spec: Spec) -> Json:
+def reported_status(cluster: Cluster, spec: Spec) -> Json:
+    """From the tables alone."""
     indexes = range(spec.tasks)
     home = place(spec.name, 0, cluster.workers)
     connector = _entry("FAILED" if spec.unreadable else spec.state, home, spec.unreadable)
@@ -114,7 +114,41 @@ def connector_status(cluster: Cluster, spec: Spec) -> Json:
         connector = _entry("RUNNING", home)
     connector = _with_version(cluster, spec, 0, connector)
     shown = sorted(draining) if spec.state == "STOPPED" else indexes
-    tasks = [task_status(cluster, spec, index) for index in shown]
-    status = {"name": spec.name, "connector": connector, "tasks": tasks, "type": spec.kind}
+    tasks = [_reported_task(cluster, spec, index) for index in shown]
+    return {"name": spec.name, "connector": connector, "tasks": tasks, "type": spec.kind}
+
+
+def staleness(cluster: Cluster) -> Json | None:
+    """While Kafka is away, the tables stay as they were when it last answered."""
+    reason = cluster.outage or cluster.topics.silence
+    return {"since": cluster.topics.answered_at, "reason": reason} if reason else None
+
+
+def _warn_of_retention(cluster: Cluster, spec: Spec, entry: Json) -> None:
+    lag, trace = cluster.pulses.lag(spec.name, time.time()), entry.get("trace", "")
+    if lag and lag.warning and lag.warning not in trace:
+        entry["trace"] = f"{trace}\n{lag.warning}".lstrip()
+
+
+def _add_to_running(cluster: Cluster, spec: Spec, task: Json) -> Json:
+    """What no report of a task can tell."""
+    if task["state"] == "RUNNING" and cluster.outage:
+        task["trace"] = cluster.outage
+    elif task["state"] == "RUNNING" and task["id"] == spec.first_task:
+        _warn_of_retention(cluster, spec, task)
+    return task
+
+
+def task_status(cluster: Cluster, spec: Spec, index: int) -> Json:
+    return _add_to_running(cluster, spec, _reported_task(cluster, spec, index))
+
+
+def connector_status(cluster: Cluster, spec: Spec) -> Json:
+    status = reported_status(cluster, spec)
+    states = {task["id"]: _add_to_running(cluster, spec, task)["state"] for task in status["tasks"]}
+    if states.get(spec.first_task) != "RUNNING" and status["connector"]["state"] != "FAILED":
+        _warn_of_retention(cluster, spec, status["connector"])
+    if stale := staleness(cluster):
+        status["stale"] = stale
     tables = [_table_entry(*pair) for pair in last_commits(cluster, spec).items()]
     return status | ({"tables": tables} if tables else {})

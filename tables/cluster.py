@@ -9,6 +9,7 @@ import faust
 from tailrace.config.clients import worker_client
 from tailrace.config.secrets import Scrubber, secret_keys
 from tailrace.config.worker import WorkerSettings
+from tailrace.tables.pulses import NOTICE, Pulses
 from tailrace.tables.shared import Changes, SharedTable
 from tailrace.tables.specs import Specs
 from tailrace.tables.status import Statuses
@@ -51,7 +52,10 @@ class Cluster:
                 self.statuses.topic: with_defaults(settings.status_topic, COMPACTED),
                 self.commands.get_topic_name(): with_defaults(settings.specs_topic, SHORT_LIVED),
             },
+            (settings.internal_topic("pulses"), with_defaults(settings.status_topic, SHORT_LIVED)),
         )
+        self.pulses = Pulses()
+        self.statuses.notices.listen(NOTICE, self.pulses.take_notice)
         #: The URLs of the live workers: none until this one has joined and read the tables.
         self.workers: tuple[str, ...] = ()
         #: Why this worker cannot reach its Kafka, while it cannot.

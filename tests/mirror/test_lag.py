@@ -10,12 +10,14 @@ import pytest
 from confluent_kafka.admin import NewTopic
 from prometheus_client import REGISTRY
 
-from tailrace.agents.mirror import lag as chore
-from tailrace.agents.mirror import measure, standing
+from tailrace.agents import lag_meter
+from tailrace.agents.lag_meter import Meter, logs_now
+from tailrace.agents.lag_report import LagReport
+from tailrace.agents.mirror import standing
 from tailrace.agents.mirror.link import MirrorLink
-from tailrace.agents.mirror.measure import Meter
 from tailrace.core.errors import Transient
 from tailrace.testing.sandbox import Kafka
+from tailrace.wire.cluster import Cluster
 from tests.support import kafka as client
 from tests.support.secured import SecuredKafka
 from tests.support.tasks import RunningTask
@@ -78,8 +80,8 @@ def _timings(monkeypatch):
     """A busy machine may be slow to compile kernels, and a healthy broker to answer."""
     monkeypatch.setattr(standing, "PATIENCE", 60)
     for step in ("CONNECT", "STEP", "LEADER"):
-        monkeypatch.setattr(measure, f"{step}_PATIENCE", 60)
-    monkeypatch.setattr(measure, "GROWTH_SECONDS", 0.01)
+        monkeypatch.setattr(lag_meter, f"{step}_PATIENCE", 60)
+    monkeypatch.setattr(lag_meter, "GROWTH_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -184,24 +186,48 @@ async def test_large_records_are_read_in_instalments_and_only_once(flow):
     assert known == [2, 2, 4, 6]
 
 
-def test_gauges_and_a_warning_last_as_long_as_the_task(flow, monkeypatch):
+def test_gauges_and_a_warning_show_a_held_partition(flow):
     def gauge(name):
         labels = {"connector": flow.topic, "topic": flow.topic, "partition": "0"}
         return REGISTRY.get_sample_value(f"tailrace_{name}", labels)
 
-    monkeypatch.setattr(chore, "INTERVAL", 0.2)
+    report = LagReport(flow.topic, buffers=False)
     flow.create({"retention.ms": 2 * HOUR * 1000})
     client.create_topic(flow.target, f"east.{flow.topic}", 1, {"max.message.bytes": 5000})
     flow.config["sync.topic.configs.enabled"] = "false"
-    with flow.task() as task:
-        eventually(lambda: gauge("lag_seconds") == 0)
-        assert (gauge("retention_left_seconds"), task.trace) == (math.inf, None)
+    with flow.task():
+        assert report.update(flow.lags()).warning is None
+        assert (gauge("lag_seconds"), gauge("retention_left_seconds")) == (0, math.inf)
         flow.produce([aged(1.5 * HOUR, os.urandom(9000))])
-        eventually(lambda: "within the hour: raise its retention.ms" in (task.trace or ""))
-        assert gauge("uncopied_records") == 1
-        assert gauge("lag_seconds") + gauge("retention_left_seconds") == pytest.approx(2 * HOUR)
+        first, second = (report.update(flow.lags()).warning for _ in range(2))
+    assert first is None
+    assert "within the hour: raise its retention.ms" in second
+    assert gauge("uncopied_records") == 1
+    assert gauge("lag_seconds") + gauge("retention_left_seconds") == pytest.approx(2 * HOUR)
+    report.clear()
     names = ("lag_seconds", "uncopied_records", "retention_left_seconds")
     assert [gauge(name) for name in names] == [None] * 3
+
+
+async def test_one_look_at_the_source_shows_whether_there_is_more_to_measure(flow):
+    flow.create()
+    flow.config["topics"] = f"{flow.topic}.*"
+    with ExitStack() as stack:
+        meter = flow.meter(stack)
+        source = stack.enter_context(Cluster(meter.source, "test"))
+
+        async def has_seen():
+            return meter.has_seen(await logs_now(source, meter.ends))
+
+        for change in (
+            lambda: flow.produce([b"x"]),
+            lambda: client.create_topic(flow.source, f"{flow.topic}-more"),
+        ):
+            await meter.take(PLENTY)
+            client.create_topic(flow.source, f"other-{len(source.topics)}-{flow.topic}")
+            assert await has_seen()
+            change()
+            assert not await has_seen()
 
 
 @pytest.fixture(scope="module")
@@ -235,7 +261,7 @@ def test_a_silent_or_absent_broker_costs_only_its_partitions(
         flow.produce([b"x"])
         eventually(lambda: [lag.records for lag in flow.lags()] == [1, 0])
         second.freeze()
-        monkeypatch.setattr(measure, "LEADER_PATIENCE", 1.0)
+        monkeypatch.setattr(lag_meter, "LEADER_PATIENCE", 1.0)
 
         def second_is_unknown(reason):
             lags = flow.lags()
@@ -247,10 +273,10 @@ def test_a_silent_or_absent_broker_costs_only_its_partitions(
         eventually(lambda: second_is_unknown("no leader"))
 
     own_source.freeze()
-    monkeypatch.setattr(measure, "STEP_PATIENCE", 0.5)
+    monkeypatch.setattr(lag_meter, "STEP_PATIENCE", 0.5)
     with pytest.raises(Transient, match="no answer"):
         flow.lags()
     own_source.kill()
-    monkeypatch.setattr(measure, "STEP_PATIENCE", 60)
+    monkeypatch.setattr(lag_meter, "STEP_PATIENCE", 60)
     with pytest.raises(Transient, match="cannot reach"):
         flow.lags()

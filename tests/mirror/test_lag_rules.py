@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from tailrace.agents.mirror.lag import is_at_risk
-from tailrace.agents.mirror.measure import Lag
+from tailrace.agents.lag_meter import Lag
+from tailrace.agents.lag_report import is_at_risk
 from tailrace.app.partition_verbs import duration
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka.retention import Backlog, outlook

@@ -4,10 +4,10 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailrace.agents.link import Link
 from tailrace.agents.mirror.link import MirrorLink
@@ -22,6 +22,7 @@ from tailrace.targets.kafka import retention
 from tailrace.targets.kafka.settings import MirrorSettings
 from tailrace.wire.admin import Edge
 from tailrace.wire.cluster import Cluster
+from tailrace.wire.lending import Lender
 from tailrace.wire.metadata import Topic
 from tailrace.wire.sounding import Allowance, Peek, Peeker, edges, log_sizes, some_configs
 
@@ -60,6 +61,25 @@ class Lag:
         behind = (-(self.seconds or 0), -(self.records or 0))
         return (not self.lost, self.records is not None, left, *behind, self.origin)
 
+    def retention_fields(self) -> dict[str, Any]:
+        """As the API shows them."""
+        left = self.retention_left
+        limit = self.retention_limit or ("lost" if self.lost else "none")
+        return {
+            "retention_left_seconds": None
+            if left is None or left == math.inf
+            else math.floor(left),
+            "retention_limit": "unknown" if left is None else limit,
+        }
+
+
+class Logs(NamedTuple):
+    """A look at a source, which is enough to tell that a connector is still caught up."""
+
+    #: Each topic's id and number of partitions.
+    topics: Mapping[str, tuple[str, int]]
+    ends: Mapping[TopicPartition, int | TailraceError]
+
 
 class _Sample(NamedTuple):
     #: The topic's id, and the offset from which it was read.
@@ -78,11 +98,18 @@ class Meter:
     """Made once and taken often, it reads a partition again only when its position has moved."""
 
     def __init__(
-        self, settings: ConnectorSettings, worker: WorkerSettings, link: Link, stack: ExitStack
+        self,
+        settings: ConnectorSettings,
+        worker: WorkerSettings,
+        link: Link,
+        stack: ExitStack,
+        lender: Lender | None = None,
     ) -> None:
+        lend = (lender or Lender(f"connector-lag-{settings.name}")).lend
+
         def connect(client: Client) -> Cluster:
             hasty = replace(client, connect_timeout=min(client.connect_timeout, CONNECT_PATIENCE))
-            return stack.enter_context(Cluster(hasty, f"connector-lag-{settings.name}"))
+            return stack.enter_context(lend(hasty))
 
         self._settings = settings
         self._link = link
@@ -90,6 +117,19 @@ class Meter:
         self._admin = connect(link.source_admin if isinstance(link, MirrorLink) else link.source)
         self._standing = Standing(settings, worker, link, self._source, self._home)
         self._samples: dict[TopicPartition, _Sample] = {}
+        self.source = self._source.client
+        self.brokers = link.source.bootstrap, link.home.bootstrap
+        #: Where each partition ended at the last measurement.
+        self.ends: dict[TopicPartition, int | None] = {}
+        self._known_topics: Mapping[str, tuple[str, int]] | None = None
+
+    def has_seen(self, logs: Logs) -> bool:
+        """Whether its logs end as they did, and none of its topics has come, gone or grown."""
+        before = self._known_topics or _shapes(self._source.topics)
+        self._known_topics = now = logs.topics
+        changed = [] if before == now else [name for name, _ in before.items() ^ now.items()]
+        is_still = all(logs.ends.get(tp) == end for tp, end in self.ends.items())
+        return is_still and not any(map(self._link.selects, changed))
 
     async def take(self, fetch_bytes: int, only_topic: str | None = None) -> list[Lag]:
         """Worst first. It raises only if a whole cluster, or the connector's group, fails it."""
@@ -117,6 +157,7 @@ class Meter:
         await asyncio.gather(*(self._at_leader(*each, allowance) for each in by_leader.items()))
         behind = {tp for tp, lag in lags.items() if lag.position != lag.end}
         self._samples = {tp: sample for tp, sample in self._samples.items() if tp in behind}
+        self.ends = {tp: lag.end for tp, lag in lags.items()}
         return sorted(lags.values(), key=Lag.rank)
 
     async def _chosen(self) -> Iterable[str]:
@@ -284,6 +325,24 @@ class Meter:
             lag.retention_limit = reason or None
         elif reason not in lag.notes:
             lag.notes.append(reason)
+
+
+async def logs_now(source: Cluster, partitions: Collection[TopicPartition]) -> Logs:
+    async with _step("the source"):
+        topics = _shapes(await source.refresh())
+        if unlisted := {tp.topic for tp in partitions} - topics.keys():
+            await source.refresh(unlisted)  # They spell the cluster's prefix out.
+        by_leader, ends = defaultdict(set), {}
+        for tp in partitions:
+            by_leader[source.leader(tp)].add(tp)
+        for address, led in by_leader.items():
+            if address:
+                ends |= await edges(await source.connect(address), led, Edge.STABLE)
+    return Logs(topics, ends)
+
+
+def _shapes(topics: Mapping[str, Topic]) -> dict[str, tuple[str, int]]:
+    return {name: (topic.id, len(topic.leaders)) for name, topic in topics.items()}
 
 
 def _catch_up(lag: Lag) -> None:
