@@ -10,7 +10,8 @@ from itertools import count
 from operator import itemgetter
 
 from tailrace.agents.handover import Handover
-from tailrace.agents.plan import Plan, plan_of
+from tailrace.agents.inputs import Inputs, plan_with_inputs
+from tailrace.agents.plan import Plan
 from tailrace.agents.restarts import RestartBackoff
 from tailrace.agents.task import run_task
 from tailrace.agents.used_topics import track_topics
@@ -53,16 +54,22 @@ class Run:
         self.report = Report(state="RUNNING", run=spec.run_of(index), version=spec.version_here)
         #: False until the spec has proved usable here.
         self.has_report = False
+        #: What it was last started with.
+        self.inputs: Inputs | None = None
         self.handover = Handover()
         with working_for(spec.name, index):
             self.running = asyncio.create_task(self._run(budget, spec, index))
         self.running.add_done_callback(lambda _: cluster.changes.notify())
 
-    def stop(self) -> None:
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop.is_set()
+
+    def stop(self, seconds: float = DRAIN_SECONDS) -> None:
         """Drain, and abort if that takes too long."""
         if not self._stop.is_set():
             self._stop.set()
-            deadline = asyncio.get_running_loop().call_later(DRAIN_SECONDS, self.abort)
+            deadline = asyncio.get_running_loop().call_later(seconds, self.abort)
             self.running.add_done_callback(lambda _: deadline.cancel())
 
     async def pack_holds(self) -> None:
@@ -110,9 +117,12 @@ class Run:
 
     async def _plan(self, spec: Spec) -> Plan | None:
         """A secret may be mounted late, so references are tried until they resolve."""
+        self.inputs = None
         while not self._stop.is_set():
             try:
-                return await on_plugin_thread(plan_of, spec, self._cluster.settings)
+                worker = self._cluster.settings
+                plan, self.inputs = await on_plugin_thread(plan_with_inputs, spec, worker)
+                return plan
             except Unresolved as error:
                 if str(error) != self._unresolved:
                     self._unresolved = str(error)

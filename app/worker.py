@@ -19,6 +19,7 @@ from yarl import URL
 
 from tailrace.agents.commands import add_command_agent
 from tailrace.agents.pulse import keep_pulse
+from tailrace.agents.rotation import Rotations
 from tailrace.agents.supervisor import Supervisor
 from tailrace.agents.used_topics import publish_topics
 from tailrace.agents.vault import apply_once_usable, finish_edits
@@ -31,6 +32,7 @@ from tailrace.app.guard import Guard
 from tailrace.app.json_logs import FORMATTER, json_output
 from tailrace.app.log_routes import attribute_lines
 from tailrace.app.logs import filtered
+from tailrace.app.own_secrets import follow_own_secrets
 from tailrace.config.clients import store_files, worker_client
 from tailrace.config.environment import load_worker_settings
 from tailrace.config.files import Definition, blaming
@@ -76,6 +78,7 @@ class WorkerApp(faust.App):
     def __init__(
         self, settings: WorkerSettings, notes: dict[str, str], run: ConnectorFiles | None
     ) -> None:
+        self._settings = settings
         session_timeout = settings.session_timeout_ms / 1000
         super().__init__(
             settings.workers_group,
@@ -83,7 +86,7 @@ class WorkerApp(faust.App):
             env={},
             broker=[f"kafka://{address}" for address in settings.bootstrap],
             broker_client_id=settings.client_id,
-            broker_credentials=broker_credentials(worker_client(settings)),
+            broker_credentials=broker_credentials(lambda: worker_client(self._settings)),
             broker_session_timeout=session_timeout,
             broker_heartbeat_interval=min(
                 settings.heartbeat_interval_ms / 1000, session_timeout / 3
@@ -123,6 +126,7 @@ class WorkerApp(faust.App):
         paths = {"store_paths": tuple(stores), "file_paths": tuple(followed)}
         settings = settings.model_copy(update=paths)
         self.cluster = Cluster(self, settings)
+        self._settings = self.cluster.settings
         FORMATTER.scrubber = self.cluster.scrubber
         self._connectors = Connectors(self.cluster)
         self._supervisor = Supervisor(self.cluster, warm_up)
@@ -168,6 +172,7 @@ class WorkerApp(faust.App):
         self._loggers.obey_cluster()
         self.add_future(relay_of(cluster).serve())
         self.add_future(publish_topics(cluster))
+        self.add_future(Rotations(cluster, lambda: self._supervisor.runs).follow())
         self.add_future(keep_pulse(cluster))
         await self._apply_files()
         self._health.enter("healthy")
@@ -178,6 +183,7 @@ class WorkerApp(faust.App):
         await super().on_start()
         self.add_future(self._health.watch())
         self.add_future(self._work())
+        self.add_future(follow_own_secrets(self.cluster))
         self.add_future(finish_edits(self.cluster))
         self.add_future(follow_endpoints(self.cluster))
 

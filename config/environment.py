@@ -9,9 +9,9 @@ from tailrace.config import tls
 from tailrace.config.connections import BOOTSTRAP, PROTOCOL
 from tailrace.config.files import flatten, read_document, without_nulls
 from tailrace.config.keys import TYPO_SIMILARITY
-from tailrace.config.providers import resolve_worker
+from tailrace.config.providers import read_worker
 from tailrace.config.secrets import Scrubber, secret_keys
-from tailrace.config.worker import LOG_FORMAT, WorkerSettings
+from tailrace.config.worker import LOG_FORMAT, Origin, WorkerSettings
 from tailrace.core.errors import InvalidConfig
 
 PREFIX = "TAILRACE_"
@@ -47,12 +47,20 @@ def load_worker_settings(
         else:
             config |= _from_add_on(environ, config)
     config |= own
-    config = resolve_worker(config)
+    settings, more_notes = parse_worker(config)
+    return settings, notes | more_notes
+
+
+def parse_worker(written: Mapping[str, str]) -> tuple[WorkerSettings, dict[str, str]]:
+    config, readings = read_worker(written)
     try:
-        settings, more_notes = WorkerSettings.parse(config)
+        settings, notes = WorkerSettings.parse(config)
     except InvalidConfig as error:
         raise Scrubber(config, secret_keys(WorkerSettings, config)).refusal(error) from None
-    return settings, notes | more_notes
+    if sources := frozenset(source for each in readings for source in each.sources):
+        provided = {name: value for each in readings for name, value in each.provided.items()}
+        settings = settings.with_origin(Origin(written, sources, provided))
+    return settings, notes
 
 
 def names_kafka(environ: Mapping[str, str]) -> bool:

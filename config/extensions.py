@@ -1,7 +1,8 @@
 """The keys that extend a worker: its config providers and its folders of plugins."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from tailrace.config.keys import Names, Settings, key
@@ -22,6 +23,9 @@ class Provider:
     #: those that exist. It may block, briefly. Of its errors, only `Transient` and `Fatal` have
     #: their message shown.
     get: Callable[[Any, str, Collection[str]], Mapping[str, str]]
+    #: From a path and keys to the files that decide their values, which are then read again only
+    #: when one of those changes. Without it, `get` is called every few seconds.
+    files: Callable[[str, Collection[str]], Iterable[Path]] | None = None
 
 
 class WorkerExtensions(Settings):

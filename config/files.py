@@ -11,6 +11,7 @@ from typing import Any, Literal, cast, get_args
 
 from jproperties import Properties, PropertyError
 
+from tailrace.config.key_names import refuse_pasted_secrets
 from tailrace.core.errors import InvalidConfig
 
 TargetState = Literal["RUNNING", "PAUSED", "STOPPED"]
@@ -47,6 +48,7 @@ def parse_json(text: str | bytes) -> dict[str, Any]:
 
 def flatten(document: Mapping[str, Any]) -> dict[str, str | None]:
     """A JSON object's scalars as text, under trimmed keys."""
+    refuse_pasted_secrets(document)
     flat: dict[str, str | None] = {}
     for name, value in document.items():
         if LONE_SURROGATE.search(f"{name}{value if isinstance(value, str) else ''}"):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
+from tailrace.config.key_names import unknown_key_as_shown
 from tailrace.core.errors import InvalidConfig
 
 REQUIRED: Any = PydanticUndefined
@@ -127,9 +128,11 @@ class Settings(BaseModel):
             elif alias:
                 values.setdefault(alias, {})[name.removeprefix(alias[:-1])] = value
             elif nearest := cls._nearest(name):
-                problems[name] = f"unknown key; did you mean {nearest}?"
+                problems[unknown_key_as_shown(name, value)] = (
+                    f"unknown key; did you mean {nearest}?"
+                )
             else:
-                notes[name] = "unknown key"
+                notes[unknown_key_as_shown(name, value)] = "unknown key"
         try:
             settings = cls.model_validate(values)
         except ValidationError as error:

@@ -2,7 +2,7 @@
 
 import ipaddress
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -103,10 +103,10 @@ class WorkerListeners(WorkerClients):
             return RenewingContext(keys, server_context)
 
     @contextmanager
-    def https_stores(self) -> Iterator[dict[str, str]]:
-        """The bare `ssl.*` keys of https. A refusal names them as the worker's file does."""
+    def https_stores(self) -> Iterator[Callable[[], dict[str, str]]]:
+        """Gives the bare `ssl.*` keys of https. A refusal names them as the worker's file does."""
         prefix = "listeners.https." if self.https_keys else ""
         try:
-            yield self.keys_under(prefix)
+            yield lambda: self.keys_under(prefix)
         except InvalidConfig as error:
             raise InvalidConfig({prefix + k: text for k, text in error.problems.items()}) from None

@@ -26,6 +26,7 @@ from tailrace.config.secrets import (
 )
 from tailrace.config.sources import Limits
 from tailrace.config.vault import CONNECTION, SECRET, TEMPLATE_KEYS, Name, names_in
+from tailrace.config.watching import Source
 from tailrace.config.worker import WorkerSettings
 from tailrace.core import plugins
 from tailrace.core.errors import Fatal, InvalidConfig, TailraceError
@@ -47,7 +48,11 @@ class Unresolved(InvalidConfig):
 
 
 def resolve_worker(config: Mapping[str, str]) -> dict[str, str]:
-    """A worker's own config, resolved by the providers that it names.
+    return read_worker(config)[0]
+
+
+def read_worker(config: Mapping[str, str]) -> tuple[dict[str, str], list["Resolution"]]:
+    """A worker's own config, resolved by the providers that it names, and the readings of those.
 
     Since those may be plugins, this is also where `plugin.path` takes effect.
     """
@@ -55,14 +60,16 @@ def resolve_worker(config: Mapping[str, str]) -> dict[str, str]:
     plugins.search_also(survey(_extensions(config).plugin_path).locations)
     find_secrets = partial(secret_keys, WorkerSettings)
     done = {name: config[name] for name in config.keys() & {"plugin.path", PROVIDERS}}
-    aliases = _extensions(done).providers
+    aliases, readings = _extensions(done).providers, []
     # A provider's parameters may come from the providers that are listed before it.
     for index, alias in enumerate(aliases):
         own = {k: v for k, v in config.items() if k.startswith(f"{PROVIDERS}.{alias}.")}
         earlier = _extensions(done | {PROVIDERS: ",".join(aliases[:index])})
-        done |= Resolution(own, earlier, find_secrets).config
+        readings.append(Resolution(own, earlier, find_secrets))
+        done |= readings[-1].config
     rest = {name: value for name, value in config.items() if name not in done}
-    return config | done | Resolution(rest, _extensions(done), find_secrets).config
+    readings.append(Resolution(rest, _extensions(done), find_secrets))
+    return config | done | readings[-1].config, readings
 
 
 def _extensions(config: Mapping[str, str]) -> WorkerExtensions:
@@ -94,6 +101,14 @@ def _is_unlimited(settings: Settings) -> TypeGuard[Limits]:
 def resolve(config: Mapping[str, str], worker: WorkerSettings) -> dict[str, str]:
     """A connector's config, resolved. It blocks. Raises `InvalidConfig`."""
     return Resolution.of_connector(config, worker).config
+
+
+def changed_references(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Raises `InvalidConfig` if a value has become blank, as in a file that is being written."""
+    changed = [reference for reference, value in now.items() if value != before.get(reference)]
+    if blank := [reference for reference in changed if not now[reference].strip()]:
+        raise InvalidConfig(dict.fromkeys(blank, "has become blank"))
+    return changed
 
 
 def _with_connections(
@@ -141,6 +156,8 @@ class Resolution:
         ]
         if len(self._references) > MAX_REFERENCES:
             raise InvalidConfig({"config": f"has over {MAX_REFERENCES} references"})
+        #: Where providers were asked.
+        self.sources: frozenset[Source] = frozenset()
         #: By the text of each reference.
         self._values = self._read()
         #: The keys that hold a stored secret, each with its reference.
@@ -166,6 +183,12 @@ class Resolution:
                 if (plain := text.replace("\\", "")) and plain in value:
                     raise InvalidConfig({name: f"{match[0]} holds the worker's {what}"})
         return resolution
+
+    @property
+    def provided(self) -> dict[str, str]:
+        """By reference, what providers have given."""
+        asked = (match[0] for _, match in self._references if match[1] in self._worker.providers)
+        return {reference: self._values[reference] for reference in asked}
 
     @cached_property
     def secret_keys(self) -> list[str]:
@@ -233,8 +256,11 @@ class Resolution:
         problems: dict[str, str] = {}
         values, length = {}, 0
         for (alias, path, _), references in by_source.items():
+            keys = sorted({match[3] for _, match in references})
+            if not self._is_stored(alias):
+                self.sources |= {Source(alias, path, tuple(keys))}
             try:
-                found = self._ask(alias, path, sorted({match[3] for _, match in references}))
+                found = self._ask(alias, path, keys)
             except TailraceError as error:
                 problems |= {name: f"{m[0]} cannot be read: {error}" for name, m in references}
                 continue

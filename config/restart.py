@@ -1,4 +1,4 @@
-"""The keys that say what becomes of a task that fails."""
+"""The keys that say when a task starts again by itself."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
@@ -17,6 +17,9 @@ SHORTEST_MS, WEEK_MS = 100, 604_800_000
 class RestartSettings(Settings):
     restart_policy: Annotated[Literal["off", "automatic"], AnyCase] = key(
         POLICY, "off", "Whether a task that fails is restarted."
+    )
+    reload_action: Annotated[Literal["none", "restart"], AnyCase] = key(
+        "config.action.reload", "restart", "Whether tasks restart when a provider's value changes."
     )
     restart_min_ms: int | None = key(
         MIN_BACKOFF,

@@ -5,21 +5,16 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
+from tailrace.config.key_names import MASK as MASK
+from tailrace.config.key_names import SECRET_NAME as SECRET_NAME
+from tailrace.config.key_names import without_pasted_secret
 from tailrace.config.keys import Settings, trait
 from tailrace.core import plugins
 from tailrace.core.errors import InvalidConfig
 
-MASK = "********"
 #: Replacing shorter values wherever they occur would garble every message.
 SHORTEST_SCRUBBED = 4
 
-SECRET_NAME = re.compile(
-    r"passw(or)?d|passphrase|secret|token|credential|authorization|cookie|jaas|user.?info"
-    r"|(api|access|account|private|shared|signing|encryption|sse).?key|connection.?string"
-    r"|ssl.?key(?!store\.(type|location|certificate\.chain)$)"
-    r"|(^|[._-])(pwd|pass|sas)($|[._-])",
-    re.IGNORECASE,
-)
 #: Passwords inside other text. Users leave `@` and `/` unescaped in them, so the first pattern
 #: reaches to the last `@`, unless a port and a path follow the colon. A lone user name in an
 #: HTTP URL is a token.
@@ -122,7 +117,7 @@ def _mask_embedded(text: str) -> str:
 
 def masked(config: Mapping[str, str], secret: Collection[str]) -> dict[str, str]:
     return {
-        name: MASK
+        without_pasted_secret(name): MASK
         if value and name in secret and not _is_only_references(value)
         else _mask_embedded(value)
         for name, value in config.items()

@@ -123,6 +123,8 @@ def _from_environment(
     return {name: os.environ[name] for name in keys if name in os.environ}
 
 
-FILE = Provider(PathSettings, _from_file)
-DIRECTORY = Provider(PathSettings, _from_directory)
-ENV_VAR = Provider(EnvironmentSettings, _from_environment)
+FILE = Provider(PathSettings, _from_file, lambda path, _: [Path(path)])
+DIRECTORY = Provider(
+    PathSettings, _from_directory, lambda path, keys: [Path(path, name) for name in keys]
+)
+ENV_VAR = Provider(EnvironmentSettings, _from_environment, lambda *_: [])

@@ -1,11 +1,17 @@
 """A worker's settings, under Kafka Connect's keys."""
 
 import re
-import zlib
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    PrivateAttr,
+    TypeAdapter,
+    model_validator,
+)
 
 from tailrace.config.client_keys import OffsetReset
 from tailrace.config.clients import open_stores, worker_client
@@ -17,7 +23,9 @@ from tailrace.config.google_worker import WorkerGoogle
 from tailrace.config.keys import AnyCase, Names, key
 from tailrace.config.listeners import WorkerListeners
 from tailrace.config.private import CONFIG_FILE, CONNECTOR_FILES
+from tailrace.config.topics import legal_part
 from tailrace.config.vault import WorkerVault
+from tailrace.config.watching import Source
 from tailrace.config.yandex_worker import WorkerYandex
 
 LOG_FORMAT = "tailrace.log.format"
@@ -35,6 +43,20 @@ FIXED_STORAGE = {
         "it could lose what is stored",
     ),
 }
+#: The settings that follow a provider's new value: those that tasks start with, and the others.
+TASKS_SECRETS = (
+    *(f"{kind}_keys" for kind in ("tls", "sasl", "consumer", "producer", "admin")),
+    *(f"{column}_converter_config" for column in ("key", "value", "header")),
+)
+OWN_SECRETS = ("api_token", "api_read_token", "https_keys", "provider_config")
+
+
+class Origin(NamedTuple):
+    """The config with its references, and what they gave at the start."""
+
+    written: Mapping[str, str]
+    sources: frozenset[Source]
+    provided: Mapping[str, str]
 
 
 def _check_group(name: str) -> str:
@@ -44,9 +66,8 @@ def _check_group(name: str) -> str:
 
 
 def group_named_after(text: str) -> str:
-    """A legal cluster name. A checksum keeps apart texts that had to be altered."""
-    legal = NOT_IN_A_TOPIC_NAME.sub("-", text)[: MAX_GROUP_LENGTH - 9]
-    return legal if legal == text else f"{legal}-{zlib.crc32(text.encode()):08x}"
+    """A legal cluster name."""
+    return legal_part(text, MAX_GROUP_LENGTH)
 
 
 def _parse_size(text: Any) -> int:
@@ -150,6 +171,9 @@ class WorkerSettings(WorkerVault, WorkerYandex, WorkerGoogle, WorkerExtensions, 
     )
     status_configs: dict[str, str] = key("status.storage.*", {}, "Configs for that topic.")
 
+    _origin: Origin | None = PrivateAttr(None)
+    _edition: int = PrivateAttr(0)
+
     inert: ClassVar[Mapping[str, str]] = {
         "rest.extension.classes=": "no extensions are named",
         "rest.extension.classes=io.debezium.kcrestextension.debeziumconnectrestextension": (
@@ -217,6 +241,32 @@ class WorkerSettings(WorkerVault, WorkerYandex, WorkerGoogle, WorkerExtensions, 
         if values.get("group.id"):
             return {"tailrace.group": group_named_after(values["group.id"]), **values}
         return values
+
+    @property
+    def origin(self) -> Origin | None:
+        """None if no provider has given anything."""
+        return self._origin
+
+    def with_origin(self, origin: Origin) -> Self:
+        copy = self.model_copy()
+        copy._origin = origin
+        return copy
+
+    @property
+    def edition(self) -> int:
+        """It rises whenever a secret that tasks start with is rotated."""
+        return self._edition
+
+    @classmethod
+    def follows_rotation(cls, name: str) -> bool:
+        field = cls.field_for(name)
+        return any(field is cls.model_fields[each] for each in (*TASKS_SECRETS, *OWN_SECRETS))
+
+    def adopt_secrets(self, newer: Self) -> None:
+        """The one change in place, so that no holder of these settings keeps an old token."""
+        concerns_tasks = any(getattr(self, name) != getattr(newer, name) for name in TASKS_SECRETS)
+        vars(self).update({name: getattr(newer, name) for name in (*TASKS_SECRETS, *OWN_SECRETS)})
+        self._edition += concerns_tasks
 
     @property
     def specs_topic(self) -> NewTopic:

@@ -8,6 +8,7 @@ import orjson
 from tailrace.agents.plan import make_plan
 from tailrace.config.connector import INTERNAL_PREFIX, ConnectorSettings
 from tailrace.config.files import MAX_CONFIG_BYTES
+from tailrace.config.key_names import refuse_pasted_secrets
 from tailrace.config.providers import Unresolved
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
@@ -38,6 +39,7 @@ def check_size(config: Mapping[str, str]) -> None:
 async def check(config: Mapping[str, str], worker: WorkerSettings) -> Checked:
     """Raises `InvalidConfig`, with no secret in its messages."""
     check_size(config)
+    refuse_pasted_secrets(config)
     if config["name"] in (".", ".."):
         raise InvalidConfig({"name": "cannot be part of a URL"})
     try:

@@ -80,7 +80,7 @@ class Cluster:
     async def _open(self, address: str) -> Connection:
         if self.client.tls is not None and not self._tls:
             try:
-                self._tls = await asyncio.to_thread(RenewingContext, self.client.tls)
+                self._tls = await asyncio.to_thread(RenewingContext, lambda: self.client.tls or {})
             except InvalidConfig as error:
                 raise Refused(str(error)) from None
         connection = Connection(address, self.client, self._client_id, self.prefix)

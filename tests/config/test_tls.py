@@ -80,7 +80,7 @@ def test_the_workers_own_connections_follow_a_renewed_store(tmp_path, caplog):
     file = tmp_path / "me.p12"
     file.write_bytes(ME.pkcs12("store-secret"))
     keys = TRUST | store(tmp_path, "keystore", file.name, "store-secret")
-    context = broker_credentials(Client(("a:1",), tls=keys)).context
+    context = broker_credentials(lambda: Client(("a:1",), tls=keys)).context
     file.write_bytes(b"half written")
     assert name_seen_by_server(keys, context) == "me"
     assert "the old one stays in use" in caplog.text

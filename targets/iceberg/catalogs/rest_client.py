@@ -13,8 +13,8 @@ from urllib.parse import quote, urlencode
 import urllib3
 from urllib3.exceptions import HTTPError, ProtocolError
 
+from tailrace.config.renewal import RenewingContext
 from tailrace.config.secrets import MASK, Scrubber
-from tailrace.config.tls import ssl_context
 from tailrace.core.errors import Fatal, InvalidConfig, TailraceError, Transient
 from tailrace.targets.iceberg.catalogs.rest_settings import TLS
 from tailrace.targets.iceberg.catalogs.settings import CatalogSettings
@@ -58,7 +58,7 @@ class RestClient:
             self._hidden(value.rpartition(" ")[2])  # A catalog may quote a token without "Bearer".
         uses_tls = any(url[:6].lower() == "https:" for url in (self._base, settings.token_url))
         try:
-            context = ssl_context(settings.rest_tls) if uses_tls else None
+            context = RenewingContext(lambda: settings.rest_tls) if uses_tls else None
         except InvalidConfig as error:
             raise Fatal(f"{TLS}{error}") from None
         self._pool = urllib3.PoolManager(
