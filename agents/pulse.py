@@ -1,6 +1,7 @@
 """What this worker tells the others of its rates and lag."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -18,7 +19,10 @@ from tailrace.tables.series import STEP_SECONDS
 
 INTERVAL = 5.0
 BEATS_BETWEEN_SWEEPS = 60
+RESTART_SECONDS = 30.0
 VERSION = version("tailrace")
+
+log = logging.getLogger(__name__)
 
 
 class _Counts(NamedTuple):
@@ -60,7 +64,16 @@ class Rates:
 
 
 async def keep_pulse(cluster: Cluster) -> None:
-    """Runs from when the worker has joined and read the tables."""
+    """Runs from when the worker has joined and read the tables. No bug in it may stop the tasks."""
+    while True:
+        try:
+            await _keep_pulse(cluster)
+        except Exception:
+            log.exception("Rates and lag are not known for now")
+        await asyncio.sleep(RESTART_SECONDS)
+
+
+async def _keep_pulse(cluster: Cluster) -> None:
     watch, post = LagWatch(cluster), PulsePost(cluster)
     beaten = asyncio.Event()
 

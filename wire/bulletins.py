@@ -35,7 +35,7 @@ class Bulletins:
     async def post(self, key: bytes, value: bytes) -> None:
         batch = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, batch_size=2**31 - 1)
         batch.append(0, round(time.time() * 1000), key, value, [])
-        topics = by_topic([(self._tp, {"index": 0, "records": bytes(batch.build())})])
+        topics = by_topic([(self._tp, {"index": 0, "records": [bytes(batch.build())]})])
         request = {"transactional_id": None, "acks": 1, "timeout_ms": WAIT_MS, "topics": topics}
         response = await (await self._leader("post")).call(apis.PRODUCE, request)
         for _, answer in by_partition(response.topics):
