@@ -1,6 +1,7 @@
 """Who may call the API, and the address that a worker goes by."""
 
 import hmac
+import re
 import socket
 from contextlib import suppress
 from typing import Literal
@@ -14,6 +15,9 @@ from tailrace.core.errors import Fatal
 
 #: Addresses that are the same on every machine, and so name no worker.
 ANONYMOUS = (LOOPBACK, "localhost", "::1", "0.0.0.0", "::")
+#: The console's files show nothing of the cluster, and it has to load before a sign-in.
+NEEDS_NO_TOKEN = re.compile(r"/health/*|/console(/.*)?")
+CONSOLE_HEADER = "X-Tailrace-Console"
 Verdict = Literal["allowed", "unknown", "read-only"]
 REFUSALS: dict[Verdict, str] = {
     "unknown": "Send the API token as 'Authorization: Bearer <token>'",
@@ -50,8 +54,10 @@ def admit(request: web.Request, settings: WorkerSettings, *, reads: bool) -> Non
     if origin.lower() != request.host.lower():
         raise web.HTTPForbidden(text="Requests from other origins are not allowed")
     verdict = judge(request.headers.get("Authorization", ""), settings, reads=reads)
-    if verdict == "unknown" and request.path.rstrip("/") != "/health":
-        challenge = {"WWW-Authenticate": 'Basic realm="tailrace"'}
+    if verdict == "unknown" and not NEEDS_NO_TOKEN.fullmatch(request.path):
+        # At Basic, a browser would put its own password prompt over the console's.
+        scheme = "Bearer" if CONSOLE_HEADER in request.headers else "Basic"
+        challenge = {"WWW-Authenticate": f'{scheme} realm="tailrace"'}
         raise web.HTTPUnauthorized(text=REFUSALS[verdict], headers=challenge)
     if verdict == "read-only":
         raise web.HTTPForbidden(text=REFUSALS[verdict])
@@ -77,6 +83,11 @@ def judge(authorization: str, settings: WorkerSettings, *, reads: bool) -> Verdi
 
 def is_read_only(authorization: str, settings: WorkerSettings) -> bool:
     return judge(authorization, settings, reads=False) != "allowed"
+
+
+def access_of(authorization: str, settings: WorkerSettings) -> str:
+    verdict = judge(authorization, settings, reads=False)
+    return {"allowed": "full", "read-only": "read-only", "unknown": "none"}[verdict]
 
 
 def _is(offered: str, token: str) -> bool:

@@ -18,7 +18,7 @@ from tailrace.tables.cluster import Cluster
 ERROR_CODES = {InvalidConfig: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Transient: 503}
 #: These are answered without the cluster's tables.
 ALWAYS_READY = re.compile(
-    r"/|/health|/metrics|/openapi.json|/admin/.*|/connector-plugins(.*config)?"
+    r"/|/health|/metrics|/openapi.json|/admin/.*|/console.*|/connector-plugins(.*config)?"
 )
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,15 @@ def _explain(request: web.Request, error: Exception) -> tuple[int, str]:
         return 400, "The body cannot be read: check its Content-Encoding and length"
     log.error("%s %s failed", request.method, request.rel_url.raw_path, exc_info=error)
     return 500, f"{type(error).__name__}; the worker's log has the details"
+
+
+def _is_browser_at_root(request: web.Request) -> bool:
+    """Accept alone does not tell: Java's HTTP client asks for text/html first."""
+    return (
+        (request.method, request.path) == ("GET", "/")
+        and "text/html" in request.headers.get("Accept", "")
+        and "Upgrade-Insecure-Requests" in request.headers
+    )
 
 
 class Guard:
@@ -61,6 +70,8 @@ class Guard:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if _is_browser_at_root(request):
+            return web.Response(status=302, headers={"Location": "console/"})
         try:
             await self._prepare(request)
             return await handler(request)
@@ -77,8 +88,9 @@ class Guard:
     async def _prepare(self, request: web.Request) -> None:
         route = self._routes.get(request.match_info.route)
         admit(request, self._cluster.settings, reads=route is None or route.only_reads)
-        if (request.content_length or 0) > MAX_CONFIG_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_CONFIG_BYTES, request.content_length or 0)
+        limit = route.max_bytes if route else MAX_CONFIG_BYTES
+        if (request.content_length or 0) > limit:
+            raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
         if route and not ALWAYS_READY.fullmatch(route.path):
             await self.require_ready(refresh=request.method == "GET")
 

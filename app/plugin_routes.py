@@ -7,6 +7,7 @@ from tailrace.app.schemas import BOOLEAN, INTEGER, TEXT, Schema, choice, list_of
 from tailrace.config.files import flatten, parse_json, without_nulls
 from tailrace.service.connectors import Connectors
 from tailrace.service.definitions import TYPES
+from tailrace.service.forms import FILES, form
 from tailrace.service.plugins import list_plugins, plugin_keys
 from tailrace.service.review import review
 from tailrace.tables.cluster import Cluster
@@ -24,6 +25,7 @@ KEY = Schema(
             "order": INTEGER,
             "order_in_group": INTEGER,
             "dependents": list_of(TEXT),
+            "file?": or_null(choice(*FILES)),
         }
     ),
 )
@@ -45,6 +47,7 @@ VALIDATION = Schema(
             "error_count": INTEGER,
             "groups": list_of(TEXT),
             "configs": list_of(record({"definition": KEY, "value": VALUE})),
+            "sections?": list_of(record({"name": TEXT, "documentation": TEXT})),
         }
     ),
 )
@@ -61,7 +64,8 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
     async def validate(request: web.Request) -> web.Response:
         config = without_nulls(flatten(parse_json(await request.read())))
         await connectors.refresh()
-        return json_reply(await review(cluster, request.match_info["plugin"], config))
+        describe = form if query_flag(request, "form") else review
+        return json_reply(await describe(cluster, request.match_info["plugin"], config))
 
     config = "/connector-plugins/{plugin:[^/]+}/config"
     return [
@@ -80,6 +84,7 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
             validate,
             "List the errors of a config, by key",
             body="Changes",
+            query=["form"],
             replies={200: VALIDATION},
         ),
     ]

@@ -100,7 +100,7 @@ def _parts(settings: type[Settings], config: Mapping[str, str]) -> Iterator[Call
                 yield partial(Binder().converter, column, under(f"{column}.converter."))
     if issubclass(settings, TransformKeys):
         for section in ("predicates", "transforms"):
-            for alias in _aliases(config, section):
+            for alias in aliases(config, section):
                 own = under(f"{section}.{alias}.")
                 # These need the predicates, which are checked apart.
                 for tie in ("predicate", "negate"):
@@ -108,17 +108,17 @@ def _parts(settings: type[Settings], config: Mapping[str, str]) -> Iterator[Call
                 yield partial(bind, {**own, section: alias})
 
 
-def _aliases(config: Mapping[str, str], section: str) -> list[str]:
+def aliases(config: Mapping[str, str], section: str) -> list[str]:
     return [*dict.fromkeys(filter(None, map(str.strip, config.get(section, "").split(","))))]
 
 
-def _scopes(settings: type[Settings], config: Mapping[str, str]) -> dict[str, type[Settings]]:
+def scopes(settings: type[Settings], config: Mapping[str, str]) -> dict[str, type[Settings]]:
     """The declarations of the connector, and of the plugins that it names, by prefix."""
-    scopes = {"": settings}
+    found = {"": settings}
     for name, value in config.items():
         if (scope := plugin_scope(name)) and settings.field_for(name):
-            scopes[scope[0]] = plugin_settings(scope[1], value)
-    return scopes
+            found[scope[0]] = plugin_settings(scope[1], value)
+    return found
 
 
 def _entries(
@@ -138,7 +138,7 @@ def _entries(
         return {"definition": described, "value": value}
 
     entries: dict[str, Json] = {}
-    for prefix, scope in _scopes(settings, shown).items():
+    for prefix, scope in scopes(settings, shown).items():
         described = definitions(scope, prefix)
         for name, field in declared(scope).items():
             entries.setdefault(prefix + name, entry(described[prefix + name], field))

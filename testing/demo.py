@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import select
 import shlex
 import shutil
 import sys
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import orjson
@@ -22,6 +24,7 @@ from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
 from tailrace.testing.sandbox.server import write_properties
 
 EVENT_COUNT = 20_000
+TRICKLE_PER_SECOND = 100
 TOPIC = "events"
 PARTITIONS = 4
 BUCKET = "demo"
@@ -55,6 +58,12 @@ def run_demo() -> None:
         Worker(source.bootstrap, properties=WORKER_SETTINGS) as worker,
     ):
         _run(jobs, source, worker)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            _stay_for_console(source, worker)
+        else:
+            print(
+                f"\nRun in a terminal, the demo waits here with its console: {worker.url}/console/"
+            )
     print(
         "\nThe servers are stopped and their data is removed."
         f"\nTo run the same jobs by hand and look around: {_command()} sandbox"
@@ -120,6 +129,27 @@ def _run(jobs: list[Job], source: Kafka, worker: Worker) -> None:
         print(f"\n{job.name}: all {len(arrived):,} events arrived, once each and unchanged")
         for place, held in places.items():
             print(f"  {len(held):>6,}  {place}", flush=True)
+
+
+def _stay_for_console(source: Kafka, worker: Worker) -> None:
+    with suppress(KeyboardInterrupt):
+        print(
+            f"\nOpen the console: {worker.url}/console/"
+            "\nEvents keep coming, so that its charts move. Press Enter to stop.",
+            flush=True,
+        )
+        asyncio.run(_trickle(source))
+
+
+async def _trickle(kafka: Kafka) -> None:
+    """Until a line is typed."""
+    more = islice(events(sys.maxsize), EVENT_COUNT, None)
+    async with AIOKafkaProducer(bootstrap_servers=kafka.bootstrap, linger_ms=20) as producer:
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            for value in islice(more, TRICKLE_PER_SECOND // 4):
+                await producer.send(TOPIC, value)
+            await asyncio.sleep(0.25)
+    sys.stdin.readline()
 
 
 def _await_arrival(job: Job, worker: Worker) -> dict[str, list[dict]]:
