@@ -12,7 +12,7 @@ from uuid import uuid4
 from tailrace.agents.commands import submit
 from tailrace.agents.inputs import Inputs, read_inputs, rotated
 from tailrace.agents.placement import place
-from tailrace.agents.run import Run
+from tailrace.agents.run import DRAIN_SECONDS, Run
 from tailrace.config.watching import LOOK_SECONDS, Watcher
 from tailrace.core.errors import InvalidConfig
 from tailrace.core.plugins import on_plugin_thread
@@ -127,7 +127,7 @@ class Rotations:
     async def _restart(self, case: _Case, changed: list[str]) -> None:
         run = case.run
         if run and not run.running.done():
-            run.stop(BRIEF_DRAIN_SECONDS) if run.report.trace else run.stop()
+            run.stop(BRIEF_DRAIN_SECONDS if run.report.trace else DRAIN_SECONDS)
         elif not (case.has_failed and await self._clear_failure(case)):
             case.checked = None
             return

@@ -13,10 +13,9 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-import orjson
-
 from tailrace.config.environment import chosen_log_format
 from tailrace.config.secrets import Scrubber
+from tailrace.core.escapes import json_line
 from tailrace.core.levels import level_name
 from tailrace.core.subjects import SUBJECT
 
@@ -44,14 +43,12 @@ class JsonFormatter(logging.Formatter):
             "task": task,
             "exception": self._clean(error) if error else None,
         }
-        return orjson.dumps(fields).decode().translate(BEYOND_JSON)
+        return json_line(fields)
 
     def _clean(self, text: str) -> str:
         return self.scrubber.scrub(text).encode(errors="replace").decode()
 
 
-#: JSON lets these through, but terminals obey them or readers end a line there.
-BEYOND_JSON = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
 FORMATTER = JsonFormatter()
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 import click
-import orjson
 
 from tailrace.app.client import Refused, connector_path
 from tailrace.app.verbs import Session, client_verb, printable, remark
 from tailrace.core.errors import TailraceError
+from tailrace.core.escapes import json_line
 
 LEVELS = ("DEBUG", "INFO", "WARN", "ERROR")
 MAX_LINES = 1000
@@ -59,7 +59,7 @@ def logs(
 
 def _show(session: Session, reply: Any, told: set[str]) -> set[str]:
     for line in reply["lines"]:
-        click.echo(_as_json(line) if session.wants_json else _as_text(line))
+        click.echo(json_line(line) if session.wants_json else _as_text(line))
     notes = {
         f"worker {worker} did not answer, so its lines may be missing"
         for worker in reply["missing"]
@@ -75,11 +75,6 @@ def _tell(notes: set[str], told: set[str]) -> set[str]:
     for note in sorted(notes - told):
         remark("Note", note)
     return notes
-
-
-def _as_json(line: Any) -> str:
-    text = orjson.dumps(line).decode()
-    return text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)})
 
 
 def _as_text(line: Any) -> str:

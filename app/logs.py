@@ -4,6 +4,7 @@ import logging
 
 from tailrace.app.json_logs import FORMATTER, is_json, json_output
 from tailrace.config.secrets import Scrubber
+from tailrace.core.escapes import without_controls
 from tailrace.service.loggers import LIBRARY_FLOOR, OWN, is_within
 
 FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
@@ -17,7 +18,7 @@ class ScrubbingFormatter(logging.Formatter):
         self._scrubber = scrubber
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._scrubber.scrub(super().format(record))
+        return without_controls(self._scrubber.scrub(super().format(record)))
 
 
 class FewerRepeats(logging.Filter):
