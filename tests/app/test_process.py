@@ -126,7 +126,7 @@ def test_files_apply_when_new_or_changed(kafka, new_worker, unique, probe, tmp_p
     assert tasks == {"changed": "3", "edited": "2", "new": "4"}
 
     topics = {name for name in admin(kafka.bootstrap).list_topics().topics if java_group in name}
-    roles = ("commands", "specs-changelog", "status-changelog")
+    roles = ("commands", "pulses", "specs-changelog", "status-changelog")
     assert topics == {f"__tailrace-{java_group}-{role}" for role in roles}
     groups = admin(kafka.bootstrap).list_consumer_groups().result().valid
     assert java_group not in {group.group_id for group in groups}
