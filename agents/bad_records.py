@@ -71,12 +71,14 @@ class BadRecords:
             metrics.RECORDS_SKIPPED.labels(name, failure.stage).inc(len(some.offsets))
         if not self._settings.logs_errors and time.monotonic() > self._warned_at + QUIET_SECONDS:
             self._warned_at = time.monotonic()
-            log.warning("Connector %s skips bad records: %s", name, _name(originals, failure, 0))
+            log.warning(
+                "Connector %s skips bad records: %s", name, name_record(originals, failure, 0)
+            )
 
     async def stop_at(self, originals: Records, failure: Failure) -> Fatal:
         """The error that ends the task at the first record of a failure."""
         await self._tell(originals, failure[:1], skipped=False)
-        return Fatal(_name(originals, failure, 0))
+        return Fatal(name_record(originals, failure, 0))
 
     async def _tell(self, originals: Records, failure: Failure, *, skipped: bool) -> None:
         records = originals
@@ -100,7 +102,7 @@ class BadRecords:
                 self._connector,
                 failure.stage,
                 failure.class_name,
-                _name(records, failure, row),
+                name_record(records, failure, row),
                 contents,
             )
 
@@ -159,5 +161,5 @@ def _start(scalar: pa.Scalar) -> str:
     return repr(start)[:MAX_LOGGED_BYTES]
 
 
-def _name(records: Records, failure: Failure, row: int) -> str:
+def name_record(records: Records, failure: Failure, row: int) -> str:
     return f"bad record at {records.origin} offset {failure.offsets[row]}: {failure.reasons[row]}"

@@ -91,6 +91,9 @@ class Kafka(Protocol):
     async def hold(self, held: Held) -> None:
         """Deliver no more of a partition for now, and show why. Call it just after a commit."""
 
+    def sets_aside(self, held: Held) -> bool:
+        """Whether a mirror's record was approved as a dead letter. The next commit writes it."""
+
     @property
     def writer(self) -> Writer:
         """Only for a connector whose link has a transactional id."""

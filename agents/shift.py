@@ -22,6 +22,7 @@ from tailrace.agents.ledger import Ledger
 from tailrace.agents.link import Opening
 from tailrace.agents.lulls import Lulls
 from tailrace.agents.mirror.destinations import Destinations
+from tailrace.agents.mirror.letters import MirrorLetters
 from tailrace.agents.mirror.transforming import MirrorIntake
 from tailrace.agents.outlet import open_outlet
 from tailrace.agents.post import Post
@@ -76,6 +77,7 @@ class Shift:
         self._rewinds: dict[TopicPartition, Truncated] = {}
         self._skips: Skips | None = None
         self._hunger = Hunger(post)
+        self._mirror_letters = MirrorLetters(post)
 
     async def prepare(self) -> None:
         """Settle what earlier owners left open, and read the positions."""
@@ -253,7 +255,9 @@ class Shift:
         report = partial(post.health.set, "pipeline")
         if isinstance(settings, MirrorSettings) and settings.transforms:
             admit = Destinations(post, self._assignment.topics, positions).admit
-            return MirrorIntake(settings, positions, post.holds.shown, admit, report)
+            return MirrorIntake(
+                settings, positions, post.holds.shown, admit, report, self.sets_aside
+            )
         if pipeline is None or not positions:
             return Intake()
         skips = self._skips = Skips(settings, self._ledger.positions)
@@ -286,6 +290,7 @@ class Shift:
             await self._store.keep_rules(self._plan)
             self._rules_are_kept = True
         complete = {tp: await self._intake.to_store(tp, at) for tp, at in positions.items()}
+        await self._mirror_letters.send(self.writer, complete)
         await self._store.save(complete)
 
     async def messages(self, topic: str) -> Messages:
@@ -305,6 +310,9 @@ class Shift:
         if self.writer.transaction:
             # If no position could move, the commit has left it open, with nothing in it.
             await self.writer.transaction.end(commit=False)
+
+    def sets_aside(self, held: Held) -> bool:
+        return self._mirror_letters.take(held)
 
     def _hold(self, held: Held) -> None:
         if isinstance(held, Truncated) and held.is_approved(self._post.link.approvals):

@@ -25,9 +25,17 @@ class WayOut(NamedTuple):
 
     @classmethod
     def as_letter(cls, tp: TopicPartition, offset: int, *facts: object) -> "WayOut":
-        """Its token shows where the record is, so that a task finds it without trying each."""
         effect, digest = cls.of("dead-letter it and go on", tp, offset, *facts)
-        return cls(effect, f"letter-{tp.partition}-{offset}-{digest}")
+        return cls(effect, letter_token(tp.partition, offset, digest))
+
+
+def letter_token(partition: int, offset: int, token: str) -> str:
+    """Approves a record's way out only with a dead letter, which 0.2.0 would not write.
+
+    It shows where the record is, so that a task finds it without trying each.
+    """
+    is_one = _LETTER_TOKEN.fullmatch(token)
+    return token if is_one else f"letter-{partition}-{offset}-{token}"
 
 
 def lettered_places(tokens: Iterable[str]) -> set[tuple[int, int]]:

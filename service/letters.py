@@ -17,6 +17,7 @@ from tailrace.core.errors import InvalidConfig
 from tailrace.core.holds import lettered_places
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
+from tailrace.service.mirror_replay import replayed_until
 from tailrace.service.status import Json
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codes import Denied
@@ -26,10 +27,6 @@ from tailrace.wire.offsets import GroupOffsets
 MAX_PAGE = 1000
 #: A page ends after this long, since a shared topic may hold few letters of one connector.
 PAGE_SECONDS = 5.0
-NO_MIRROR_REPLAY = (
-    "a mirror takes no replay, which would put a record out of order in its copy:"
-    " produce it again from its letter"
-)
 
 #: An offset for some partitions of the dead-letter topic.
 Cursor = Mapping[int, int]
@@ -56,9 +53,8 @@ async def letter_box(plan: Plan) -> AsyncIterator["LetterBox"]:
     else:
         writer = reader = (await asyncio.to_thread(plan.connector.link, settings, worker)).home
     topic = settings.letter_topic.name
-    is_expected = plan.pipeline and (
-        settings.dead_letter_topic or lettered_places(settings.resolved)
-    )
+    is_named = plan.pipeline and settings.dead_letter_topic
+    is_expected = is_named or lettered_places(settings.resolved)
     client_id = f"connector-dlq-consumer-{settings.name}"
     with Cluster(writer, client_id) as cluster, Cluster(reader, client_id) as source:
         # A connector that has never skipped a record needs no right to the default topic.
@@ -82,8 +78,7 @@ class LetterBox:
 
         It raises what the tasks would meet: a goal that they cannot read would fail them for good.
         """
-        if not isinstance(self._settings, SinkSettings):
-            raise InvalidConfig({"connector.class": NO_MIRROR_REPLAY})
+        assert isinstance(self._settings, SinkSettings)
         if problems := self._settings.replay_problems():
             raise InvalidConfig(problems)
         if self._cluster.id != self._source.id:
@@ -169,6 +164,8 @@ class LetterBox:
     async def _replayed(self) -> Cursor:
         if not self._outlet or self._cluster.id != self._source.id:
             return {}
+        if not isinstance(self._settings, SinkSettings):
+            return {0: await replayed_until(self._cluster, self._topic, self._settings.group)}
         partitions = [TopicPartition(self._topic, n) for n in range(self._outlet.partitions)]
         committed = await GroupOffsets(self._source, self._settings.group).read(partitions)
         return {tp.partition: at.offset for tp, at in committed.items()}

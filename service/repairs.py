@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tailrace.core.compute import compute
-from tailrace.core.holds import lettered_places
+from tailrace.core.holds import letter_token, lettered_places
 from tailrace.service.connectors import Conflict, Connectors, NotFound, existing
 from tailrace.service.holds import (
     Choice,
@@ -16,8 +16,9 @@ from tailrace.service.holds import (
     why_unresolvable,
 )
 from tailrace.service.letters import letter_box
+from tailrace.service.mirror_replay import replay_mirror
 from tailrace.service.runs import restart_all
-from tailrace.service.skips import require_letter_rights, write_mirror_letter
+from tailrace.service.skips import require_letter_rights
 from tailrace.service.status import Json
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.holds import Hold
@@ -29,14 +30,19 @@ REHOLD_SECONDS = 15.0
 
 
 async def replay(connectors: Connectors, name: str) -> Json:
-    """Have the tasks read the letters so far that they have not replayed. They restart."""
+    """Have the tasks read the letters so far that they have not replayed. They restart.
+
+    A mirror's letters are replayed here and now instead.
+    """
     reply: Json = {}
 
     async def edit(_: Spec) -> Mapping[str, Any]:
         plan = await connectors.plan(name)
         async with letter_box(plan) as box:
-            goal = await box.goal()
+            goal = await box.goal() if plan.pipeline else None
         ends = enumerate(goal.ends if goal else ())
+        if not plan.pipeline and (end := await replay_mirror(plan)):
+            ends = enumerate([end])
         reply["topic"] = plan.settings.letter_topic.name
         reply["until"] = [{"partition": index, "offset": end} for index, end in ends]
         return {"replay": str(goal)} | restart_all() if goal else {}
@@ -71,7 +77,6 @@ async def skip(cluster: Cluster, name: str, choice: Choice, *, dry_run: bool) ->
     """Approve as a dead letter the record that each chosen partition is stuck at."""
     connectors = Connectors(cluster)
     reply: Json = {"name": name, "dry_run": dry_run}
-    written: set[str] = set()
 
     async def edit(spec: Spec) -> Mapping[str, Any]:
         # Only a record that is named is waited for. Otherwise a repeat would take the next one.
@@ -84,16 +89,15 @@ async def skip(cluster: Cluster, name: str, choice: Choice, *, dry_run: bool) ->
             raise NotFound(f"Connector {name} is not stuck at {at}{others}")
         plan = await connectors.plan(name)
         reply["skipped"] = [_skipped(hold, plan.settings.letter_topic.name) for hold in stuck]
-        if plan.pipeline:
-            await require_letter_rights(plan)
-        elif not dry_run:
-            for hold in (hold for hold in stuck if hold.token not in written):
-                await write_mirror_letter(plan, hold)
-                written.add(hold.token)
-        return {} if dry_run else _approval(spec, Resolving(stuck, []))
+        await require_letter_rights(plan)
+        return {} if dry_run else _approval(spec, Resolving([*map(_with_letter, stuck)], []))
 
     await connectors.amend(name, edit)
     return reply
+
+
+def _with_letter(hold: Hold) -> Hold:
+    return hold._replace(token=letter_token(hold.partition, hold.offset or 0, hold.token))
 
 
 def _skipped(hold: Hold, letter_topic: str) -> Json:

@@ -191,6 +191,9 @@ class FakeTask:
     async def hold(self, held: Held) -> None:
         self.holds[held.partition] = self._kafka._holds[held.partition] = held
 
+    def sets_aside(self, held: Held) -> bool:
+        return False
+
     async def _admit(self, origin: TopicPartition, target: TopicPartition, first: int) -> None:
         """Here every topic exists, and takes any record."""
 

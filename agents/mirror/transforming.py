@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tailrace.agents.bad_records import BadRecords
+from tailrace.agents.bad_records import BadRecords, name_record
 from tailrace.agents.failures import Failure
 from tailrace.agents.intake import ConvertingIntake, Prepared
 from tailrace.agents.mirror.chain import Chain, are_same
@@ -66,12 +66,14 @@ class MirrorIntake(ConvertingIntake):
         holds: Mapping[TopicPartition, Held],
         admit: Admit,
         report: Callable[[str | None], None],
+        sets_aside: Callable[[Held], bool] = lambda held: False,
     ) -> None:
         """`holds` are those of the shift before."""
         super().__init__(settings, BadRecords(settings.name, settings), report)
         self._keeps_originals = True
         self._positions = positions
         self._admit = admit
+        self._sets_aside = sets_aside
         self._chains: dict[str, Chain] = {}
         self._suspects = {
             tp: held.offset if isinstance(held, Recalled) else positions[tp].offset
@@ -120,8 +122,9 @@ class MirrorIntake(ConvertingIntake):
                         at, stop = routed.end, prepared.stop
             except Unreadable as batch:
                 way_out = self._way_out(raw.origin, batch.first, "that batch")
-                if way_out.token not in self._settings.resolved:
-                    raise Held(raw.origin, str(batch), _TOLERATE, way_out, batch.first) from None
+                held = Held(raw.origin, str(batch), _TOLERATE, way_out, batch.first)
+                if not self._is_approved(held):
+                    raise held from None
                 at = (await self._skip_batch(raw.since(at), batch)).end
                 yield Prepared(RawBatch.empty(raw.origin, rest.start, at), 0)
             if stop:
@@ -153,11 +156,15 @@ class MirrorIntake(ConvertingIntake):
         """Raise `Held` at a rejected record, unless leaving it out has been approved."""
         offset = int(failure.offsets[0])
         way_out = self._way_out(originals.origin, offset, "it")
-        if way_out.token not in self._settings.resolved:
-            cause = str(await self._bad.stop_at(originals, failure))
-            fix = f"change the transforms, or {_TOLERATE}"
-            raise Held(originals.origin, cause, fix, way_out, offset)
+        fix = f"change the transforms, or {_TOLERATE}"
+        held = Held(originals.origin, name_record(originals, failure, 0), fix, way_out, offset)
+        if not self._is_approved(held):
+            await self._bad.stop_at(originals, failure)
+            raise held
         await self._bad.skip(originals, failure)
+
+    def _is_approved(self, held: Held) -> bool:
+        return self._sets_aside(held) or held.is_approved(self._settings.resolved)
 
     def _way_out(self, tp: TopicPartition, offset: int, what: str) -> WayOut:
         at = self._positions[tp]

@@ -69,7 +69,8 @@ class Verdicts:
     def _passes(self, offset: int, cause: str, fix: str, stage: str) -> bool:
         way_out = WayOut.of("go on without it", "record", self._origin, self._topic_id, offset)
         held = Held(self._origin, cause, fix, way_out, offset)
-        if self._settings.skips_refused or held.is_approved(self._settings.resolved):
+        is_approved = self._kafka.sets_aside(held) or held.is_approved(self._settings.resolved)
+        if is_approved or self._settings.skips_refused:
             metrics.RECORDS_SKIPPED.labels(self._settings.name, stage).inc()
             self._skipped += 1
             if self._skipped <= LOGGED:
