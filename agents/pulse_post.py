@@ -33,7 +33,7 @@ class PulsePost:
         self._sent: Pulse | None = None
         self._whole_at = 0.0
         self._audience: tuple[str, ...] = ()
-        self._has_replayed = False
+        self._offset = -1
 
     async def send(self, pulse: Pulse) -> None:
         """Takes a whole pulse, and sends what the others lack of it."""
@@ -89,22 +89,24 @@ class PulsePost:
     async def _follow(self, topic: Bulletins) -> None:
         """The first time from an hour ago, so that a restarted worker has the series too."""
         pulses, step = self._cluster.pulses, 0.0
-        past = await topic.since(0 if self._has_replayed else KEPT_SECONDS, MOST_REPLAYED)
+        past = await topic.since(KEPT_SECONDS, MOST_REPLAYED)
         self._topic, self._sent, pulses.hindrance = topic, None, None
         self._has_chosen.set()
-        offset, self._has_replayed = past.start, True
+        fills_series = self._offset < 0
+        if not past.start <= self._offset <= past.stop:
+            self._offset = past.start
         while True:
-            for at, value in await topic.read(offset):
-                offset = at + 1
+            for offset, value in await topic.read(self._offset):
+                self._offset = offset + 1
                 # This worker knows its own without Kafka.
                 if (pulse := Pulse.unpack(value)) is None or pulse.worker == self._cluster.me:
                     continue
-                now = min(time.time(), pulse.time) if at in past else time.time()
-                pulses.take(pulse, now)
-                if at in past and now // STEP_SECONDS > step:
-                    step = now // STEP_SECONDS
-                    pulses.record(now)
-                    await asyncio.sleep(0)
+                at = min(time.time(), pulse.time) if offset in past else time.time()
+                pulses.take(pulse, at)
+                if fills_series and offset in past and at // STEP_SECONDS > step:
+                    step = at // STEP_SECONDS
+                    pulses.record(at)
+                await asyncio.sleep(0)
 
 
 def changes_since(sent: Pulse, pulse: Pulse) -> Pulse:
