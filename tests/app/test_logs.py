@@ -12,7 +12,7 @@ import requests
 
 from tailrace.tables.log_relay import unpack_lines
 from tailrace.testing.sandbox import Kafka
-from tailrace.testing.sandbox.server import write_properties
+from tailrace.testing.sandbox.server import free_port, write_properties
 from tests.support import kafka as broker
 from tests.support.waiting import eventually
 
@@ -233,3 +233,18 @@ def test_the_failure_of_a_worker_that_has_gone_and_an_outage(new_worker, probe, 
             assert any(
                 line["worker"].endswith(id_of(first)) for line in said(first, probe, "failed")
             )
+
+
+@pytest.mark.slow
+def test_a_standalone_worker_writes_json_to_its_end(kafka, probe, probe_env, tmp_path):
+    file = write_properties(tmp_path / "c.properties", probe.config | {"name": probe.name})
+    env = CLEAN | probe_env | {"TAILRACE_BROKER": kafka.bootstrap, "TAILRACE_LOG_FORMAT": "JSON"}
+    start = [TAILRACE, "run", file, "-p", str(free_port())]
+    with subprocess.Popen(start, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+        try:
+            eventually(probe.is_working)
+        finally:
+            run.terminate()
+        lines = [json.loads(line) for line in run.stdout]
+    own = [line["message"] for line in lines if line["connector"] == probe.name]
+    assert run.returncode == 0 and own[-1].endswith("has stopped")

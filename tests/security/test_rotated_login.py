@@ -16,7 +16,10 @@ MECHANISM = "SCRAM-SHA-512"
 def test_the_worker_and_its_tasks_go_on_with_a_new_password(broker, unique, tmp_path):
     user, topic, file = unique("user"), unique("topic"), tmp_path / "kafka.properties"
     broker.add_scram_user(user)
-    kinds, starts = ("topic", "group", "transactional_id"), ("__tailrace", "east", "connect", "mm2")
+    kinds, starts = (
+        ("topic", "group", "transactional_id"),
+        ("__tailrace", "east", "connect", "cluster"),
+    )
     broker.allow(user, *(f"{kind} {start}* All" for kind in kinds for start in starts))
     kafka.create_topic(broker.bootstrap, topic)
     file.write_text(f"password={PASSWORD}\n")
