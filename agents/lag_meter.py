@@ -328,11 +328,12 @@ class Meter:
 
 
 async def logs_now(source: Cluster, partitions: Collection[TopicPartition]) -> Logs:
+    ends: dict[TopicPartition, int | TailraceError] = {}
     async with _step("the source"):
         topics = _shapes(await source.refresh())
         if unlisted := {tp.topic for tp in partitions} - topics.keys():
             await source.refresh(unlisted)  # They spell the cluster's prefix out.
-        by_leader, ends = defaultdict(set), {}
+        by_leader = defaultdict(set)
         for tp in partitions:
             by_leader[source.leader(tp)].add(tp)
         for address, led in by_leader.items():

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import orjson
 import zstandard
@@ -169,7 +169,8 @@ class Pulses:
                 _add(self._legacy, self.heard.pop(worker), counts_rates=False)
 
     def keep_only(self, exists: Callable[[str], bool]) -> None:
-        for rows in (self._legacy, *(heard.connectors for heard in self.heard.values())):
+        tables: list[dict[str, Any]] = [heard.connectors for heard in self.heard.values()]
+        for rows in (self._legacy, *tables):
             for name in [name for name in rows if not exists(name)]:
                 del rows[name]
         self.series.keep_only(exists)
