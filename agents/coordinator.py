@@ -81,7 +81,8 @@ class Coordinator:
                 through = self._rounds.valid_through_ms
                 verdicts = await commit(self._catalog, self._task.settings, claims, through)
                 await self._control.send(Outcome(verdicts=verdicts))
-            if start := self._rounds.start(self._task.clock()):
+            now = self._task.clock()
+            if start := self._rounds.start(now) or self._rounds.recall(now):
                 await self._control.send(start)
             wait = min(LONGEST_WAIT, self._rounds.due_in(self._task.clock()))
             with suppress(TimeoutError):

@@ -20,7 +20,7 @@ class Handover:
         #: The task takes part in its connector's group. No other kind may run beside its heir.
         self.is_member = False
         #: The heir is about to join: at the next rebalance the task leaves instead of rejoining.
-        self.is_relieved = False
+        self.relieved = asyncio.Event()
         self.pace = Pace()
         self._deadline: asyncio.TimerHandle | None = None
 
@@ -28,18 +28,19 @@ class Handover:
         """`stop` is called if the heir does not come."""
         if not self.is_member:
             stop()
-        elif heir_has_reported != self.is_relieved or self._deadline is None:
+        elif heir_has_reported != self.relieved.is_set() or self._deadline is None:
             self.stay()
-            self.is_relieved = heir_has_reported
             patience = JOIN_SECONDS if heir_has_reported else REPORT_SECONDS
             self._deadline = asyncio.get_running_loop().call_later(patience, stop)
             if heir_has_reported:
+                self.relieved.set()
                 self.expect_rebalance()
 
     def stay(self) -> None:
         if self._deadline:
             self._deadline.cancel()
-        self._deadline, self.is_relieved = None, False
+        self._deadline = None
+        self.relieved.clear()
 
     def expect_rebalance(self) -> None:
         self.pace.hurry(JOIN_SECONDS)

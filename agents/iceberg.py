@@ -94,6 +94,7 @@ class Sink:
         self._coordinator: Coordinator | None = None
         self._last_cut = self._last_write = task.clock()
         self._upkeep = Upkeep(task, catalog, self._report)
+        self._heard_round: UUID | None = None
         self._cut_seconds = 0.0
         self._cut_through: int | None = None
         #: Since when claims have been waiting with none settled.
@@ -194,10 +195,10 @@ class Sink:
             self._coordinator.check_clock()
         start = None
         while self._inbox:
-            if isinstance(message := self._inbox.popleft(), Start):
-                start = message
-            else:
+            if not isinstance(message := self._inbox.popleft(), Start):
                 await self._settle(message.verdicts)
+            elif message.round != self._heard_round:
+                start, self._heard_round = message, message.round
         patience = 2 * (self._settings.commit_interval_ms + self._settings.commit_timeout_ms) / 1000
         if start and self._ledger.open_cuts < MAX_OPEN_CUTS:
             if not self._is_catching_up():

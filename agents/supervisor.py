@@ -21,6 +21,10 @@ RETRY_SECONDS = 1.0
 #: are aborted, and when they are left behind. Platforms kill a process at 30.
 STOP_AT, ABORT_AT, GIVE_UP_AT = 10.0, 22.0, 24.0
 
+Placement = Mapping[TaskId, str | None]
+#: The worker, task and run id of each report on a connector.
+Crew = set[tuple[str, int, str]]
+
 log = logging.getLogger(__name__)
 
 
@@ -31,8 +35,8 @@ class Supervisor:
         self.runs: dict[TaskId, Run] = {}
         self._departures = Departures(cluster)
         self._warmth = Warmth(cluster, warm_up)
-        #: Who reports which run of each connector that has several tasks, and one of them here.
-        self._crews: dict[str, set[tuple[str, str, int]]] = {}
+        #: Of the connectors that have several tasks, and one of them here.
+        self._crews: dict[str, Crew] = {}
 
     async def supervise(self) -> None:
         while True:
@@ -71,7 +75,7 @@ class Supervisor:
             run.abort()
         await _unfinished(runs, began + GIVE_UP_AT)
 
-    def _placement(self) -> Mapping[TaskId, str | None]:
+    def _placement(self) -> Placement:
         """The worker of each running or paused task that has not failed for good, if any stays."""
         cluster, staying = self._cluster, self._departures.staying
         return {
@@ -82,7 +86,7 @@ class Supervisor:
             if index not in spec.stopped_tasks and not cluster.statuses.failure(spec, index)
         }
 
-    def _placed_here(self, placement: Mapping[TaskId, str | None]) -> Mapping[TaskId, Spec]:
+    def _placed_here(self, placement: Placement) -> Mapping[TaskId, Spec]:
         specs, me = self._cluster.specs, self._cluster.me
         return {task: specs[task.connector] for task, at in placement.items() if at == me}
 
@@ -107,14 +111,19 @@ class Supervisor:
                 has_reported = worker in self._others_on(task, spec)
                 run.handover.give_way(run.stop, heir_has_reported=has_reported)
         for task, spec in self._placed_here(placement).items():
-            if spec.state == "RUNNING" and task not in self.runs and self._may_start(task, spec):
+            is_missing = spec.state == "RUNNING" and task not in self.runs
+            if is_missing and self._may_start(task, spec, placement):
                 self.runs[task] = Run(self._cluster, self._budget, spec, task.task)
+                self._warmth.count_as_warm(spec)
 
-    def _may_start(self, task: TaskId, spec: Spec) -> bool:
-        """While another worker still does the work, there is time to warm up."""
-        reports = self._others_on(task, spec).values()
-        is_served = any(report.state == "RUNNING" for report in reports)
-        return not is_served or self._warmth.is_ready_for(spec)
+    def _may_start(self, task: TaskId, spec: Spec, placement: Placement) -> bool:
+        """While another worker still does the work, there is time to warm up. And those that are
+        in the group already wait for the newcomers, so that one rebalance serves all moves."""
+        if not any(each.state == "RUNNING" for each in self._others_on(task, spec).values()):
+            return True
+        crew = {worker for worker, _, _ in self._crew(spec)}
+        wanted = {placement.get(TaskId(spec.name, index)) for index in range(spec.tasks)} - {None}
+        return self._warmth.is_ready_for(spec) and (self._cluster.me not in crew or wanted <= crew)
 
     def _others_on(self, task: TaskId, spec: Spec) -> Mapping[str, Report]:
         """What the other live workers report of the task's present run."""
@@ -126,18 +135,17 @@ class Supervisor:
             if report.is_about(spec, task.task)
         }
 
+    def _crew(self, spec: Spec) -> Crew:
+        return {
+            (worker, index, report.run)
+            for index in range(spec.tasks)
+            for worker, report in self._cluster.statuses.of(TaskId(spec.name, index)).items()
+        }
+
     def _watch_crews(self) -> None:
         """A report comes just before its task joins the group, and goes just after it leaves."""
-        cluster, before = self._cluster, self._crews
-        self._crews = {
-            name: {
-                (worker, report.run, index)
-                for index in range(tasks)
-                for worker, report in cluster.statuses.of(TaskId(name, index)).items()
-            }
-            for name in {task.connector for task in self.runs}
-            if (tasks := cluster.specs[name].tasks) > 1
-        }
+        specs = (self._cluster.specs[name] for name in {task.connector for task in self.runs})
+        before, self._crews = self._crews, {s.name: self._crew(s) for s in specs if s.tasks > 1}
         changed = {name for name, crew in self._crews.items() if crew != before.get(name)}
         for task, run in self.runs.items():
             if task.connector in changed:
@@ -153,9 +161,7 @@ class Supervisor:
             for task, spec in self._placed_here(self._placement()).items()
             if spec.state == "PAUSED"
         }
-        own |= {
-            (task, cluster.me): run.report for task, run in self.runs.items() if run.has_report
-        }
+        own |= {(task, cluster.me): run.report for task, run in self.runs.items() if run.has_report}
         stored = cluster.statuses.rows()
         stale = [row for row in stored if row not in own and self._must_clear(*row, stored[row])]
         changed = {row: report for row, report in own.items() if stored.get(row) != report}

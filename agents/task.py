@@ -114,10 +114,8 @@ class _Runner:
             await self._member.leave()
 
     async def _next_shift(self) -> None:
-        if self._handover.is_relieved and not self._is_assigned:
+        if not await self._is_in_group():
             self._post.stop.set()
-            return
-        if not await unless(self._join(), self._post.stop):
             return
         assignment = self._member.assignment
         assert assignment is not None
@@ -141,13 +139,15 @@ class _Runner:
         if assignment.lost.is_set() and assignment.fault:
             raise assignment.fault
 
-    @property
-    def _is_assigned(self) -> bool:
-        return bool(self._member.assignment and self._member.assignment.is_current)
+    async def _is_in_group(self) -> bool:
+        """Joins if need be. A relieved task takes part in no more rebalances."""
+        if self._member.assignment and self._member.assignment.is_current:
+            return True
+        relieved = self._handover.relieved
+        return not relieved.is_set() and await unless(self._join(), self._post.stop, relieved)
 
     async def _join(self) -> None:
-        if not self._is_assigned:
-            await self._member.join(await self._discover())
+        await self._member.join(await self._discover())
 
     async def _discover(self) -> dict[str, int]:
         found = await self._post.link.discover(self._post.source, self._post.home)

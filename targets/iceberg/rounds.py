@@ -7,6 +7,7 @@ from tailrace.targets.iceberg.protocol import Answer, Claim, Start, earliest
 
 #: One slow round is part of any rebalance. They are reported only when they keep happening.
 QUIET_TIMEOUTS = 3
+MIN_RECALL_SECONDS = 1.0
 
 
 class Rounds:
@@ -18,7 +19,7 @@ class Rounds:
         self._partitions = partitions
         self._interval = interval
         self._timeout = timeout
-        self._started = now
+        self._started = self._called = now
         self._round: UUID | None = None
         self._silent: set[TopicPartition] = set()
         self._answers: dict[UUID, Answer] = {}
@@ -35,8 +36,11 @@ class Rounds:
         return f"commits keep timing out: no task answers for {min(self._last_silent)}"
 
     def due_in(self, now: float) -> float:
-        """The seconds until a round must start or time out."""
-        return (self._timeout if self._round else self._interval) - abs(now - self._started)
+        """The seconds until a round must start, be called again or time out."""
+        if not self._round:
+            return self._interval - abs(now - self._started)
+        recall = max(self._interval, MIN_RECALL_SECONDS) - abs(now - self._called)
+        return min(recall, self._timeout - abs(now - self._started))
 
     def receive(self, answer: Answer) -> None:
         self._answers[answer.sender] = answer
@@ -49,7 +53,15 @@ class Rounds:
             return None
         start = Start()
         self._round, self._started, self._silent = start.round, now, set(self._partitions)
+        self._called = now
         return start
+
+    def recall(self, now: float) -> Start | None:
+        """That message again, now and then: a task that began after it would never answer."""
+        if not self._round or abs(now - self._called) < max(self._interval, MIN_RECALL_SECONDS):
+            return None
+        self._called = now
+        return Start(round=self._round)
 
     def collect(self, now: float) -> list[Claim]:
         """The claims to commit now. Between rounds, a late answer does not wait."""

@@ -13,6 +13,7 @@ from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import Fatal
 from tailrace.service import connectors, health
 from tailrace.service.status import connector_status
+from tailrace.service.warming import warm_up
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
 from tailrace.tables.status import Report
@@ -116,7 +117,7 @@ async def test_a_dead_workers_task_is_unassigned(cluster):
 async def test_a_task_that_does_not_drain_is_aborted(cluster, monkeypatch):
     started, aborted = asyncio.Event(), asyncio.Event()
 
-    async def deaf_task(*_):
+    async def deaf_task(*_, **__):
         started.set()
         try:
             await asyncio.Future()
@@ -127,9 +128,9 @@ async def test_a_task_that_does_not_drain_is_aborted(cluster, monkeypatch):
     monkeypatch.setattr(runs, "DRAIN_SECONDS", 0.05)
     cluster.workers = (cluster.me,)
     add_spec(cluster)
-    subject = supervisor.Supervisor(cluster)
+    subject = supervisor.Supervisor(cluster, warm_up)
     supervising = asyncio.create_task(subject.supervise())
     await started.wait()
     await subject.drain()
-    await supervising
+    supervising.cancel()
     assert aborted.is_set()
