@@ -6,14 +6,17 @@ an old one that thaws beside its successor, writes nothing but copies of what is
 
 import asyncio
 import logging
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from itertools import groupby
 from typing import Protocol
 from uuid import uuid4
 
 from faust.types import EventT, StreamT
 
+from tailrace.core.concurrency import together
 from tailrace.core.errors import Fatal, Transient
 from tailrace.tables.cluster import Cluster, worker_id
 from tailrace.tables.shared import Read, append
@@ -24,7 +27,7 @@ from tailrace.tables.stored import Stored
 Refuse = Callable[[bytes, Fatal], Awaitable[None]]
 
 REFUSAL = "refusal"
-MAX_REFUSALS = 256
+MAX_BATCH = MAX_REFUSALS = 256
 RESEND_SECONDS = 2.0
 RETRY_SECONDS = 1.0
 
@@ -105,10 +108,11 @@ class Writer:
         self._topic = topic
         self._position = 0
 
-    async def take(self, offset: int, value: bytes) -> None:
+    async def take(self, offset: int, *values: bytes) -> None:
+        """Commands with consecutive offsets, from this one on."""
         if offset <= self._position:
-            await self._execute(offset, value)
-        while self._position <= offset:
+            await self._execute(offset, values)
+        while self._position < offset + len(values):
             try:
                 await self._read_on()
                 return
@@ -118,17 +122,34 @@ class Writer:
 
     async def _read_on(self) -> None:
         async for rows, after in self._read(self._topic, self._position):
-            for offset, (_, value) in enumerate(rows, after - len(rows)):
-                await self._execute(offset, value)
+            await self._execute(after - len(rows), [value for _, value in rows])
 
-    async def _execute(self, offset: int, value: bytes) -> None:
-        try:
-            await execute(self._specs, Command.decode(value), offset)
-        except Fatal as error:
-            log.warning("Ignoring offset %d of %s: %s", offset, self._topic, error)
-            if self._refuse:
-                await self._refuse(value, error)
-        self._position = offset + 1
+    async def _execute(self, first: int, values: Sequence[bytes]) -> None:
+        """Those for different specs go side by side, as none depends on another."""
+        by_name: dict[str, list[tuple[Command, int]]] = defaultdict(list)
+        for offset, value in enumerate(values, first):
+            try:
+                command = Command.decode(value)
+                by_name[command.spec.name].append((command, offset))
+            except Fatal as error:
+                log.warning("Ignoring offset %d of %s: %s", offset, self._topic, error)
+                if self._refuse:
+                    await self._refuse(value, error)
+        await together(*map(self._execute_in_order, by_name.values()))
+        self._position = first + len(values)
+
+    async def _execute_in_order(self, commands: list[tuple[Command, int]]) -> None:
+        for command, offset in commands:
+            await execute(self._specs, command, offset)
+
+
+async def _write_in_batches(writer: Writer, waiting: asyncio.Queue[tuple[int, bytes]]) -> None:
+    """Whatever comes while one batch is written makes the next."""
+    while True:
+        batch = [await waiting.get(), *(waiting.get_nowait() for _ in range(waiting.qsize()))]
+        for _, numbered in groupby(enumerate(batch), lambda each: each[1][0] - each[0]):
+            offsets, values = zip(*(command for _, command in numbered), strict=True)
+            await writer.take(offsets[0], *values)
 
 
 def add_command_agent(cluster: Cluster) -> None:
@@ -153,5 +174,11 @@ def add_command_agent(cluster: Cluster) -> None:
     @cluster.app.agent(cluster.commands, name="commands")
     async def write_specs(stream: StreamT) -> None:
         events: AsyncIterable[EventT] = stream.events()
-        async for event in events:
-            await writer.take(event.message.offset, event.message.value or b"")
+        waiting: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue(MAX_BATCH)
+
+        # Faust ties a stream to the agent's own task, so it is the writing that goes aside.
+        async with asyncio.TaskGroup() as tasks:
+            writing = tasks.create_task(_write_in_batches(writer, waiting))
+            async for event in events:
+                await waiting.put((event.message.offset, event.message.value or b""))
+            writing.cancel()

@@ -1,6 +1,6 @@
 """How positions are written down: in a group's offsets, and in the topic that copies them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +10,8 @@ from tailrace.core.errors import require_format
 from tailrace.core.positions import Pending, Position, TopicPartition
 
 FORMAT = 1
-_UNSET = list(asdict(Position(-1)).items())
+_UNSET = [pair for pair in asdict(Position(-1)).items() if pair[0] != "unknown"]
+_PENDING = ("end", "detail", "rules")
 _MARK = '{"tailrace":'
 
 
@@ -25,14 +26,25 @@ def decode(what: str, stored: str | bytes) -> dict[str, Any]:
 
 
 def position_fields(position: Position) -> dict[str, Any]:
-    return {name: value for name, unset in _UNSET if (value := getattr(position, name)) != unset}
+    fields = {name: value for name, unset in _UNSET if (value := getattr(position, name)) != unset}
+    if pending := position.pending:
+        fields["pending"] = {name: getattr(pending, name) for name in _PENDING} | {
+            **pending.unknown
+        }
+    return fields | {**position.unknown}
 
 
 def position_from(fields: Mapping[str, Any]) -> Position:
-    known = {name: fields[name] for name in Position.__dataclass_fields__ if name in fields}
+    known = {name: fields[name] for name, _ in _UNSET if name in fields}
     if pending := known.get("pending"):
-        known["pending"] = Pending(pending["end"], pending["detail"], pending["rules"])
-    return Position(**known)
+        end, detail, rules = (pending[name] for name in _PENDING)
+        known["pending"] = Pending(end, detail, rules, others(pending, _PENDING))
+    return Position(**known, unknown=others(fields, (*known, "at")))
+
+
+def others(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The fields that a newer release has added."""
+    return {name: value for name, value in fields.items() if name not in (*known, "tailrace")}
 
 
 def from_metadata(tp: TopicPartition, metadata: str) -> Position | None:

@@ -10,6 +10,7 @@ import click
 
 from tailrace.app.verbs import CONNECTOR_NAME, SOMETHING_FAILED, Session
 
+STATES = {"pause": "PAUSED", "resume": "RUNNING"}
 #: What each action is doing to a connector, and what a dry run says of it.
 DOINGS = {
     "pause": ("pausing", "would be paused"),
@@ -36,6 +37,10 @@ class Chosen:
         reply = session.call("POST", "/connector-actions", body)
         if not reply["results"] and "match" in self.which:
             raise click.ClickException(f"no connector matches {self.which['match']!r}")
+        if len(self.which.get("names", ())) == 1 and action in STATES:
+            # The call that this dry run stands for also takes a stopped connector.
+            for each in (each for each in reply["results"] if each["state"] == "STOPPED"):
+                each.update(changed=True, state=STATES[action])
         rows = [(each["name"], self._result(each, action)) for each in reply["results"]]
         session.show(reply, ("NAME", "RESULT"), rows)
         if any(each["error"] for each in reply["results"]):

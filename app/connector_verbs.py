@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from tailrace.app.client import connector_path
+from tailrace.app.figures import show_lags, warn_if_stale
 from tailrace.app.verbs import SOMETHING_FAILED, Session, client_verb
 
 
@@ -22,14 +23,16 @@ def list_connectors(session: Session) -> None:
         tasks = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
         rows.append((status["name"], status["type"], status["connector"]["state"], tasks))
     session.show(statuses, ("NAME", "TYPE", "STATE", "TASKS"), rows)
+    warn_if_stale(statuses)
 
 
 def _is_retrying(task: dict[str, Any]) -> bool:
     return task["state"] == "RUNNING" and "trace" in task
 
 
-def _all_statuses(session: Session) -> list[Any]:
-    return [each["status"] for each in session.call("GET", "/connectors?expand=status").values()]
+def _all_statuses(session: Session, query: str = "") -> list[Any]:
+    listing = session.call("GET", f"/connectors?expand=status{query}")
+    return [each["status"] for each in listing.values()]
 
 
 @client_verb("get")
@@ -44,9 +47,11 @@ def get(session: Session, name: str) -> None:
 @click.argument("name", required=False)
 def show_status(session: Session, name: str | None) -> None:
     """Show the tasks of one connector or of all. Exits with 3 if any has failed."""
-    statuses = (
-        [session.call("GET", connector_path(name, "status"))] if name else _all_statuses(session)
-    )
+    lag = "" if session.wants_json else "lag=true"
+    if name:
+        statuses = [session.call("GET", connector_path(name, f"status?{lag}"))]
+    else:
+        statuses = _all_statuses(session, f"&{lag}")
     rows = [
         (status["name"], part.get("id", "-"), part["state"], part["worker_id"], _cause(part))
         for status in statuses
@@ -62,6 +67,8 @@ def show_status(session: Session, name: str | None) -> None:
     ]
     if tables:
         session.show_more(("CONNECTOR", "TABLE", "LAST COMMIT", "AGE"), tables)
+    show_lags(session, statuses)
+    warn_if_stale(statuses)
     if any(row[2] == "FAILED" for row in rows):
         sys.exit(SOMETHING_FAILED)
 

@@ -6,10 +6,11 @@ import click
 
 #: A verb that is not here shows last.
 SECTIONS = {
-    "Define connectors": "apply create update delete history rollback validate preview connection secret",
+    "Define connectors": "apply create update delete validate preview connection secret",
     "Watch them": "top list get status logs topics lag dead-letters holds",
-    "Control them": "pause resume stop start restart limit skip offsets replay resolve failover restore",
-    "Move in and out": "import cutover takeover handback export rebuild",
+    "Control them": "pause resume stop start restart limit offsets",
+    "Put things right": "skip replay resolve history rollback failover restore export rebuild",
+    "Move in and out": "import cutover takeover handback",
     "Yandex's flags": "connector connector-mirrormaker connector-s3-sink connector-iceberg-sink",
     "Workers": "run workers plugins loggers settings",
 }

@@ -22,6 +22,8 @@ class Pending:
     detail: Mapping[str, Any] = field(default_factory=dict)
     #: Names the settings that shaped the output. The engine fills it in.
     rules: str = ""
+    #: What a newer release stored in it, to be stored again.
+    unknown: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,8 @@ class Position:
     is_reset: bool = False
     #: What was delivered before a rewind, and may be in the target still, ends here.
     former_end: int = 0
+    #: What a newer release stored in it, to be stored again.
+    unknown: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def reach(self) -> int:
@@ -63,7 +67,8 @@ class Position:
 
     def succeeding(self, earlier: "Position") -> "Position":
         """With what must outlast an offset set by hand: an earlier era would skip records."""
-        return replace(self, era=earlier.era, former_end=max(earlier.former_end, earlier.reach))
+        former_end = max(earlier.former_end, earlier.reach)
+        return replace(self, era=earlier.era, former_end=former_end, unknown=earlier.unknown)
 
     def moved_to(self, offset: int) -> "Position":
         """Half-published work that lies further on is still finished, so none of it is doubled."""

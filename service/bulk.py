@@ -16,9 +16,9 @@ from tailrace.tables.specs import Spec
 Action = Literal["pause", "resume", "stop", "restart-failed"]
 
 STATES = {"pause": "PAUSED", "resume": "RUNNING", "stop": "STOPPED"}
-AT_ONCE = 64
+#: Many, so that most are stored before the first tasks start and keep the worker busy.
+AT_ONCE = 512
 TIMED_OUT = f"Not done within {CHANGE_SECONDS:.0f} seconds; it may still take effect"
-
 
 
 @dataclass(frozen=True)

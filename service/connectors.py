@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tailrace.agents.commands import Refusal, submit
@@ -14,10 +14,11 @@ from tailrace.config.secrets import masked, unmasked
 from tailrace.core.compute import compute
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
-from tailrace.service.holds import described, holds_in
+from tailrace.core.subjects import working_for
+from tailrace.service.holds import described, holding_reports, holds_in
 from tailrace.service.revisions import differences, next_history
 from tailrace.service.runs import failed_tasks, in_state, restart_all, restart_some, stop_only
-from tailrace.service.status import Json, connector_status, running_reports, task_status
+from tailrace.service.status import Json, connector_status, task_status
 from tailrace.service.validation import check
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec, digest_of
@@ -61,6 +62,18 @@ def _readable(spec: Spec) -> Spec:
     if spec.unreadable:
         raise Conflict(f"Connector {spec.name} cannot be changed: {spec.unreadable}")
     return spec
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as error:
+        raise Conflict(f"Connector {name} cannot be changed: {error}") from None
+    except TimeoutError:
+        raise TimedOut(
+            f"Request timed out after {CHANGE_SECONDS:.0f} seconds; it may still take effect"
+        ) from None
 
 
 def _task_indexes(spec: Spec) -> range:
@@ -146,7 +159,7 @@ class Connectors:
         async def checked(spec: Spec) -> Mapping[str, Any]:
             fields = dict(await edit(spec))
             if "config" in fields:
-                fields |= (await self._config_fields(spec, fields.pop("config")))[0]
+                return (await self._config_fields(spec, fields.pop("config")))[0] | fields
             return fields
 
         await self._change(name, checked, is_caught_up=is_caught_up)
@@ -252,7 +265,7 @@ class Connectors:
         await self._change(name, edit)
 
     async def holds(self, name: str) -> Json:
-        reports = [*running_reports(self._cluster, existing(self._cluster.specs[name])).values()]
+        reports = holding_reports(self._cluster, existing(self._cluster.specs[name]))
         holds = await compute(holds_in, reports)
         unlisted = max(0, sum(report.held for report in reports) - len(holds))
         return {"name": name, "holds": described(holds), "unlisted": unlisted}
@@ -301,7 +314,7 @@ class Connectors:
     ) -> tuple[Spec, Spec]:
         """The spec before and after a change that is durable, and visible on this worker."""
         cluster = self._cluster
-        try:
+        with working_for(name), _refusing(name):
             async with asyncio.timeout(CHANGE_SECONDS):
                 if not is_caught_up:
                     await cluster.catch_up(cluster.specs)
@@ -312,18 +325,16 @@ class Connectors:
                     wanted = before.model_copy(update=await edit(before))
                     if wanted == before:
                         return before, before
-                    if wanted.config != before.config and wanted.history is before.history:
-                        history = await compute(next_history, before, wanted)
-                        wanted = wanted.model_copy(update={"history": history})
-                    await claim_uses(cluster, before, wanted)
-                    if after := await submit(cluster, wanted):
-                        if before.exists or after.exists:
-                            state = after.state
-                            log.info("Connector %s: revision %d, %s", name, after.revision, state)
+                    if after := await self._store(before, wanted):
                         return before, after
-        except Refusal as error:
-            raise Conflict(f"Connector {name} cannot be changed: {error}") from None
-        except TimeoutError:
-            raise TimedOut(
-                f"Request timed out after {CHANGE_SECONDS:.0f} seconds; it may still take effect"
-            ) from None
+
+    async def _store(self, before: Spec, wanted: Spec) -> Spec | None:
+        """None if another change came first. A rebuild brings a history of its own."""
+        if wanted.config != before.config and wanted.history is before.history:
+            history = await compute(next_history, before, wanted)
+            wanted = wanted.model_copy(update={"history": history})
+        await claim_uses(self._cluster, before, wanted)
+        after = await submit(self._cluster, wanted)
+        if after and (before.exists or after.exists):
+            log.info("Connector %s: revision %d, %s", after.name, after.revision, after.state)
+        return after

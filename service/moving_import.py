@@ -79,7 +79,8 @@ async def import_connector(
             needs=obstacles(cluster, plan, config, twin),
             differences=[*_differences(plan, config), *checked["warnings"]],
         )
-        move = Move(**seen, our_digest=digest_of(config), inherited=sorted(inherited))
+        ours = {"our_digest": digest_of(config), "inherited": sorted(inherited)}
+        move = Move(**seen, **ours, **(move.model_extra or {}))
         return {} if dry_run else {"config": config, "state": "STOPPED", "move": move}
 
     try:

@@ -246,7 +246,9 @@ class Transfers:
 
 
 def _holding(entry: Entry, fields: Tree) -> Changed:
-    return {FIELD: entry.model_dump() | {ENDPOINT: {"format": ENDPOINT_FORMAT, "fields": fields}}}
+    stored = entry.model_dump()
+    endpoint = stored.get(ENDPOINT, {}) | {"format": ENDPOINT_FORMAT, "fields": fields}
+    return {FIELD: stored | {ENDPOINT: endpoint}}
 
 
 def _config(spec: Spec, record: TransferRecord, made: Translation) -> dict[str, str]:

@@ -67,6 +67,8 @@ class Origins:
         self._log = log.Tail(cluster, POSITIONS_TOPIC)
         self._reading = asyncio.Lock()
         self._routes: dict[TopicPartition, dict[str, Route | None]] = defaultdict(dict)
+        #: What a newer release has added to each route.
+        self._unknown: dict[tuple[str, TopicPartition], dict[str, object]] = {}
         self._positions: dict[TopicPartition, dict[str, bytes]] = defaultdict(dict)
 
     async def catch_up(self) -> None:
@@ -105,6 +107,7 @@ class Origins:
         for tp, route in routes.items():
             if self._routes[tp].get(group) != route:
                 fields = route._asdict() | {"spans": [span._asdict() for span in route.spans]}
+                fields |= self._unknown.get((group, tp), {})
                 pairs.append((orjson.dumps([group, "route", *tp]), stored.encode(**fields)))
         if pairs:
             await log.write(self._cluster, POSITIONS_TOPIC, pairs)
@@ -119,6 +122,9 @@ class Origins:
                 case [group, "route", topic, partition]:
                     tp = TopicPartition(topic, partition)
                     self._routes[tp][group] = _route(tp, value) if value else None
+                    self._unknown[group, tp] = stored.others(
+                        orjson.loads(value or b"{}"), Route._fields
+                    )
                 case [group, "producer", producer] if value:
                     fields = stored.decode(f"the origin of producer {producer}", value)
                     self.producers[producer] = Declarer(group, fields["cluster"])
@@ -126,7 +132,7 @@ class Origins:
 
     def _forget(self) -> None:
         self.revision += 1
-        for known in (self.producers, self._routes, self._positions):
+        for known in (self.producers, self._routes, self._unknown, self._positions):
             known.clear()
 
 
@@ -140,7 +146,7 @@ def _route(tp: TopicPartition, value: bytes) -> Route:
     return Route(
         fields["source"],
         fields["copy"],
-        tuple(Span(**span) for span in fields["spans"]),
+        tuple(Span(*map(span.get, Span._fields)) for span in fields["spans"]),
         tuple(fields["upstream"]),
         fields["is_blind"],
         fields["is_two_way"],

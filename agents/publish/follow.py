@@ -61,6 +61,7 @@ class _Follower:
         self._encode: Encode
         self._destination: Destination
         self._stored: Mark
+        self._unknown: tuple[tuple[str, object], ...] = ()
 
     async def run(self) -> None:
         settings, worker = self._settings, self._worker
@@ -68,7 +69,8 @@ class _Follower:
         with Cluster(producer_client(settings, worker), client_id) as cluster:
             self._destination = Destination(cluster, settings, worker)
             async with sole_writer(cluster, settings) as producer:
-                self._stored = (await read_marks(cluster, settings.name)).get(self._path, Mark())
+                mark = (await read_marks(cluster, settings.name)).get(self._path, Mark())
+                self._stored, self._unknown = mark._replace(unknown=()), mark.unknown
                 self._encode, form, keys = await self._choose_formats()
                 with closing(Tail(Files(self._path, worker), form, keys, self._stored)) as tail:
                     while True:
@@ -127,7 +129,8 @@ class _Follower:
                 await producer.abort()
                 return refused[0]
             failures = sorted([*failures, *refused])
-        await commit_marks(producer, name, {self._path: stretch.mark})
+        mark = stretch.mark._replace(unknown=self._unknown)
+        await commit_marks(producer, name, {self._path: mark})
         self._stored = stretch.mark
         metrics.RECORDS_COMMITTED.labels(name).inc(count)
         metrics.LAST_COMMIT.labels(name).set(time.time())

@@ -17,6 +17,7 @@ from tailrace.wire.publishing import Publisher, publisher
 from tailrace.wire.topics import ensure_own_topic
 
 FILES_TOPIC = f"{INTERNAL_PREFIX}files"
+_KNOWN = [name for name in Mark._fields if name != "unknown"]
 
 
 @asynccontextmanager
@@ -57,10 +58,11 @@ async def commit_marks(
 
 def _fields(mark: Mark) -> dict[str, Any]:
     inner = {"others": [*map(_fields, mark.others)], "left": mark.left and _fields(mark.left)}
-    return mark._asdict() | inner
+    return {name: getattr(mark, name) for name in _KNOWN} | inner | dict(mark.unknown)
 
 
 def _mark(fields: Mapping[str, Any]) -> Mark:
-    mark = Mark(*(fields[name] for name in Mark._fields))
+    mark = Mark(*(fields[name] for name in _KNOWN))
+    mark = mark._replace(unknown=tuple(stored.others(fields, _KNOWN).items()))
     left = fields["left"] and _mark(fields["left"])
     return mark._replace(others=tuple(map(_mark, fields["others"])), left=left)

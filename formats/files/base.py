@@ -46,6 +46,15 @@ class Span(NamedTuple):
     has_next: bool
 
 
+class Lines(NamedTuple):
+    """Of files in which no record holds a line end."""
+
+    #: That of the codec.
+    suffix: str
+    #: How many more records than line ends a file has.
+    surplus: int
+
+
 class FileFormat(ABC):
     #: No converter applies, whichever the connector or the worker sets.
     takes_raw_bytes: ClassVar[bool] = False
@@ -66,6 +75,10 @@ class FileFormat(ABC):
     def assigned(self, event: Assigned) -> "FileFormat":
         """The format for the files of an assignment."""
         return self
+
+    def as_lines(self) -> Lines | None:
+        """If a file's records can be counted by its line ends."""
+        return None
 
     def form(self, column: Column) -> Form:
         return "json"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tailrace.config.connector import Column, Form
 from tailrace.core.records import Records
 from tailrace.formats.compression import Codec, Compressor
-from tailrace.formats.files.base import Encoder, FileFormat
+from tailrace.formats.files.base import Encoder, FileFormat, Lines
 from tailrace.formats.lines import Csv, Field, JsonLines, LineFormat
 
 COLUMN_OF_FIELD: dict[Field, Column] = {"key": "key", "value": "value", "headers": "header"}
@@ -33,6 +33,12 @@ class TextFiles(FileFormat):
         is_csv = isinstance(self.lines, Csv)
         columns = columns_of(self.lines.fields)
         return {column: "bytes" if is_csv else JSON_CONVERTERS[column] for column in columns}
+
+    def as_lines(self) -> Lines | None:
+        lines = self.lines
+        if isinstance(lines, Csv) and (lines.raw_values or "headers" in lines.fields):
+            return None
+        return Lines(self.codec.suffix, 1 - (lines.opener + lines.closer).count(b"\n"))
 
     def form(self, column: Column) -> Form:
         return "bytes" if isinstance(self.lines, Csv) else "json"

@@ -12,7 +12,7 @@ from tailrace.core.kernels import spans
 from tailrace.core.records import Records
 from tailrace.core.schemas import JSON, Schema
 from tailrace.formats.compression import Codec, Compressor
-from tailrace.formats.files.base import Encoder, FileFormat
+from tailrace.formats.files.base import Encoder, FileFormat, Lines
 from tailrace.formats.forms import json_bytes
 from tailrace.formats.json.faults import in_parents
 from tailrace.formats.lines import JsonLines
@@ -63,6 +63,9 @@ class JsonValues(FileFormat):
 
     def form(self, column: Column) -> Form:
         return "typed" if self.numeric_decimals else "json"
+
+    def as_lines(self) -> Lines:
+        return Lines(self.codec.suffix, 0)
 
     def shapes(self, records: Records) -> None:
         self._with_json(records)

@@ -181,6 +181,10 @@ class ConfluentSettings(ConfluentContents, ConfluentStore):
             folder_end=step,
         )
 
+    @property
+    def sets_tombstones_apart(self) -> bool:
+        return True
+
     def wanted_rows(self, records: Records) -> Rows | None:
         if self.on_nulls == "write" or (nulls := _tombstones(records)) is None:
             return None

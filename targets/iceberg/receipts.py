@@ -22,6 +22,7 @@ class Receipts:
     def __init__(self, stored: Mapping[str, Any], log: str, accepted_ms: int | None) -> None:
         """A new value of `accepted_ms` voids what was stored."""
         require_format("a position's receipts", stored.get("version", 1), FORMAT_VERSION)
+        self._stored = stored
         self._log = log
         self._accepted_ms = accepted_ms or stored.get("accepted")
         is_void = self._accepted_ms != stored.get("accepted")
@@ -39,7 +40,8 @@ class Receipts:
         """Rows from `floor` on are read again, so they cannot be lost."""
         recent = list(self._offsets.items())[-MAX_TABLES:]
         tables = {key: min(offset, floor) for key, offset in recent}
-        return {"version": FORMAT_VERSION, "accepted": self._accepted_ms, "tables": tables}
+        known = {"version": FORMAT_VERSION, "accepted": self._accepted_ms, "tables": tables}
+        return {**self._stored, **known}
 
     def _key(self, table: str, branch: str) -> str:
         name = f"{self._log} {table} {branch}".encode()

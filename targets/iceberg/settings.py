@@ -114,6 +114,8 @@ class IcebergSettings(
         "iceberg.connect.group-id", None, "If set, it must be the connector's group."
     )
 
+    #: So a position that is too early repeats nothing.
+    target_keeps_positions: ClassVar[bool] = True
     inert: ClassVar[Mapping[str, str]] = {
         "iceberg.control.group-id-prefix": "the control topic is read with no group",
         "iceberg.control.commit.max-consecutive-failures": "a failing commit is always tried again",

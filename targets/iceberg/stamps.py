@@ -37,8 +37,10 @@ class Stamp(NamedTuple):
     time_ms: int = 0
     snapshot_id: int = 0
 
-    def encode(self) -> str:
-        return orjson.dumps({"version": FORMAT_VERSION, **self._asdict()}).decode()
+    def encode(self, earlier: str | None = None) -> str:
+        """With the fields that a newer release has added to the earlier one."""
+        kept = orjson.loads(earlier) if earlier else {}
+        return orjson.dumps(kept | {"version": FORMAT_VERSION, **self._asdict()}).decode()
 
     def covers(self, other: "Stamp") -> bool:
         return all(self.offsets.get(source, 0) >= at for source, at in other.offsets.items())
@@ -58,7 +60,8 @@ def stamped(change: Change, table: Table, group: str, branch: str, offsets: Offs
     metadata, snapshot_id = table.metadata, table.metadata.new_snapshot_id()
     stamp = Stamp(offsets, metadata.next_sequence_number(), next_time_ms(metadata), snapshot_id)
     key = offsets_key(group, branch)
-    return change._replace(stamp={key: stamp.encode()}, snapshot_id=snapshot_id)
+    text = stamp.encode(table.properties.get(key))
+    return change._replace(stamp={key: text}, snapshot_id=snapshot_id)
 
 
 def stored_stamp(catalog: Catalog, settings: IcebergSettings, table: Table, branch: str) -> Stamp:

@@ -119,6 +119,14 @@ class ArchiveSettings(SinkSettings):
         return self._clock_folder
 
     @property
+    def has_folders(self) -> bool:
+        return self._partitioner is not None
+
+    @property
+    def sets_tombstones_apart(self) -> bool:
+        return False
+
+    @property
     def has_time(self) -> bool:
         """Whether the partitioner goes by the clock or by the times of records."""
         return bool(self._clock_folder or (self._partitioner and self._partitioner[0].times))

@@ -36,6 +36,8 @@ class Mark(NamedTuple):
     others: tuple["Mark", ...] = ()
     #: At position 0, the end of the file before.
     left: "Mark | None" = None
+    #: The names and values that a newer release stored in it, to be stored again.
+    unknown: tuple[tuple[str, object], ...] = ()
 
 
 class Stretch(NamedTuple):

@@ -69,6 +69,8 @@ class DatabaseSettings(TransferSettings):
     #: The most that the database takes in one step. One record's rows are never parted.
     step_rows: ClassVar[int] = sys.maxsize
     step_bytes: ClassVar[int] = sys.maxsize
+    #: So a position that is too early repeats nothing.
+    target_keeps_positions: ClassVar[bool] = True
 
     def rewind_effect(self) -> str:
         return "They are applied again, and replace the rows that have their keys."
