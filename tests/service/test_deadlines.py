@@ -125,7 +125,7 @@ async def test_a_task_that_does_not_drain_is_aborted(cluster, monkeypatch):
             aborted.set()
 
     monkeypatch.setattr(runs, "run_task", deaf_task)
-    monkeypatch.setattr(runs, "DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr(supervisor, "ABORT_AT", 0.05)
     cluster.workers = (cluster.me,)
     add_spec(cluster)
     subject = supervisor.Supervisor(cluster, warm_up)
