@@ -15,6 +15,8 @@ PICTURE = Path(__file__).parents[2] / "docs" / "console.png"
 SECONDS = 240
 PARTITIONS = 4
 RATES = {"clicks": 1500, "orders": 260, "payments": 90, "audit": 30}
+#: By second.
+ORDERS = {60: "clicks-archive/pause", 95: "clicks-archive/resume", 200: "audit-archive/pause"}
 
 
 def connectors(kafka, minio):
@@ -52,23 +54,25 @@ def connectors(kafka, minio):
         "replication.factor": "1",
         "tasks.max": "2",
     }
-    yield "east-to-west", mirror, "RUNNING"
-    yield "clicks-archive", archive("clicks", **{"tasks.max": "2"}), "RUNNING"
-    yield "orders-archive", archive("orders"), "RUNNING"
-    yield "orders-to-iceberg", lake("orders"), "RUNNING"
-    yield "payments-to-iceberg", lake("payments"), "RUNNING"
-    yield "audit-archive", archive("audit"), "PAUSED"
-    yield "audit-to-iceberg", lake("audit"), "STOPPED"
+    yield "east-to-west", mirror
+    yield "clicks-archive", archive("clicks", **{"tasks.max": "2"})
+    yield "orders-archive", archive("orders")
+    yield "orders-to-iceberg", lake("orders")
+    yield "payments-to-iceberg", lake("payments")
+    yield "audit-archive", archive("audit")
+    yield "audit-to-iceberg", lake("audit")
 
 
-def send_traffic(kafka):
+def send_traffic(kafka, worker):
     client, values = producer(kafka.bootstrap), events(10**9)
     for second in range(SECONDS + 30):
         swell = 1 + 0.3 * math.sin(second / 19) + 0.15 * math.sin(second / 7)
         for topic, rate in RATES.items():
             for number, value in enumerate(islice(values, round(rate * swell))):
                 client.produce(topic, value, partition=number % PARTITIONS)
-        if second == SECONDS // 2:
+        if second in ORDERS:
+            worker.api("PUT", f"/connectors/{ORDERS[second]}")
+        if second == SECONDS - 50:
             client.produce("payments", b'{"id": 7, "price": 12,50}', partition=2)
         client.flush()
         time.sleep(1)
@@ -86,14 +90,17 @@ def main():
             create_topic(kafka.bootstrap, topic, PARTITIONS)
         for definition in connectors(kafka, minio):
             worker.create(*definition)
-        traffic = threading.Thread(target=send_traffic, args=[kafka], daemon=True)
+        traffic = threading.Thread(target=send_traffic, args=[kafka, worker], daemon=True)
         traffic.start()
         traffic.join(SECONDS)
         with chromium() as browser:
             console = Console(browser, worker.url)
             console.open()
             console.link("Workers").wait_for()
-            for screen, place in (("live-connector", "/connectors/orders-to-iceberg"), ("live", "/")):
+            for screen, place in (
+                ("live-connector", "/connectors/orders-to-iceberg"),
+                ("live", "/"),
+            ):
                 console.open(place, token=None)
                 console.page.get_by_role("img", name="Lag in time: now").wait_for()
                 console.look(screen)

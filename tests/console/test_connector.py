@@ -97,6 +97,8 @@ def test_a_poison_record_is_skipped_listed_and_replayed(console, worker, kafka, 
     console.open(probe.path)
     console.until(console.panel("Tasks"), "failed")
     console.button("Skip record…").click()
+    console.confirm("Cancel")
+    console.button("Skip…").click()
     topic = lake["errors.deadletterqueue.topic.name"]
     expect(console.dialog.locator("tbody td")).to_contain_text(
         [probe.topic, "0", "1", "JSON", topic]
@@ -139,7 +141,7 @@ def test_lag_is_charted_and_a_hold_is_resolved(console, worker, kafka, unique):
     delete_records(kafka.bootstrap, topic, 0, 3)
 
     console.open(f"{path}/lag")
-    expect(console.panel("Lag by partition")).to_contain_text("2 offsets deleted")
+    expect(console.panel("Lag by partition")).to_contain_text("offsets 1 to 2 were deleted")
     console.look("lag")
     console.link("Status").click()
     console.button("Resume").click()

@@ -116,6 +116,9 @@ def test_an_edit_keeps_secrets_and_what_others_changed_meanwhile(console, worker
     expect(console.field("probe.pin")).to_have_value("********")
     console.field("tasks.max").fill("2")
     console.look("edit")
+    console.button("Try connections").click()
+    expect(console.dialog).to_contain_text("No check failed")
+    console.confirm("Close")
     console.button("Review and save…").click()
     expect(console.dialog.locator(".diff > *")).to_have_text(["+ tasks.max=2"])
 
@@ -235,4 +238,5 @@ def test_pasted_text_is_read_as_the_worker_reads_files(console):
         "e": "1.0",
     }
     assert parse('{"a": [1]}') == "a must be text, a number or a boolean."
+    assert parse('// note\n{\n"a": 1\n}').startswith("That looks like JSON")
     assert parse('{"a": 1,}').startswith("That is not JSON")

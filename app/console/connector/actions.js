@@ -23,21 +23,36 @@ export function connectorActions({ name, state, health, tasks }) {
   const toggle = { key: "toggle" };
   return [
     tasks.failed > 0 &&
-      order(name, "Restart failed", "POST", `${restart}&onlyFailed=true`, "Restarting the failed tasks."),
-    mayBeStuck && button("Skip record…", action(() => skip(name))),
+      order(
+        name,
+        "Restart failed",
+        "POST",
+        `${restart}&onlyFailed=true`,
+        "Restarting the failed tasks.",
+      ),
+    mayBeStuck &&
+      button(
+        "Skip record…",
+        action(() => skip(name)),
+      ),
     isRunning
       ? order(name, "Pause", "PUT", "/pause", `Paused ${name}.`, toggle)
       : order(name, "Resume", "PUT", "/resume", `Resumed ${name}.`, toggle),
     !isStopped && order(name, "Stop", "PUT", "/stop", `Stopped ${name}.`),
     !isStopped && order(name, "Restart", "POST", restart, `Restarting ${name}.`),
     h("a", { class: "button", href: connectorLink(name, "edit"), "data-shortcut": "edit" }, "Edit"),
-    button("Delete…", action(() => remove(name)), { class: "risky" }),
+    button(
+      "Delete…",
+      action(() => remove(name)),
+      { class: "risky" },
+    ),
   ];
 }
 
 function remove(name) {
   const typed = h("input", { autocomplete: "off", spellcheck: "false" });
-  const effect = "Its config is lost. Its positions stay, so one of the same name goes on from them.";
+  const effect =
+    "Its config is lost. Its positions stay, so one of the same name goes on from them.";
   return ask({
     title: `Delete ${name}?`,
     body: [h("p", null, effect), labelled("Type its name to confirm", typed)],

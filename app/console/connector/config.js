@@ -21,15 +21,24 @@ export function configTab(name, signal) {
     panel(
       "Rate limit",
       figures(LIMITS.map(([title, key]) => [title, config[key] || "No limit"])),
-      mayChange() && button("Change limit…", action(() => changeLimit(name, config))),
+      mayChange() &&
+        button(
+          "Change limit…",
+          action(() => changeLimit(name, config)),
+        ),
     ),
-    panel("Config", table(COLUMNS, Object.entries(config).sort(), ([key]) => key)),
+    panel(
+      "Config",
+      table(COLUMNS, Object.entries(config).sort(), ([key]) => key),
+    ),
   ];
   return live(connectorPath(name, "/config"), draw, signal);
 }
 
 function changeLimit(name, config) {
-  const inputs = LIMITS.map(([, key]) => h("input", { value: config[key], placeholder: "No limit" }));
+  const inputs = LIMITS.map(([, key]) =>
+    h("input", { value: config[key], placeholder: "No limit" }),
+  );
   return ask({
     title: "Rate limit",
     body: [

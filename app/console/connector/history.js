@@ -18,9 +18,14 @@ export function historyTab(name, signal) {
       time != null && h("span", { class: "muted" }, moment(time)),
       current
         ? badge("current", "good")
-        : mayChange() && button("Roll back to this…", action(() => rollBack(name, revision))),
+        : mayChange() &&
+            button(
+              "Roll back to this…",
+              action(() => rollBack(name, revision)),
+            ),
     );
-  const draw = ({ revisions }) => (revisions.length ? revisions.map(entry) : empty("No history yet."));
+  const draw = ({ revisions }) =>
+    revisions.length ? revisions.map(entry) : empty("No history yet.");
   return live(connectorPath(name, "/history"), draw, signal, RELOAD_MS);
 }
 

@@ -14,9 +14,6 @@ function timeLeft({ retention_left_seconds: left, retention_limit: limit }) {
   return limit === "none" ? "no limit" : limit;
 }
 
-const note = ({ lost, note }) =>
-  [lost > 0 && `${plural(lost, "offset")} deleted before being copied`, note].filter(Boolean).join("; ");
-
 const COLUMNS = [
   ...PARTITION,
   { title: "Position", kind: "number", cell: (row) => exact(row.position) },
@@ -24,7 +21,7 @@ const COLUMNS = [
   { title: "Lag", kind: "number", cell: (row) => exact(row.records) },
   { title: "Lag time", kind: "number", cell: (row) => duration(row.seconds) },
   { title: "Retention left", kind: "number", cell: timeLeft },
-  { title: "Note", kind: "long", cell: note },
+  { title: "Note", kind: "long", cell: (row) => row.note },
 ];
 
 function draw({ partitions }) {

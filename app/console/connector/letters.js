@@ -11,7 +11,11 @@ const TONES = { WAITING: "warn", REPLAYED: "good" };
 const COLUMNS = [
   ...PARTITION,
   { title: "Offset", kind: "number", cell: (row) => row.offset },
-  { title: "State", kind: "tight", cell: (row) => badge(row.state.toLowerCase(), TONES[row.state]) },
+  {
+    title: "State",
+    kind: "tight",
+    cell: (row) => badge(row.state.toLowerCase(), TONES[row.state]),
+  },
   { title: "Time", kind: "tight long", cell: (row) => moment(row.timestamp / 1000) },
   { title: "Stage", kind: "tight long", cell: (row) => row.stage },
   { title: "Reason", kind: "long", cell: (row) => row.reason },
@@ -38,14 +42,27 @@ export function lettersTab(name, signal) {
 
   function draw({ topic, letters, next }) {
     const toggle = h("input", { type: "checkbox", checked: withReplayed, onchange });
-    const none = empty(withReplayed ? "There are no dead letters in " : "Nothing waits in ", code(topic));
+    const none = empty(
+      withReplayed ? "There are no dead letters in " : "Nothing waits in ",
+      code(topic),
+    );
     return panel(
       "Dead letters",
       letters.length ? table(COLUMNS, letters) : none,
       h("label", { class: "inline" }, toggle, "Include replayed"),
-      button("Reload", action(() => load())),
-      next && button("Next page", action(() => load(next))),
-      button("Replay…", action(() => replay(name, topic))),
+      button(
+        "Reload",
+        action(() => load()),
+      ),
+      next &&
+        button(
+          "Next page",
+          action(() => load(next)),
+        ),
+      button(
+        "Replay…",
+        action(() => replay(name, topic)),
+      ),
     );
   }
 
@@ -56,7 +73,13 @@ export function lettersTab(name, signal) {
 const replay = (name, topic) =>
   ask({
     title: "Replay the dead letters?",
-    body: h("p", null, "The tasks restart, and read what waits in ", code(topic), " under the present config."),
+    body: h(
+      "p",
+      null,
+      "The tasks restart, and read what waits in ",
+      code(topic),
+      " under the present config.",
+    ),
     confirm: "Replay",
     async run() {
       const { until } = await call("POST", connectorPath(name, "/dead-letters/replay"));

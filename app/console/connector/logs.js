@@ -14,7 +14,11 @@ const line = ({ time, level, worker, task, message }) =>
   h(
     "li",
     { class: TONES[level] },
-    h("span", { class: "muted" }, `${moment(time)} ${worker}${task == null ? "" : ` task ${task}`} `),
+    h(
+      "span",
+      { class: "muted" },
+      `${moment(time)} ${worker}${task == null ? "" : ` task ${task}`} `,
+    ),
     h("b", null, level),
     ` ${message}`,
   );

@@ -39,7 +39,11 @@ export function connectorPage(name, part, signal) {
   }, signal);
 
   const entry = (tab) =>
-    h("a", { href: connectorLink(name, tab.part), "aria-current": tab === current && "page" }, tab.title);
+    h(
+      "a",
+      { href: connectorLink(name, tab.part), "aria-current": tab === current && "page" },
+      tab.title,
+    );
   return [
     h("div", { class: "page-head" }, h("h1", null, name), facts, actions),
     trouble,

@@ -10,7 +10,11 @@ const SKIPPED = [
   ...PARTITION,
   { title: "Offset", kind: "number", cell: (row) => row.offset },
   { title: "Reason", kind: "long", cell: (row) => row.reason },
-  { title: "Goes to", kind: "long", cell: (row) => row.dead_letter_topic ?? "nowhere: it is dropped" },
+  {
+    title: "Goes to",
+    kind: "long",
+    cell: (row) => row.dead_letter_topic ?? "nowhere: it is dropped",
+  },
 ];
 const APPROVED = [
   ...PARTITION,
@@ -20,13 +24,17 @@ const APPROVED = [
 const post = (name, verb, parameters) =>
   call("POST", connectorPath(name, `/${verb}${query(parameters)}`));
 
-export async function skip(name) {
-  const { skipped } = await post(name, "skip", { dryRun: true });
+/** With no partition, the stuck record of each. */
+export async function skip(name, { topic, partition } = {}) {
+  const { skipped } = await post(name, "skip", { topic, partition, dryRun: true });
   const records = plural(skipped.length, "record");
   const left = [...skipped];
   return ask({
     title: `Skip ${records}?`,
-    body: [h("p", null, "The connector goes on without what is listed here."), table(SKIPPED, skipped)],
+    body: [
+      h("p", null, "The connector goes on without what is listed here."),
+      table(SKIPPED, skipped),
+    ],
     confirm: "Skip",
     danger: true,
     wide: true,
@@ -49,6 +57,7 @@ export async function resolve(name, { topic, partition }) {
     confirm: "Resolve",
     danger: true,
     wide: true,
-    run: () => post(name, "resolve", { topic, partition }).then(() => "Approved. The tasks restart."),
+    run: () =>
+      post(name, "resolve", { topic, partition }).then(() => "Approved. The tasks restart."),
   });
 }

@@ -7,10 +7,20 @@ import { UNKNOWN, count, duration, moment, plural } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { action } from "../lib/notices.js";
 import { onOverview } from "../lib/overview.js";
-import { PARTITION, badge, block, button, empty, figures, panel, problem, table } from "../lib/widgets.js";
+import {
+  PARTITION,
+  badge,
+  block,
+  button,
+  empty,
+  figures,
+  panel,
+  problem,
+  table,
+} from "../lib/widgets.js";
 import { FIGURES } from "../pages/list-columns.js";
 import { order } from "./actions.js";
-import { resolve } from "./repairs.js";
+import { resolve, skip } from "./repairs.js";
 
 const TONES = { FAILED: "bad", RUNNING: "good", RESTARTING: "busy", UNASSIGNED: "busy" };
 const MOST_HOLDS = 200;
@@ -35,12 +45,17 @@ export function statusTab(name, signal) {
     patch(summary, figures(pairs), row.lag_note && problem(`Lag: ${row.lag_note}`, "idle"));
     if (details.firstChild) return;
     details.append(
-      follow("/series", charts),
       follow("/holds", (reply) => reply.holds.length > 0 && holdsPanel(name, reply)),
+      follow("/series", charts),
       follow("/status", (status) => [
-        status.connector.trace && panel("Connector's trace", block(status.connector.trace, "Trace")),
+        status.connector.trace &&
+          panel("Connector's trace", block(status.connector.trace, "Trace")),
         tasksPanel(name, status.tasks),
-        status.tables && panel("Tables", table(TABLES, status.tables, (row) => row.name)),
+        status.tables &&
+          panel(
+            "Tables",
+            table(TABLES, status.tables, (row) => row.name),
+          ),
       ]),
     );
   }, signal);
@@ -48,7 +63,17 @@ export function statusTab(name, signal) {
 }
 
 function holdsPanel(name, { holds, unlisted }) {
-  const way = (hold) => hold.resolve && button("Resolve…", action(() => resolve(name, hold)));
+  const way = (hold) =>
+    hold.offset != null
+      ? button(
+          "Skip…",
+          action(() => skip(name, hold)),
+        )
+      : hold.resolve &&
+        button(
+          "Resolve…",
+          action(() => resolve(name, hold)),
+        );
   const columns = [
     ...PARTITION,
     { title: "Cause", kind: "long", cell: (hold) => hold.cause },
@@ -63,7 +88,7 @@ function holdsPanel(name, { holds, unlisted }) {
 }
 
 function taskState({ state, trace }) {
-  return state === "RUNNING" && trace ? badge("retrying") : badge(state.toLowerCase(), TONES[state]);
+  return badge(state.toLowerCase(), state === "RUNNING" && trace ? "warn" : TONES[state]);
 }
 
 function taskTrace({ id, trace, restart }) {

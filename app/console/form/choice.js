@@ -20,7 +20,12 @@ const PURPOSES = new Map([
 ]);
 
 const card = ([name, text]) =>
-  h("a", { class: "card", href: link("new", name) }, h("strong", null, name), h("span", null, text));
+  h(
+    "a",
+    { class: "card", href: link("new", name) },
+    h("strong", null, name),
+    h("span", null, text),
+  );
 
 function draw(plugins) {
   const names = plugins.map((plugin) => plugin.class);

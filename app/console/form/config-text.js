@@ -9,6 +9,9 @@ export function parseConfig(pasted) {
   const text = pasted.trimStart();
   const pairs = /^[{[]/.test(text) ? parseJson(text) : parseProperties(text);
   if (!pairs.length) throw new Error("There are no keys in that.");
+  if (pairs.some(([key]) => /^["{`]/.test(key))) {
+    throw new Error("That looks like JSON, but does not start with {. Remove what is around it.");
+  }
   return pairs;
 }
 
@@ -19,7 +22,9 @@ function parseJson(text) {
     throw new Error(`That is not JSON: ${error.message}`);
   }
   // Numbers stay as they were written: a double would round the long ones.
-  const whole = JSON.parse(text.replace(STRING_OR_NUMBER, (it) => (it[0] === '"' ? it : `"${it}"`)));
+  const whole = JSON.parse(
+    text.replace(STRING_OR_NUMBER, (it) => (it[0] === '"' ? it : `"${it}"`)),
+  );
   if (Array.isArray(whole)) throw new Error("The JSON must be an object.");
   const isWrapped = whole.config && typeof whole.config === "object";
   const config = isWrapped ? { name: whole.name, ...whole.config } : whole;

@@ -10,6 +10,8 @@ let made = 0;
 
 const isLong = (definition, value) => Boolean(definition.file) || /[\r\n]/.test(value);
 
+const breakable = (key) => key.split(/(?<=\.)/).map((word) => [word, h("wbr")]);
+
 export class Field {
   /** Whether the user has changed it. Until then, a missing value is no fault yet. */
   isTouched = false;
@@ -46,10 +48,13 @@ export class Field {
     const offered = definition.type === "BOOLEAN" ? ["true", "false"] : choices;
     control.classList.toggle("secret", definition.type === "PASSWORD" && !value?.startsWith("${"));
     if (offered.length) control.setAttribute("list", this.#choices.id);
-    patch(this.#choices, offered.map((choice) => h("option", { value: choice })));
+    patch(
+      this.#choices,
+      offered.map((choice) => h("option", { value: choice })),
+    );
     patch(
       this.#label,
-      h("label", { for: this.#id }, this.key),
+      h("label", { for: this.#id }, breakable(this.key)),
       definition.required && h("span", { class: "muted" }, "required"),
     );
     patch(this.#buttons, this.#actions(definition.file, value !== undefined && !isFixed));
@@ -77,13 +82,17 @@ export class Field {
     };
     return [
       file && button("From file…", load, { "aria-label": `Load a file into ${this.key}` }),
-      button("×", unset, { class: `quiet ${mayUnset ? "" : "unseen"}`, "aria-label": `Unset ${this.key}` }),
+      button("×", unset, {
+        class: `quiet ${mayUnset ? "" : "unseen"}`,
+        "aria-label": `Unset ${this.key}`,
+      }),
     ];
   }
 
   #controlFor(definition, value) {
     const tag = isLong(definition, value) ? "textarea" : "input";
-    if (this.#control?.localName === "textarea" || this.#control?.localName === tag) return this.#control;
+    if (this.#control?.localName === "textarea" || this.#control?.localName === tag)
+      return this.#control;
     this.#control?.remove();
     // Secrets are hidden by style. A password field would be filled in by the browser.
     this.#control = h(tag, {

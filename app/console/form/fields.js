@@ -62,7 +62,9 @@ export class Fields {
   #entries() {
     const { verdict, values } = this.#draft;
     const entries = new Map(verdict?.configs.map((entry) => [entry.definition.name, entry]));
-    const inUse = [...this.#fields.values()].filter(({ element }) => element.contains(document.activeElement));
+    const inUse = [...this.#fields.values()].filter(({ element }) =>
+      element.contains(document.activeElement),
+    );
     for (const key of [...values.keys(), ...inUse.map((field) => field.key)]) {
       if (!entries.has(key)) entries.set(key, UNDECLARED);
     }
@@ -74,11 +76,14 @@ export class Fields {
     for (const [key, { definition, value }] of entries) {
       const isWanted = definition.required || value.errors.length || this.#draft.values.has(key);
       const isInSearch = this.#fields.get(key)?.element.parentNode === this.#found;
-      if ((isWanted || FIRST.includes(key) || OFFERED.test(key)) && !isInSearch) this.#pinned.add(key);
+      if ((isWanted || FIRST.includes(key) || OFFERED.test(key)) && !isInSearch)
+        this.#pinned.add(key);
     }
     const keys = [...entries.keys()].sort(byKey);
     const others = keys.filter((key) => !this.#pinned.has(key));
-    const found = others.filter((key) => this.#matches(key, entries.get(key).definition.documentation));
+    const found = others.filter((key) =>
+      this.#matches(key, entries.get(key).definition.documentation),
+    );
     const element = (key) => this.#drawField(key, entries.get(key));
     arrange(this.#main, keys.filter((key) => this.#pinned.has(key)).map(element));
     arrange(this.#found, found.map(element));
@@ -97,10 +102,13 @@ export class Fields {
     const { isNew, values } = this.#draft;
     const isDue = this.#isStrict || !isNew || field.isTouched || values.has(key);
     field.draw({
-      definition: { ...definition, required: definition.required || (!isDue && value.errors.length > 0) },
+      definition: {
+        ...definition,
+        required: definition.required || (!isDue && value.errors.length > 0),
+      },
       choices: value.recommended_values,
       errors: isDue ? value.errors : [],
-      isFixed: key === CLASS || (key === "name" && !isNew),
+      isFixed: key === "name" && !isNew,
     });
     return field.element;
   }

@@ -31,7 +31,10 @@ export async function pickText() {
 function pemIn(text) {
   const blocks = [...text.matchAll(PEM_BLOCK)];
   const joined = (ending) =>
-    blocks.filter(([, label]) => label.endsWith(ending)).map(([block]) => block).join("\n");
+    blocks
+      .filter(([, label]) => label.endsWith(ending))
+      .map(([block]) => block)
+      .join("\n");
   return { certificates: joined("CERTIFICATE"), key: joined("PRIVATE KEY") };
 }
 
@@ -40,7 +43,8 @@ export function pairsFor(key, kind, text) {
   const pem = pemIn(text);
   if (kind === "schema" && pem.key) throw new Error("That file holds a private key, not a schema.");
   if (kind === "schema" || kind === "credentials") return [[key, text.trim()]];
-  if (!pem[kind]) throw new Error(`That file holds no PEM ${kind === "key" ? "private key" : "certificate"}.`);
+  if (!pem[kind])
+    throw new Error(`That file holds no PEM ${kind === "key" ? "private key" : "certificate"}.`);
   const hasChain = kind === "key" && pem.certificates;
   const chain = hasChain ? [[key.replace(/key$/, "certificate.chain"), pem.certificates]] : [];
   return [[key, pem[kind]], ...chain];
@@ -61,8 +65,13 @@ export async function addFile(draft) {
     .filter(({ definition }) => definition.file === kind)
     .map(({ definition }) => definition.name)
     .sort((a, b) => unlikeliness(a) - unlikeliness(b));
-  if (!keys.length) throw new Error(`No key of this config takes a ${kind} file, such as ${picked.name}.`);
-  const select = h("select", null, keys.map((key) => h("option", null, key)));
+  if (!keys.length)
+    throw new Error(`No key of this config takes a ${kind} file, such as ${picked.name}.`);
+  const select = h(
+    "select",
+    null,
+    keys.map((key) => h("option", null, key)),
+  );
   return ask({
     title: `Where does ${picked.name} go?`,
     body: labelled("Key", select),

@@ -14,13 +14,14 @@ import { save } from "./save.js";
 import { preview, tryConnections } from "./trials.js";
 
 export const createPage = (plugin, signal) =>
-  form(`New ${plugin} connector`, link(), new Draft({ config: { [CLASS]: plugin } }, signal), signal);
+  form("New connector", link(), new Draft({ config: { [CLASS]: plugin } }, signal), signal);
 
 export function editPage(name, signal) {
   const title = `Edit ${name}`;
   const page = h("div", null, pageHead(title), empty("Loading…"));
   get(connectorPath(name, "/edit"), { signal }).then(
-    (stored) => page.replaceChildren(form(title, connectorLink(name), new Draft(stored, signal), signal)),
+    (stored) =>
+      page.replaceChildren(form(title, connectorLink(name), new Draft(stored, signal), signal)),
     (error) => page.lastChild.replaceWith(problem(error.message)),
   );
   return page;
@@ -63,9 +64,18 @@ function form(title, back, draft, signal) {
 
   const head = pageHead(
     title,
-    button("Paste a config…", action(() => pasteConfig(draft))),
-    button("Add a PEM or schema file…", action(() => addFile(draft))),
-    button("Add a key…", action(() => addKey(draft, fields))),
+    button(
+      "Paste a config…",
+      action(() => pasteConfig(draft)),
+    ),
+    button(
+      "Add a PEM or schema file…",
+      action(() => addFile(draft)),
+    ),
+    button(
+      "Add a key…",
+      action(() => addKey(draft, fields)),
+    ),
   );
   const actions = h(
     "div",
@@ -75,5 +85,11 @@ function form(title, back, draft, signal) {
     button("Preview records", ifValid(preview)),
     button("Review and save…", ifValid(saveAndLeave), { class: "primary" }),
   );
-  return h("div", { class: "stack form" }, head, fields.elements, h("footer", null, state, actions));
+  return h(
+    "div",
+    { class: "stack form" },
+    head,
+    fields.elements,
+    h("footer", null, state, actions),
+  );
 }

@@ -8,7 +8,8 @@ import { diff, labelled, problem } from "../lib/widgets.js";
 const STATES = { RUNNING: "Running", PAUSED: "Paused", STOPPED: "Stopped" };
 const CHANGED = Symbol("changed meanwhile");
 
-const dryRun = ({ name, config }) => call("PUT", connectorPath(name, "/config?dryRun=true"), config);
+const dryRun = ({ name, config }) =>
+  call("PUT", connectorPath(name, "/config?dryRun=true"), config);
 
 const review = ({ changes, warnings = [], notes = [] }) => [
   diff(changes),
@@ -23,7 +24,11 @@ async function create(draft) {
   const { name, config } = draft;
   const planned = await dryRun(draft);
   if (planned.action !== "create") throw new Error(`A connector named ${name} exists already.`);
-  const state = h("select", null, Object.entries(STATES).map(([value, text]) => h("option", { value }, text)));
+  const state = h(
+    "select",
+    null,
+    Object.entries(STATES).map(([value, text]) => h("option", { value }, text)),
+  );
   return ask({
     title: `Create ${name}?`,
     body: [review(planned), labelled("Start it as", state)],
@@ -63,12 +68,15 @@ async function update(draft) {
 /** Show what someone else has changed. If the user agrees, the draft goes on top of it. */
 function takeIn(draft, latest) {
   const theirs = draft.changesIn(latest.config);
-  const clashes = theirs.map(({ key }) => key).filter((key) => draft.changes.some((own) => own.key === key));
+  const clashes = theirs
+    .map(({ key }) => key)
+    .filter((key) => draft.changes.some((own) => own.key === key));
   return ask({
     title: `${draft.name} was changed while you edited it`,
     body: [
       theirs.length ? diff(theirs) : h("p", null, "The change was to its state, or to a secret."),
-      clashes.length > 0 && problem(`Your values would replace these: ${clashes.join(", ")}.`, "warn"),
+      clashes.length > 0 &&
+        problem(`Your values would replace these: ${clashes.join(", ")}.`, "warn"),
       h("p", null, "Nothing is saved yet. The keys that you did not change keep their new values."),
     ],
     confirm: "Put my changes on top",

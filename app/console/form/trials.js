@@ -23,9 +23,9 @@ const CHECKS = [
   {
     title: "What was tried",
     kind: "long",
-    cell: ({ tried, cause, fix }) => [
+    cell: ({ result, tried, cause, fix }) => [
       tried,
-      cause && h("p", { class: "error" }, cause),
+      cause && h("p", { class: result === "failed" ? "error" : "muted" }, cause),
       fix && h("p", { class: "muted" }, fix),
     ],
   },
@@ -52,7 +52,9 @@ function contents({ key, value, headers = [] }) {
 
 function fate({ results = [], objects = [], rows, error }) {
   return [
-    ...(rows ? [] : results.map((each) => `${each.topic} partition ${each.partition}\n${contents(each)}`)),
+    ...(rows
+      ? []
+      : results.map((each) => `${each.topic} partition ${each.partition}\n${contents(each)}`)),
     ...objects.map((name) => `object ${name}`),
     ...(rows ?? []).map(({ action, table, row }) => `${action} ${table} ${row ?? ""}`),
     ...(error ? [`${error.stage}: ${error.reason}`] : []),
@@ -63,21 +65,33 @@ const RECORDS = [
   {
     title: "Record",
     kind: "tight long",
-    cell: (row) => [verdict(row.outcome), h("p", null, row.topic), `${row.partition} @ ${row.offset}`],
+    cell: (row) => [
+      verdict(row.outcome),
+      h("p", null, row.topic),
+      h("p", { class: "muted" }, `partition ${row.partition}, offset ${row.offset}`),
+    ],
   },
   { title: "Read", kind: "long value half", cell: (row) => code(contents(row.source)) },
   { title: "Becomes", kind: "long value half", cell: (row) => code(fate(row)) },
 ];
 
 function columnsOf({ columns, partitions }) {
-  const lines = columns.map(({ name, type, required }) => `${name} ${type}${required ? " required" : ""}`);
-  return [...lines, ...(partitions?.length ? [`partitioned by ${partitions.join(", ")}`] : [])].join("\n");
+  const lines = columns.map(
+    ({ name, type, required }) => `${name} ${type}${required ? " required" : ""}`,
+  );
+  return [
+    ...lines,
+    ...(partitions?.length ? [`partitioned by ${partitions.join(", ")}`] : []),
+  ].join("\n");
 }
 
 const findings = (reply) => [
   notes(reply.notes),
   reply.records.length > 0 && table(RECORDS, reply.records),
-  reply.objects.map(({ name, content }) => [h("h3", null, `Object ${name}`), content && block(content, name)]),
+  reply.objects.map(({ name, content }) => [
+    h("h3", null, `Object ${name}`),
+    content && block(content, name),
+  ]),
   reply.tables.map((each) => [
     h("h3", null, `Table ${each.name} ${TABLE_ACTIONS[each.action]}`),
     block(columnsOf(each), each.name),
@@ -100,5 +114,9 @@ export async function preview(draft) {
   }
 
   load();
-  await ask({ title: "Preview: nothing is written", body: [labelled("Records", start), shown], wide: true });
+  await ask({
+    title: "Preview: nothing is written",
+    body: [labelled("Records", start), shown],
+    wide: true,
+  });
 }

@@ -12,7 +12,11 @@ const CHARTS = [
 ];
 
 export const charts = (series) =>
-  h("div", { class: "charts" }, CHARTS.map((each) => chart(each, series)));
+  h(
+    "div",
+    { class: "charts" },
+    CHARTS.map((each) => chart(each, series)),
+  );
 
 /** A round number of the unit that `most` is shown in. */
 function ceiling(most, base = 1000) {
@@ -74,7 +78,11 @@ function chart({ title, field, format, base, kind = "" }, { points, step_seconds
     svg("path", { class: "line", d: runs.map(line).join("") }),
   );
   const axis = (name, labels) =>
-    h("div", { class: name, "aria-hidden": "true" }, labels.map((text) => h("span", null, text)));
+    h(
+      "div",
+      { class: name, "aria-hidden": "true" },
+      labels.map((text) => h("span", null, text)),
+    );
   return h(
     "figure",
     { class: `chart ${kind}` },

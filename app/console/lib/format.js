@@ -5,7 +5,12 @@ export const UNKNOWN = "–";
 const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
 const plain = new Intl.NumberFormat("en-US", { maximumFractionDigits: 1 });
 const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
-const TIME_UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const TIME_UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const two = (number) => String(number).padStart(2, "0");
 

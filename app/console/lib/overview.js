@@ -24,7 +24,7 @@ export function followOverview(signal) {
     }
     answeredAt = Date.now() / 1000;
     const { stale, note } = latest;
-    showBanner(stale && `Stale since ${clock(stale.since)}.`, stale?.reason ?? note);
+    showBanner(stale && `Stale since ${clock(stale.since)}:`, stale?.reason ?? note);
     updates.dispatchEvent(new Event("update"));
   }
 

@@ -56,7 +56,11 @@ export function table(columns, rows, keyOf = () => null) {
     "table",
     null,
     h("thead", null, h("tr", null, shown.map(heading))),
-    h("tbody", null, rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)))),
+    h(
+      "tbody",
+      null,
+      rows.map((row) => h("tr", { key: keyOf(row) }, cells(row))),
+    ),
   );
 }
 

@@ -12,18 +12,27 @@ const VERBS = {
   stop: ["Stop", "Stopped"],
   "restart-failed": ["Restart the failed tasks of", "Restarted the failed tasks of"],
 };
+const STOPPED_STAY = "A stopped connector is resumed only from its own page.";
 const MOST_ERRORS_SHOWN = 3;
 
 /** `choice` is `{names}` or `{all: true}`. Only those that a dry run has shown are changed. */
 export async function actOnMany(action, choice) {
   const [verb, done] = VERBS[action];
-  const send = async (body) => (await call("POST", "connector-actions", { action, ...body })).results;
+  const send = async (body) =>
+    (await call("POST", "connector-actions", { action, ...body })).results;
   const planned = await send({ ...choice, dry_run: true });
   const names = changedIn(planned);
-  if (!names.length) return tellErrors(planned) ? null : "Nothing needs that change.";
+  if (!names.length) return tellErrors(planned) ? null : unneeded(action);
   return ask({
     title: `${verb} ${plural(names.length, "connector")}?`,
-    body: h("ul", { class: "names" }, names.map((name) => h("li", null, name))),
+    body: [
+      h(
+        "ul",
+        { class: "names" },
+        names.map((name) => h("li", null, name)),
+      ),
+      action === "stop" && h("p", { class: "muted" }, STOPPED_STAY),
+    ],
     confirm: verb.split(" ")[0],
     async run() {
       const results = await send({ names });
@@ -32,6 +41,9 @@ export async function actOnMany(action, choice) {
     },
   });
 }
+
+const unneeded = (action) =>
+  action === "restart-failed" ? "No task has failed." : `Nothing needs that. ${STOPPED_STAY}`;
 
 const changedIn = (results) => results.filter((each) => each.changed).map((each) => each.name);
 

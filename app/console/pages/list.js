@@ -75,7 +75,11 @@ export function listPage(parameters, signal) {
     const shown = matching();
     // An action never reaches a connector that the filters hide.
     const names = shown.map((row) => row.name).filter((name) => selected.has(name));
-    const verb = (label) => button(label, action(() => actOnMany(label.toLowerCase(), { names })));
+    const verb = (label) =>
+      button(
+        label,
+        action(() => actOnMany(label.toLowerCase(), { names })),
+      );
     const choice = mayChange() && {
       kind: "choice",
       head: checkbox("Select all shown", shown),
@@ -85,7 +89,10 @@ export function listPage(parameters, signal) {
     drawChips();
     patch(tally, names.length ? `${names.length} selected` : plural(shown.length, "connector"));
     patch(bulk, names.length > 0 && ["Pause", "Resume", "Stop"].map(verb));
-    patch(rows, shown.length ? table([choice, ...COLUMNS], shown, (row) => row.name) : empty(nothing));
+    patch(
+      rows,
+      shown.length ? table([choice, ...COLUMNS], shown, (row) => row.name) : empty(nothing),
+    );
   }
 
   onOverview((overview) => {
@@ -94,7 +101,10 @@ export function listPage(parameters, signal) {
   }, signal);
 
   const actions = mayChange() && [
-    button("Restart all failed", action(() => actOnMany("restart-failed", { all: true }))),
+    button(
+      "Restart all failed",
+      action(() => actOnMany("restart-failed", { all: true })),
+    ),
     h("a", { class: "button primary", href: link("new"), "data-shortcut": "new" }, "New connector"),
   ];
   const toolbar = h("header", { class: "toolbar" }, search, chips, tally, bulk);

@@ -25,7 +25,11 @@ export function workersPage(signal) {
     patch(
       body,
       isMixed && problem("The workers do not all report the same version.", "warn"),
-      h("div", { class: "panel" }, table(COLUMNS, workers, (worker) => worker.id)),
+      h(
+        "div",
+        { class: "panel" },
+        table(COLUMNS, workers, (worker) => worker.id),
+      ),
     );
   }, signal);
   return [pageHead("Workers"), body];
