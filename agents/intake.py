@@ -255,9 +255,10 @@ class SinkIntake(ConvertingIntake):
 
     def _show_retry(self, origin: TopicPartition, retried: Failure | None) -> None:
         super()._show_retry(origin, retried)
-        self._hold(
-            retried and self._skips.stuck(origin, int(retried.offsets[0]), retried.reasons[0])
-        )
+        held = None
+        if retried:
+            held = self._skips.stuck(origin, int(retried.offsets[0]), retried.reasons[0])
+        self._hold(held)
 
     def _restored(self, records: Records) -> Records:
         if replay := self._replays.get(records.origin):

@@ -141,7 +141,7 @@ class Shift:
             self._may_skip,
             hold=self._hold,
             approvals=post.link.approvals,
-            max_size=post.throttle and post.throttle.fetch_size,
+            max_size=post.throttle.fetch_size if post.throttle else None,
         )
         rules = self._limits, self._only_finishes, self._screen, self._hold, post.throttle
         flow = Flow(plan.settings.name, fetcher, self._intake, ledger, self._under_way, *rules)

@@ -3,12 +3,16 @@
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import AsyncGenerator
 
 import numpy as np
 
 from tailrace.core.budget import MAX_TRANSFER
+from tailrace.core.compute import compute
 from tailrace.wire.batches import RawBatch
+from tailrace.wire.columns import ALL_COLUMNS, to_records
+from tailrace.wire.rows import Unreadable
 
 #: A slice is worth this long, or is one record.
 SLICE_SECONDS = 0.1
@@ -47,7 +51,7 @@ class Throttle:
         ends, due = headers["last"] + 1, np.cumsum(costs)
         offsets = np.column_stack([headers["base"], ends]).ravel()
         seconds = np.column_stack([np.append(0, due[:-1]), due]).ravel()
-        start = raw.start
+        start, opened = raw.start, -1
         while start < raw.end:
             paid = np.interp(start, offsets, seconds)
             end = max(start + 1, int(np.interp(paid + SLICE_SECONDS, seconds, offsets)))
@@ -56,6 +60,11 @@ class Throttle:
                 end = int(ends[whole - 1]) if whole < len(ends) else raw.end
             end = min(end, raw.end)
             await self._pay(float(np.interp(end, offsets, seconds) - paid))
+            if opened < whole < len(ends) and headers["base"][whole] < end:
+                # A batch that cannot be read is one bad record, and so must not come in slices.
+                opened = whole
+                if not await compute(_opens, raw.since(start).until(int(ends[whole]))):
+                    end = min(raw.end, int(ends[whole]))
             yield raw.since(start).until(end)
             start = end
 
@@ -65,3 +74,11 @@ class Throttle:
         due = max(self._paid_until, now - max(2 * SLICE_SECONDS, seconds)) + seconds
         await asyncio.sleep(due - now)
         self._paid_until = due
+
+
+def _opens(raw: RawBatch) -> bool:
+    try:
+        deque(to_records(raw, ALL_COLUMNS), maxlen=0)
+    except Unreadable:
+        return False
+    return True

@@ -214,12 +214,13 @@ def test_a_record_that_failed_several_tasks_is_listed_once(sink, source):
     assert source.listed(keys) == source.listed(keys, limit=1) == [(0, "WAITING")]
 
 
-def test_a_batch_that_cannot_be_read(sink, source, monkeypatch):
+@pytest.mark.parametrize("limit", [{}, {"tailrace.rate.limit.records": "10"}])
+def test_a_batch_that_cannot_be_read(sink, source, monkeypatch, limit):
     monkeypatch.setattr(rows, "MAX_INFLATED", 100_000)
     monkeypatch.setattr(rows, "INFLATE_STEP", 50_000)
     for values in ([b"1"], [b"2", b" " * 500_000], [b"3"]):
         source.produce(*values, **{"compression.type": "zstd", "linger.ms": 200})
-    with source.task(approving(source.failure())):
+    with source.task(limit | approving(source.failure(limit))):
         eventually(lambda: sink.column("value") == ["1", "3"])
     assert source.listed() == [(1, "UNREADABLE")]
 

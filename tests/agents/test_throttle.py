@@ -32,6 +32,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(throttle, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(throttle, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(throttle, "_opens", lambda raw: True)
     return clock
 
 

@@ -91,6 +91,17 @@ def test_a_mirrors_refused_records_become_letters_one_at_a_time(mirror, kafka, t
     assert not any(each.headers() for each in client.read_to_end(target_kafka.bootstrap, copy.name))
 
 
+def test_a_record_that_a_mirrors_transform_rejects(mirror, kafka, target_kafka):
+    keys = "transforms=f,transforms.f.type=Flatten$Value,value.converter=json"
+    mirror.reply("update", "--configs", keys + ",value.converter.schemas.enable=false")
+    client.produce(kafka.bootstrap, mirror.name, [b'{"a":1}', b"{", b'{"a":2}'])
+    mirror.await_stuck(1)
+    (skipped,) = mirror.reply("skip")["skipped"]
+    eventually(lambda: values(target_kafka, f"east.{mirror.name}") == [b'{"a":1}', b'{"a":2}'])
+    assert values(target_kafka, skipped["dead_letter_topic"]) == [b"{"]
+    assert "cannot be replayed" in mirror.run("replay").stderr
+
+
 def test_a_limit_is_set_shown_kept_to_and_removed(mirror, kafka, target_kafka):
     topic, unlimited = mirror.name, {"name": mirror.name, "records": None, "bytes": None}
     assert mirror.reply("limit") == unlimited
