@@ -32,7 +32,7 @@ class JsonFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         connector, task = SUBJECT.get()
-        error = record.exc_info and record.exc_info[0] and self.formatException(record.exc_info)
+        error = self.formatException(info) if (info := record.exc_info) and info[0] else None
         fields = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds"),
             "level": level_name(record.levelno),
@@ -67,10 +67,10 @@ class _Printed(io.RawIOBase):
         return len(data)
 
     def as_text(self) -> io.TextIOWrapper:
-        return io.TextIOWrapper(self, "utf-8", "replace", line_buffering=True)  # type: ignore[arg-type]
+        return io.TextIOWrapper(self, "utf-8", "replace", line_buffering=True)
 
 
-class JsonOutput(logging.StreamHandler):  # type: ignore[type-arg]
+class JsonOutput(logging.StreamHandler):
     """Has the real standard error to itself. Compiled libraries write to a pipe in its place."""
 
     def __init__(self) -> None:

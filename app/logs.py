@@ -53,7 +53,7 @@ def set_up_logging(root: logging.Logger, level: int, scrubber: Scrubber) -> None
     if is_json():
         # Faust's own would write to what stands in for standard error.
         files = [each for each in root.handlers if isinstance(each, logging.FileHandler)]
-        root.handlers[:] = files or [json_output()]
+        root.handlers[:] = [*files] or [json_output()]
     set_up_handlers(root, scrubber)
 
 
