@@ -95,7 +95,9 @@ class JsonOutput(logging.StreamHandler):
             self._empty_pipe()
 
     def _empty_pipe(self) -> None:
-        with suppress(BlockingIOError):
+        """Under the lock, so that the process cannot end between the reading and the writing."""
+        assert self.lock
+        with self.lock, suppress(BlockingIOError):
             self._native.write(os.read(self._pipe, PIPE_BYTES))
 
 

@@ -52,8 +52,8 @@ def set_up_logging(root: logging.Logger, level: int, scrubber: Scrubber) -> None
     logging.captureWarnings(True)
     if is_json():
         # Faust's own would write to what stands in for standard error.
-        files = [each for each in root.handlers if isinstance(each, logging.FileHandler)]
-        root.handlers[:] = [*files] or [json_output()]
+        if not any(isinstance(each, logging.FileHandler) for each in root.handlers):
+            root.handlers[:] = [json_output()]
     set_up_handlers(root, scrubber)
 
 
