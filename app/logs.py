@@ -50,10 +50,9 @@ def set_up_logging(root: logging.Logger, level: int, scrubber: Scrubber) -> None
     # Faust's default level is warning, which would hide a worker's few notices.
     logging.getLogger(OWN).setLevel(logging.INFO if level == logging.WARNING else level)
     logging.captureWarnings(True)
-    if is_json():
+    if is_json() and not any(isinstance(each, logging.FileHandler) for each in root.handlers):
         # Faust's own would write to what stands in for standard error.
-        if not any(isinstance(each, logging.FileHandler) for each in root.handlers):
-            root.handlers[:] = [json_output()]
+        root.handlers[:] = [json_output()]
     set_up_handlers(root, scrubber)
 
 
