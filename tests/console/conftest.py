@@ -19,8 +19,8 @@ def browser():
 @pytest.fixture(scope="session")
 def new_guarded_worker(unique, probe_env):  # noqa: F811
     settings = QUICK | {"offset.flush.interval.ms": 500}
-    return lambda kafka: GuardedWorker(
-        kafka.bootstrap, unique("cluster"), settings, probe_env | TOKENS
+    return lambda kafka, tokens=TOKENS: GuardedWorker(
+        kafka.bootstrap, unique("cluster"), settings, probe_env | tokens
     )
 
 

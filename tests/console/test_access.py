@@ -109,12 +109,13 @@ def test_a_banner_says_when_the_worker_does_not_answer(console, worker, probe):
 
 @pytest.mark.slow
 def test_a_banner_says_when_kafka_is_down_and_then_the_worker(browser, new_guarded_worker, probe):
-    with Kafka() as kafka, new_guarded_worker(kafka) as worker:
+    with Kafka() as kafka, new_guarded_worker(kafka, tokens={}) as worker:
         worker.create(probe.name, probe.config, "STOPPED")
         console = Console(browser, worker.url)
-        console.open()
+        console.open(token=None)
         banner = console.page.locator("#banner")
         expect(console.link(probe.name)).to_be_visible()
+        expect(console.button("Sign out")).to_have_count(0)
         kafka.kill()
         expect(banner).to_contain_text("Stale since")
         expect(console.link(probe.name)).to_be_visible()

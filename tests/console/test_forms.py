@@ -135,6 +135,7 @@ def test_an_edit_keeps_secrets_and_what_others_changed_meanwhile(console, worker
     # With no change, a dry run that holds the secret itself shows that it is the stored one.
     same = worker.api("PATCH", f"{probe.path}/config?dryRun=true", {"probe.pin": SECRET})
     assert same["action"] == "none"
+    assert any(b'"probe.pin":"********"' in body for _, body in console.replies)
 
     headers = {"Authorization": f"Bearer {TOKEN}"}
     for body in ({"config": before}, {"revision": 1, "config": []}):

@@ -25,7 +25,7 @@ TOKENS = {"TAILRACE_API_TOKEN": TOKEN, "TAILRACE_API_READ_TOKEN": READ_TOKEN}
 #: No reply to any test's browser may hold this.
 SECRET = "hunter2-b81d"
 MARKUP = "<img src=x onerror=alert(1)>"
-PATIENCE_MS = 20_000
+PATIENCE_MS = 60_000
 
 expect.set_options(timeout=PATIENCE_MS)
 

@@ -41,6 +41,7 @@ export function ask({ title, body, confirm, run, danger = false, wide = false })
     event.preventDefault();
     if (confirm) running ??= attempt().finally(() => (running = null));
   };
+  form.oninput = () => failure.replaceChildren();
   dialog.onkeydown = trapFocus;
   document.body.append(dialog);
   dialog.showModal();
