@@ -84,7 +84,8 @@ def supply_secrets(items: Sequence[Item], path: Path) -> None:
 def in_parts(items: Sequence[Item]) -> Iterator[list[Item]]:
     """Each fits in a request, and has all the stored entries, which a dry run does not keep."""
     entries = [item for item in items if item["kind"] != "connector"]
-    part, room = [], MAX_PART_BYTES - SPARE_BYTES - len(orjson.dumps(entries))
+    part: list[Item] = []
+    room = MAX_PART_BYTES - SPARE_BYTES - len(orjson.dumps(entries))
     left = room
     for item in (item for item in items if item["kind"] == "connector"):
         if (size := len(orjson.dumps(item)) + 1) > left and part:

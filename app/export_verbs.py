@@ -32,7 +32,8 @@ def _lines(session: Session, method: str, path: str, body: object = None) -> Ite
 @click.option("--partial", is_flag=True, help="Write it even if some positions cannot be read.")
 def export(session: Session, file: Path, partial: bool) -> None:
     """Save the connectors and their positions to FILE, or with - to standard output."""
-    header, items = {}, []
+    header: dict[str, Any] = {}
+    items = []
     for line in _lines(session, "GET", "/export"):
         header |= line.get("header", {})
         items += [line["item"]] if "item" in line else []
@@ -69,7 +70,8 @@ def rebuild(
     session: Session, file: Path, secrets: Path | None, dry_run: bool, **options: bool
 ) -> None:
     """Make again the connectors and positions of an export that the cluster has lost."""
-    items, found = read_export(file), {}
+    items = read_export(file)
+    found: dict[tuple[str, str], Any] = {}
     if secrets:
         supply_secrets(items, secrets)
     for part in in_parts(items):

@@ -169,17 +169,20 @@ def _required(config: Mapping[str, str], key: str) -> str:
 
 
 def _import(kind: Kind, entry: EntryPoint, key: str) -> Any:
-    package = f" of the package {entry.dist.name}" if entry.dist else ""
-    subject = f"the {kind} {entry.name}{package}"
+    def refusal(problem: str) -> InvalidConfig:
+        # Only now, since a package's name is parsed from its file each time.
+        package = f" of the package {entry.dist.name}" if entry.dist else ""
+        return InvalidConfig({key: f"the {kind} {entry.name}{package} {problem}"})
+
     try:
         plugin = entry.load()
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
-        raise InvalidConfig({key: f"{subject} cannot be imported: {cause}"}) from None
+        raise refusal(f"cannot be imported: {cause}") from None
     types = [f"{base.__module__}.{base.__name__}" for base in type(plugin).__mro__]
     if CONTRACTS[kind] not in types:
         problem = f"{entry.value} is a {types[0].removeprefix('builtins.')}"
-        raise InvalidConfig({key: f"{subject} must be a {CONTRACTS[kind]}, but {problem}"})
+        raise refusal(f"must be a {CONTRACTS[kind]}, but {problem}")
     return plugin
 
 

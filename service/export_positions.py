@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import orjson
@@ -77,7 +78,7 @@ class Kept:
     in_group: Notes
     topic_ids: dict[str, str]
 
-    @property
+    @cached_property
     def notes(self) -> Notes:
         return self.in_topic | self.in_group
 

@@ -47,8 +47,8 @@ def _going_back(
     if number is None and len(numbers) == 1:
         raise NotFound(f"Connector {spec.name} has no earlier revision")
     if (number := numbers[-2] if number is None else number) not in numbers:
-        kept = f"it keeps {numbers[0]} to {numbers[-1]}"
-        raise NotFound(f"Connector {spec.name} has no revision {number}: {kept}")
+        span = f"it keeps {numbers[0]} to {numbers[-1]}"
+        raise NotFound(f"Connector {spec.name} has no revision {number}: {span}")
     wanted, *later = revisions[numbers.index(number) :]
     config, lender = with_newest_secrets(wanted, [] if old_secrets else later)
     notes = []

@@ -80,7 +80,7 @@ async def import_connector(
             differences=[*_differences(plan, config), *checked["warnings"]],
         )
         ours = {"our_digest": digest_of(config), "inherited": sorted(inherited)}
-        move = Move(**seen, **ours, **(move.model_extra or {}))
+        move = Move.model_validate({**(move.model_extra or {}), **seen, **ours})
         return {} if dry_run else {"config": config, "state": "STOPPED", "move": move}
 
     try:

@@ -131,7 +131,7 @@ async def count_records(
     store: Store, archived: Archived, count: Callable[[io.BufferedReader], int]
 ) -> int:
     try:
-        file = io.BufferedReader(_Remote(store, archived), READ_BYTES)
+        file: io.BufferedReader = io.BufferedReader(_Remote(store, archived), READ_BYTES)
         return await asyncio.to_thread(count, file)
     except (pa.ArrowException, OSError):
         raise Fatal(f"{store.url(archived.name)} is not in the connector's format") from None

@@ -44,7 +44,8 @@ async def follow(replica, commands, rng):
         await replica.turn.acquire()
         if offset < len(commands):
             if offset == len(commands) - 1 or rng.random() < 0.5:
-                await writer.take(offset, commands[offset].encode())
+                batch = commands[offset:][: rng.randint(1, 3)]
+                await writer.take(offset, *(each.encode() for each in batch))
             offset += 1
 
 

@@ -288,13 +288,56 @@ def test_five_hundred_connectors(site, tmp_path):
         print(f"{arguments[0]}: {time.monotonic() - start:.1f} s")
         return reply
 
-    with site.worker():
-        for number in range(500):
-            site.create(f"c{number}", probe | {"probe.pin": f"pin-{number}"}, "PAUSED")
-        assert timed("export", site.file)["connectors"] == 500
+    spec = {"state": "PAUSED", "config": probe}
+    items = [{"kind": "connector", "name": f"c{number}", "spec": spec} for number in range(500)]
+    site.file.write_bytes(orjson.dumps({"tailrace_export": 1, "items": items}))
     with site.worker():
         assert [each["result"] for each in timed("rebuild", site.file)["results"]] == [
             "created"
         ] * 500
+        assert timed("export", site.file)["connectors"] == 500
         for verb in ("resume", "pause", "stop"):
             assert [each["changed"] for each in timed(verb, "--all")["results"]] == [True] * 500
+
+
+@pytest.mark.slow
+def test_each_format_that_is_counted_goes_on_from_its_last_object(site, minio, bucket):
+    topic = site.name
+    plain = {"file.compression.type": "none"}
+    confluent = {
+        "connector.class": "io.confluent.connect.s3.S3SinkConnector",
+        "storage.class": "io.confluent.connect.s3.storage.S3Storage",
+        "format.class": "io.confluent.connect.s3.format.json.JsonFormat",
+        "value.converter": "json",
+        "flush.size": "1",
+        "topics": topic,
+        "s3.bucket.name": bucket,
+        "s3.region": minio.region,
+        "store.url": minio.endpoint,
+        "aws.access.key.id": minio.access_key,
+        "aws.secret.access.key": minio.secret_key,
+    }
+    configs = {
+        "csv": plain | {"format.output.type": "csv"},
+        "array": {"format.output.type": "json", "file.compression.type": "zstd"},
+        "backup": {"format.output.type": "backup", "file.compression.type": "zstd"},
+    }
+    configs = {name: archive(minio, bucket, topic, name, keys) for name, keys in configs.items()}
+    configs["dated"] = archive(minio, bucket, topic, "dated/{{timestamp:unit=yyyy}}")
+    configs["confluent"] = confluent
+    client.create_topic(site.home, topic, 2)
+    send(site.home, topic, range(10))
+    with site.worker():
+        for name, config in configs.items():
+            site.create(name, config)
+        site.await_end(10, *configs)
+        site.cli("export", site.file)
+        send(site.home, topic, range(10, 20))
+        site.await_end(20, *configs)
+    site.lose_positions(*configs)
+    send(site.home, topic, range(20, 30))
+    with site.worker():
+        site.rebuild("--stopped")
+        for name in configs:
+            offsets = site.call("GET", f"/connectors/{name}/offsets")["offsets"]
+            assert [each["offset"]["kafka_offset"] for each in offsets] == [10, 10], name
