@@ -36,7 +36,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
-PAGE = Schema("ConsoleFile", TEXT, "*/*")
+PAGE = Schema("ConsoleFile", {"type": "string"}, "*/*")
 SESSION = Schema(
     "Session",
     record(

@@ -54,7 +54,7 @@ def _completed(reply: Json, config: Mapping[str, str]) -> Json:
     sections = _sections(config)
     entries = {entry["definition"]["name"]: entry for entry in reply["configs"]}
     for name, doc, secret in (*_alias_keys(config), *_client_keys(sections)):
-        blank = {"name": name, "value": None, "recommended_values": [], "errors": []}
+        blank: Json = {"name": name, "value": None, "recommended_values": [], "errors": []}
         entry = entries.setdefault(name, {"definition": {}, "value": blank | {"visible": True}})
         if plugin_scope(name) or not entry["definition"].get("documentation"):
             entry["definition"] = definition(name, key(name, None, doc, secret=secret))
