@@ -6,7 +6,7 @@ import time
 
 import pytest
 from click.testing import CliRunner
-from confluent_kafka.admin import ConfigResource
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tailrace.app.cli import main
 from tests.support import kafka as client
@@ -82,8 +82,9 @@ def test_a_mirrors_refused_records_become_letters_one_at_a_time(mirror, kafka, t
 
     mirror.reply("replay")
     assert [each["offset"] for each in mirror.reply("dead-letters")["letters"]] == [1, 3]
-    copy = ConfigResource("topic", f"east.{topic}", {"max.message.bytes": "100000"})
-    client.admin(target_kafka.bootstrap).alter_configs([copy])[copy].result()
+    larger = ConfigEntry("max.message.bytes", "100000", incremental_operation=AlterConfigOpType.SET)
+    copy = ConfigResource("topic", f"east.{topic}", incremental_configs=[larger])
+    client.admin(target_kafka.bootstrap).incremental_alter_configs([copy])[copy].result()
     eventually(lambda: mirror.reply("replay")["until"] == [])
     assert mirror.reply("dead-letters")["letters"] == []
     client.produce(kafka.bootstrap, topic, [b"d"])
@@ -92,8 +93,8 @@ def test_a_mirrors_refused_records_become_letters_one_at_a_time(mirror, kafka, t
 
 
 def test_a_record_that_a_mirrors_transform_rejects(mirror, kafka, target_kafka):
-    keys = "transforms=f,transforms.f.type=Flatten$Value,value.converter=json"
-    mirror.reply("update", "--configs", keys + ",value.converter.schemas.enable=false")
+    keys = "transforms=f,transforms.f.type=Flatten$Value,tailrace.value.format=json"
+    mirror.reply("update", "--configs", keys)
     client.produce(kafka.bootstrap, mirror.name, [b'{"a":1}', b"{", b'{"a":2}'])
     mirror.await_stuck(1)
     (skipped,) = mirror.reply("skip")["skipped"]

@@ -101,7 +101,7 @@ def test_a_refused_record_waits_for_the_command_that_is_shown(flow, config, bad,
     with flow.task(UNSYNCED) as task:
         held = hold_of(task, reason)
         assert "partition 0 offset 120" in held.cause
-        assert f"tailrace resolve {flow.topic} --topic {flow.topic} --partition 0" in task.trace
+        assert f"tailrace skip {flow.topic} --topic {flow.topic} --partition 0" in task.trace
         time.sleep(0.7)
         assert_the_other_partition_flows(flow)
         assert len(values(flow)) == 120

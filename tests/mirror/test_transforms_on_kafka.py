@@ -124,7 +124,7 @@ def test_an_illegal_name_and_a_rejected_record_hold_back_nothing_else(flow):
         flow.await_values(task, f"east.{name}-cards", [b'{"card":""}'] * 2)
         assert f"topic {name}-odd is held back" in task.trace
         assert "partition 0 offset 1" in task.trace
-        assert "tailrace resolve" in task.trace
+        assert "tailrace skip" in task.trace
     with flow.task(keys | {"tailrace.resolved": held.way_out.token}) as task:
         flow.await_values(task, f"east.{name}-cards", [b'{"card":""}'] * 3)
 
