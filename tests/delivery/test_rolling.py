@@ -79,7 +79,7 @@ def test_a_worker_exits_in_time_while_a_server_hangs(kafka, unique, request, hun
             assert seconds_to_exit(leaver) < LONGEST_DRAIN
         finally:
             server.thaw()
-        assert "did not drain in time" in leaver.log_path.read_text()
+        assert "and committed 0\n" in leaver.log_path.read_text()
         pipeline.update({"tailrace.flush.interval.ms": "200"})
         pipeline.deliver(1)
 
