@@ -16,7 +16,7 @@ from tailrace.service.offsets_site import Site
 from tailrace.service.rebuild_verdicts import Verdict, Verdicts
 from tailrace.targets.objects import census
 from tailrace.targets.objects.base import ArchiveSettings
-from tailrace.targets.objects.census import Archived
+from tailrace.targets.objects.census import Tail
 from tailrace.targets.objects.store import Store
 from tailrace.wire.batches import RawBatch
 from tailrace.wire.columns import to_records
@@ -28,30 +28,30 @@ async def square_with_bucket(
     site: Site, stale: Mapping[TopicPartition, Position], ends: Mapping[TopicPartition, int]
 ) -> Verdicts:
     settings: ArchiveSettings = site.plan.settings
-    naming = settings.naming()
-    if naming.template.keeps_last:
+    if settings.naming().template.keeps_last:
         return {}
     async with settings.open_store() as store:
         try:
             if settings.transforms:
                 raise Fatal("its transforms may put records under other names")
             starts = {tp: at.reach for tp, at in stale.items()}
-            has_folders = settings.has_folders
-            found = await census.last_objects(store, naming, starts, has_folders=has_folders)
+            tails = await census.find_tails(store, settings, starts)
+            if not tails and any(at.offset and not at.is_reset for at in stale.values()):
+                raise Fatal("the bucket has none of its objects, so they may have been moved")
         except Fatal as error:
             return {tp: Verdict.doubted(at, str(error)) for tp, at in stale.items()}
         verdicts = {}
         for tp, at in stale.items():
             if tp.topic == settings.replayed_topic:
                 verdicts[tp] = Verdict.doubted(at, "replayed letters go under other names")
-            elif objects := found.get(tp):
+            elif tp in tails and tails[tp].objects:
                 try:
-                    end = await _end_of(site, store, tp, range(at.reach, ends[tp]), at, objects)
+                    end = await _end_of(site, store, tp, at, ends[tp], tails[tp])
                     verdicts[tp] = Verdict(at.moved_to(end))
                 except Fatal as error:
                     way_out = (
-                        f"To archive them once, move away its objects that start at {at.reach}"
-                        f" or later, the last being {store.url(objects[-1].name)}, and rebuild"
+                        f"To archive them once, move away its objects that start at {at.reach} or"
+                        f" later, up to {store.url(max(tails[tp].objects).name)}, and rebuild"
                     )
                     verdicts[tp] = Verdict.doubted(at, f"{error}. {way_out}")
     return verdicts
@@ -74,15 +74,12 @@ def _counter(settings: ArchiveSettings) -> Callable[[io.BufferedReader], int]:
 
 
 async def _end_of(
-    site: Site,
-    store: Store,
-    tp: TopicPartition,
-    since: range,
-    at: Position,
-    objects: list[Archived],
+    site: Site, store: Store, tp: TopicPartition, at: Position, log_end: int, tail: Tail
 ) -> int:
     """The offset after the last object. Raises `Fatal` if it cannot be proven."""
-    count = _counter(site.plan.settings)
+    count, objects = _counter(site.plan.settings), sorted(tail.objects)
+    if len(tail.kinds) > 1:
+        raise Fatal("another connector's objects may be among its own")
     if at.former_end > at.reach:
         raise Fatal("objects from before a rewind may be among them")
     if not (cut := await census.cut_of(store, objects[-1])):
@@ -91,11 +88,11 @@ async def _end_of(
     while first >= 0 and await census.cut_of(store, objects[first]) == cut:
         first -= 1
     # With the object before the last cut, or else from the position, a missing first file shows.
-    start = objects[first].start if first >= 0 else since.start
+    start = objects[first].start if first >= 0 else at.reach
     objects = objects[max(0, first) :]
     counts = [await census.count_records(store, each, count) for each in objects]
     rows = [0, *accumulate(counts)]
-    offsets = await _offsets_of(site, tp, range(start, since.stop), {*rows[:-1], rows[-1] - 1})
+    offsets = await _offsets_of(site, tp, range(start, log_end), {*rows[:-1], rows[-1] - 1})
     if [*map(offsets.get, rows[:-1])] != [each.start for each in objects] or 0 in counts:
         raise Fatal("its last objects do not join up with the source's records")
     if (last := offsets.get(rows[-1] - 1)) is None:

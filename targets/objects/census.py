@@ -6,7 +6,9 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,6 +18,7 @@ from tailrace.core.compute import compute
 from tailrace.core.errors import Fatal
 from tailrace.core.positions import TopicPartition
 from tailrace.formats.files.base import Lines
+from tailrace.targets.objects.base import ArchiveSettings
 from tailrace.targets.objects.cut import MAX_FILES
 from tailrace.targets.objects.names import Naming
 from tailrace.targets.objects.store import Listed, Store
@@ -44,7 +47,7 @@ def _shape(naming: Naming, topic: str, *, has_folders: bool) -> list[str]:
     return template.render(values, folder).split("\0")
 
 
-def _pattern(shape: list[str]) -> re.Pattern[str]:
+def _pattern(shape: list[str], endings: Collection[str]) -> re.Pattern[str]:
     parts, seen = [re.escape(shape[0])], set()
     for variable, text in zip(shape[1::2], shape[2::2], strict=True):
         if (group := _GROUPS.get(variable)) and group not in seen:
@@ -55,31 +58,47 @@ def _pattern(shape: list[str]) -> re.Pattern[str]:
         parts.append(re.escape(text))
     if len(seen) < len(_GROUPS):
         raise Fatal("its names do not show the partition and the start offset")
-    return re.compile("".join(parts), re.DOTALL)
+    ending = "|".join(map(re.escape, endings))
+    return re.compile(f"{''.join(parts)}(?:{ending})", re.DOTALL)
 
 
-async def last_objects(
-    store: Store, naming: Naming, starts: dict[TopicPartition, int], *, has_folders: bool
-) -> dict[TopicPartition, list[Archived]]:
-    """Those that start at these offsets or later, in order: all of the last cut, and one more."""
-    shapes = {tp.topic: _shape(naming, tp.topic, has_folders=has_folders) for tp in starts}
-    patterns = {topic: _pattern(shape) for topic, shape in shapes.items()}
-    found: dict[TopicPartition, list[Archived]] = defaultdict(list)
+@dataclass
+class Tail:
+    """One partition's objects."""
+
+    #: Those from some offset on, as a heap: all of the last cut, and one more.
+    objects: list[Archived] = field(default_factory=list)
+    #: Up to two of all its names, without their numbers.
+    kinds: set[str] = field(default_factory=set)
+
+    def add(self, archived: Archived, since: int) -> None:
+        if len(self.kinds) < 2:
+            self.kinds.add(re.sub(r"\d+", "", archived.name))
+        if archived.start >= since:
+            push = heapq.heappushpop if len(self.objects) > MAX_FILES else heapq.heappush
+            push(self.objects, archived)
+
+
+async def find_tails(
+    store: Store, settings: ArchiveSettings, starts: Mapping[TopicPartition, int]
+) -> dict[TopicPartition, Tail]:
+    """Of the partitions that have any object."""
+    naming, endings = settings.naming(), settings.file_formats().keys()
+    shapes = {tp.topic: _shape(naming, tp.topic, has_folders=settings.has_folders) for tp in starts}
+    patterns = {topic: _pattern(shape, endings) for topic, shape in shapes.items()}
+    found: dict[TopicPartition, Tail] = defaultdict(Tail)
 
     def take(page: list[Listed], topics: Collection[str]) -> None:
-        for topic in topics:
-            for name, size in page:
-                if match := patterns[topic].fullmatch(name):
-                    tp, start = TopicPartition(topic, int(match["partition"])), int(match["start"])
-                    if start >= starts.get(tp, start + 1):
-                        push = heapq.heappushpop if len(found[tp]) > MAX_FILES else heapq.heappush
-                        push(found[tp], Archived(start, name, size))
+        for topic, (name, size) in product(topics, page):
+            match = patterns[topic].fullmatch(name)
+            if match and (tp := TopicPartition(topic, int(match["partition"]))) in starts:
+                found[tp].add(Archived(int(match["start"]), name, size), starts[tp])
 
     for prefix in {shape[0] for shape in shapes.values()}:
         topics = [topic for topic, shape in shapes.items() if shape[0] == prefix]
         async for page in store.listing(prefix):
             await compute(take, page, topics)
-    return {tp: sorted(objects) for tp, objects in found.items()}
+    return dict(found)
 
 
 async def cut_of(store: Store, archived: Archived) -> str | None:
