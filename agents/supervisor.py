@@ -17,6 +17,7 @@ from tailrace.tables.specs import Spec
 from tailrace.tables.status import Report, TaskId
 
 RETRY_SECONDS = 1.0
+REST_PER_WORK, LONGEST_REST = 4, 0.1
 #: In seconds since the worker was told to go: when tasks stop waiting for their heirs, when they
 #: are aborted, and when they are left behind. Platforms kill a process at 30.
 STOP_AT, ABORT_AT, GIVE_UP_AT = 10.0, 22.0, 24.0
@@ -40,9 +41,11 @@ class Supervisor:
 
     async def supervise(self) -> None:
         while True:
-            change = self._cluster.changes.upcoming()
+            change, began = self._cluster.changes.upcoming(), time.monotonic()
             self._reconcile()
             self._watch_crews()
+            # With hundreds of connectors a pass is slow, so a burst of changes shares a few.
+            await asyncio.sleep(min(LONGEST_REST, REST_PER_WORK * (time.monotonic() - began)))
             await change.wait()
 
     async def publish(self) -> None:
