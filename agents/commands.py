@@ -114,15 +114,17 @@ class Writer:
             await self._execute(offset, values)
         while self._position < offset + len(values):
             try:
-                await self._read_on()
+                await self.read_on()
                 return
             except Transient as error:
                 log.warning("Cannot read %s: %s", self._topic, error)
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _read_on(self) -> None:
+    async def read_on(self) -> int:
+        """Execute all that the topic holds, and return its end."""
         async for rows, after in self._read(self._topic, self._position):
             await self._execute(after - len(rows), [value for _, value in rows])
+        return self._position
 
     async def _execute(self, first: int, values: Sequence[bytes]) -> None:
         """Those for different specs go side by side, as none depends on another."""
@@ -145,11 +147,16 @@ class Writer:
 
 async def _write_in_batches(writer: Writer, waiting: asyncio.Queue[tuple[int, bytes]]) -> None:
     """Whatever comes while one batch is written makes the next."""
+    read_until = 0
     while True:
         batch = [await waiting.get(), *(waiting.get_nowait() for _ in range(waiting.qsize()))]
         for _, numbered in groupby(enumerate(batch), lambda each: each[1][0] - each[0]):
             offsets, values = zip(*(command for _, command in numbered), strict=True)
             await writer.take(offsets[0], *values)
+        if len(batch) > 1 and batch[-1][0] >= read_until:
+            # Faust passes on one command at each turn of the loop, and a busy worker has few.
+            with suppress(Transient):
+                read_until = await writer.read_on()
 
 
 def add_command_agent(cluster: Cluster) -> None:

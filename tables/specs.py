@@ -5,6 +5,7 @@ connector, a thawed writer's late copy of an old revision would be the one that 
 For the same reason a deleted connector keeps a last, empty revision.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,8 +22,11 @@ from tailrace.core.errors import Fatal
 from tailrace.core.plugins import version_of
 from tailrace.tables.history import History
 from tailrace.tables.moves import Move
-from tailrace.tables.shared import Changes, Read, SharedTable
+from tailrace.tables.shared import Changes, Read, SharedTable, append
 from tailrace.tables.stored import Stored
+
+#: So many writes at once.
+BURST = 8
 
 
 def digest_of(config: Mapping[str, str]) -> str:
@@ -102,6 +106,8 @@ class Specs(SharedTable):
         self._revisions: dict[str, set[int]] = defaultdict(set)
         #: Why the writer did not execute some commands of late, by their fingerprints.
         self.refusals: dict[str, str] = {}
+        self._writes = 0
+        self._hurrying: asyncio.Task[bool] | None = None
         self._watchers: dict[object, list[Spec]] = {}
 
     def __getitem__(self, name: str) -> Spec:
@@ -129,6 +135,27 @@ class Specs(SharedTable):
         for revision in sorted(self._revisions[spec.name]):
             if revision < spec.revision:
                 await self._write(_key(spec.name, revision), None)
+
+    async def _write(self, key: bytes, value: bytes | None) -> None:
+        """Faust passes on one row at each turn of the loop, so a burst is read directly."""
+        self._writes += 1
+        try:
+            offset = await append(self._rows.changelog_topic, key, value)
+            while self._writes > BURST and self.position <= offset:
+                if not self._hurrying or self._hurrying.done():
+                    self._hurrying = asyncio.create_task(self._hurry())
+                if not await asyncio.shield(self._hurrying):
+                    break
+            await self.reach(offset + 1)
+        finally:
+            self._writes -= 1
+
+    async def _hurry(self) -> bool:
+        """Whether it got further."""
+        before = self.position
+        async with self._reading:
+            await self._read_on()
+        return self.position > before
 
     def _index(self, key: bytes, value: bytes | None) -> None:
         name, revision = orjson.loads(key)
