@@ -11,7 +11,7 @@ from tailrace.agents.plan import Plan, plan_of
 from tailrace.agents.vault import claim_uses
 from tailrace.config.files import Definition, TargetState, named, without_nulls
 from tailrace.config.secrets import masked, unmasked
-from tailrace.core.compute import compute
+from tailrace.core.compute import compute, compute_unless_brief
 from tailrace.core.errors import TailraceError, Transient
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.subjects import working_for
@@ -331,7 +331,8 @@ class Connectors:
     async def _store(self, before: Spec, wanted: Spec) -> Spec | None:
         """None if another change came first. A rebuild brings a history of its own."""
         if wanted.config != before.config and wanted.history is before.history:
-            history = await compute(next_history, before, wanted)
+            size = len(before.encode()) + len(wanted.encode())
+            history = await compute_unless_brief(size, next_history, before, wanted)
             wanted = wanted.model_copy(update={"history": history})
         await claim_uses(self._cluster, before, wanted)
         after = await submit(self._cluster, wanted)
