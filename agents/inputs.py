@@ -60,7 +60,7 @@ def _inputs(resolution: Resolution, worker: WorkerSettings, edition: int) -> Inp
     own = store_files(resolution.config)
     key_files = frozenset(path for name, path in own.items() if name.endswith(CLOUD_KEY_FILE))
     paths = {*own.values(), *store_files(worker.keys_under("")).values()}
-    sources = resolution.sources | {Source("", path) for path in paths}
+    sources = resolution.sources | {Source.of_file(path) for path in paths}
     stores = {path: _digest(path, is_json=path in key_files) for path in paths}
     return Inputs(edition, sources, resolution.provided, stores, key_files)
 

@@ -9,19 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
-from tailrace.agents.commands import submit
+from tailrace.agents.commands import Refusal, submit
 from tailrace.agents.inputs import Inputs, read_inputs, rotated
 from tailrace.agents.placement import place
 from tailrace.agents.run import DRAIN_SECONDS, Run
-from tailrace.config.watching import LOOK_SECONDS, Watcher
-from tailrace.core.errors import InvalidConfig
+from tailrace.config.watching import LOOK_SECONDS, RECHECK_SECONDS, Watcher, safe_cause
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.core.subjects import working_for
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
 from tailrace.tables.status import TaskId
 
-RECHECK_SECONDS = 30.0
 SUBMIT_SECONDS = 5.0
 #: A task that is retrying is unlikely to drain, and aborting it loses nothing.
 BRIEF_DRAIN_SECONDS = 3.0
@@ -40,6 +38,8 @@ class _Case:
     checked: float | None = None
     recheck_at: float = math.inf
     problem: str = ""
+    #: The writer has refused to clear its failure, and is not asked again before this.
+    refused_until: float = -math.inf
 
     @property
     def has_failed(self) -> bool:
@@ -69,6 +69,8 @@ class Rotations:
             await self._watcher.look(sources)
             edition, due = self._cluster.settings.edition, []
             for case in self._cases.values():
+                if time.monotonic() < case.refused_until:
+                    continue
                 if case.inputs.edition != edition:
                     await self._restart(case, ["the worker's credentials"])
                 elif case.inputs.sources and (changed := await self._changes(case)):
@@ -116,7 +118,7 @@ class Rotations:
             try:
                 changed: list[str] = await on_plugin_thread(rotated, *question)
             except Exception as error:
-                problem = str(error) if isinstance(error, InvalidConfig) else type(error).__name__
+                problem = safe_cause(error)
                 if problem != case.problem and not case.has_failed:
                     log.warning("%s keeps its old values: %s", _label(case), problem)
                 case.problem, case.recheck_at = problem, time.monotonic() + RECHECK_SECONDS
@@ -141,9 +143,14 @@ class Rotations:
         if cluster.outage or spec.run_of(index) != case.spec.run_of(index):
             return False
         runs = {"task_runs": spec.task_runs | {str(index): uuid4().hex}}
-        with suppress(TimeoutError):
-            async with asyncio.timeout(SUBMIT_SECONDS):
-                return await submit(cluster, spec.model_copy(update=runs)) is not None
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SUBMIT_SECONDS):
+                    return await submit(cluster, spec.model_copy(update=runs)) is not None
+        except Refusal as error:
+            case.refused_until = time.monotonic() + RECHECK_SECONDS
+            with working_for(spec.name, index):
+                log.warning("%s cannot start again: %s", _label(case), error)
         return False
 
 

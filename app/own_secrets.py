@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+import math
+import time
 
 from tailrace.app.credentials import renew_password
 from tailrace.config.clients import worker_client
 from tailrace.config.environment import parse_worker
 from tailrace.config.providers import changed_references
-from tailrace.config.watching import LOOK_SECONDS, Watcher
+from tailrace.config.watching import LOOK_SECONDS, RECHECK_SECONDS, Watcher, safe_cause
 from tailrace.config.worker import WorkerSettings
-from tailrace.core.errors import InvalidConfig
 from tailrace.core.plugins import on_plugin_thread
 from tailrace.tables.cluster import Cluster
 
@@ -22,18 +23,22 @@ async def follow_own_secrets(cluster: Cluster) -> None:
     if not (origin := settings.origin):
         return
     watcher, provided, checked = Watcher(settings), origin.provided, None
+    recheck_at = math.inf
     while True:
         await asyncio.sleep(LOOK_SECONDS)
         await watcher.look(origin.sources)
-        if (state := watcher.at_rest_since(origin.sources)) in (None, checked):
+        state = watcher.at_rest_since(origin.sources)
+        if state is None or (state == checked and time.monotonic() < recheck_at):
             continue
-        checked = state
+        is_news, checked, recheck_at = state != checked, state, math.inf
         try:
             newer, _ = await on_plugin_thread(parse_worker, origin.written)
             assert newer.origin
             changed = changed_references(provided, newer.origin.provided)
-        except InvalidConfig as error:
-            log.warning("The worker keeps its old settings: %s", error)
+        except Exception as error:
+            if is_news:
+                log.warning("The worker keeps its old settings: %s", safe_cause(error))
+            recheck_at = time.monotonic() + RECHECK_SECONDS
             continue
         await watcher.look(origin.sources)
         if changed and state == watcher.at_rest_since(origin.sources):

@@ -24,7 +24,8 @@ class Provider:
     #: their message shown.
     get: Callable[[Any, str, Collection[str]], Mapping[str, str]]
     #: From a path and keys to the files that decide their values, which are then read again only
-    #: when one of those changes. Without it, `get` is called every few seconds.
+    #: when one of those changes. If there are none, the values are never followed. Without it,
+    #: `get` is called every few seconds.
     files: Callable[[str, Collection[str]], Iterable[Path]] | None = None
 
 

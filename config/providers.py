@@ -156,7 +156,7 @@ class Resolution:
         ]
         if len(self._references) > MAX_REFERENCES:
             raise InvalidConfig({"config": f"has over {MAX_REFERENCES} references"})
-        #: Where providers were asked.
+        #: Where providers were asked, and may be watched.
         self.sources: frozenset[Source] = frozenset()
         #: By the text of each reference.
         self._values = self._read()
@@ -186,9 +186,13 @@ class Resolution:
 
     @property
     def provided(self) -> dict[str, str]:
-        """By reference, what providers have given."""
-        asked = (match[0] for _, match in self._references if match[1] in self._worker.providers)
-        return {reference: self._values[reference] for reference in asked}
+        """By reference, what its `sources` have given."""
+        watched = {(source.alias, source.path) for source in self.sources}
+        return {
+            match[0]: self._values[match[0]]
+            for _, match in self._references
+            if (match[1], match[2] or "") in watched
+        }
 
     @cached_property
     def secret_keys(self) -> list[str]:
@@ -257,8 +261,6 @@ class Resolution:
         values, length = {}, 0
         for (alias, path, _), references in by_source.items():
             keys = sorted({match[3] for _, match in references})
-            if not self._is_stored(alias):
-                self.sources |= {Source(alias, path, tuple(keys))}
             try:
                 found = self._ask(alias, path, keys)
             except TailraceError as error:
@@ -285,6 +287,10 @@ class Resolution:
             if self._host and _is_unlimited(settings):
                 for name in keys:
                     settings.shield(self._host.keys_under(""), path, name)
+            files = tuple(provider.files(path, keys)) if provider.files else None
+            # With no file to go by, a value that differs at each reading would pass for a rotation.
+            if files != ():
+                self.sources |= {Source(alias, path, tuple(keys), files)}
             return dict(provider.get(settings, path, keys))
         except TailraceError:
             raise

@@ -9,20 +9,34 @@ from typing import NamedTuple
 
 from tailrace.config.extensions import WorkerExtensions
 from tailrace.config.renewal import file_versions
+from tailrace.core.errors import InvalidConfig
 
 LOOK_SECONDS = 1.0
 #: For a provider that names no files, and so must be asked for its values.
 ASK_SECONDS = 5.0
 #: Whoever writes a file in pieces, or several files in turn, has this long for each step.
 REST_SECONDS = 2.5
+#: After a change that could not be followed.
+RECHECK_SECONDS = 30.0
 
 
 class Source(NamedTuple):
-    """Some keys of a provider. With no alias, the file at the path."""
+    """Some keys of a provider, or just a file."""
 
     alias: str
     path: str
     keys: tuple[str, ...] = ()
+    #: Those that decide its values. None if the provider must be asked.
+    files: tuple[Path, ...] | None = None
+
+    @classmethod
+    def of_file(cls, path: str) -> "Source":
+        return cls("", path, files=(Path(path),))
+
+
+def safe_cause(error: Exception) -> str:
+    """Why new values could not be read. Only a refusal has had them taken out of its message."""
+    return str(error) if isinstance(error, InvalidConfig) else type(error).__name__
 
 
 @dataclass
@@ -37,7 +51,7 @@ class Watcher:
 
     def __init__(self, worker: WorkerExtensions) -> None:
         self._worker = worker
-        self._files: dict[Source, list[Path] | None] = {}
+        self._sources: Collection[Source] = ()
         self._seen: dict[Source, _Sighting] = {}
         self._asking: dict[str, asyncio.Task[None]] = {}
 
@@ -52,27 +66,18 @@ class Watcher:
 
     async def look(self, sources: Collection[Source]) -> None:
         """Other sources are forgotten. It does not wait for a provider that must be asked."""
-        self._files = {
-            each: self._files[each] if each in self._files else self._files_of(each)
-            for each in sources
-        }
-        self._seen = {each: seen for each, seen in self._seen.items() if each in self._files}
-        for alias in {each.alias for each, files in self._files.items() if files is None}:
+        self._sources = sources
+        self._seen = {each: seen for each, seen in self._seen.items() if each in sources}
+        for alias in {each.alias for each in sources if each.files is None}:
             if alias not in self._asking or self._asking[alias].done():
                 self._asking[alias] = asyncio.create_task(self._ask_all(alias))
-        if on_disk := {each: files for each, files in self._files.items() if files is not None}:
+        if on_disk := {each: each.files for each in sources if each.files}:
             states = await asyncio.to_thread(list, map(file_versions, on_disk.values()))
             for source, state in zip(on_disk, states, strict=True):
                 self._note(source, state)
 
-    def _files_of(self, source: Source) -> list[Path] | None:
-        if not source.alias:
-            return [Path(source.path)]
-        files = self._worker.provider(source.alias).files
-        return None if files is None else [*files(source.path, source.keys)]
-
     async def _ask_all(self, alias: str) -> None:
-        for source in [each for each in self._files if each.alias == alias]:
+        for source in [each for each in self._sources if each.alias == alias]:
             self._note(source, await asyncio.to_thread(self._ask, source))
         await asyncio.sleep(ASK_SECONDS)
 

@@ -244,7 +244,7 @@ class WorkerSettings(WorkerVault, WorkerYandex, WorkerGoogle, WorkerExtensions, 
 
     @property
     def origin(self) -> Origin | None:
-        """None if no provider has given anything."""
+        """None if no provider has given anything that can rotate."""
         return self._origin
 
     def with_origin(self, origin: Origin) -> Self:
