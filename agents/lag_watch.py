@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections import defaultdict
@@ -26,6 +27,9 @@ INTERVAL = 10.0
 #: While it is stopped, its offsets can be moved with no sign of it here.
 REST_SECONDS, STOPPED_REST_SECONDS = 600.0, 30.0
 RETRY_SECONDS = 30.0
+#: Behind a silent broker, hundreds wait their turn for minutes. Their last figures must not stand.
+OVERDUE_SECONDS = 45.0
+OVERDUE = LagSummary(note="its measurement is overdue: Kafka is slow or does not answer")
 #: One measurement fetches about this much at most. What it does not reach comes first next time.
 FETCH_BYTES = 12 << 20
 AT_ONCE = 8
@@ -44,6 +48,7 @@ class _Watched:
         #: When it is measured next: `due` at the latest, and `earliest` if its logs change.
         self.due = self.earliest = 0.0
         self.is_resting = False
+        self.overdue_at = math.inf
         self.measuring: asyncio.Task[None] | None = None
         self.report = LagReport(spec.name, buffers=spec.kind == "sink")
         self.stack = ExitStack()
@@ -109,6 +114,9 @@ class LagWatch:
         resting, now = defaultdict(list), time.monotonic()
         for watched in self._watched.values():
             if watched.measuring and not watched.measuring.done():
+                if watched.overdue_at <= now:
+                    watched.summary = OVERDUE
+                    watched.report.clear()
                 continue
             if watched.due <= now:
                 self._start(watched)
@@ -119,7 +127,7 @@ class LagWatch:
             self._sweeps[client] = asyncio.create_task(self._sweep(client, resting[client]))
 
     def _start(self, watched: _Watched) -> None:
-        watched.is_resting = False
+        watched.is_resting, watched.overdue_at = False, time.monotonic() + OVERDUE_SECONDS
         watched.measuring = asyncio.create_task(self._measure(watched))
 
     async def _sweep(self, client: Client, resting: Collection[_Watched]) -> None:
@@ -153,7 +161,7 @@ class LagWatch:
         if meter is None:
             watched.forget()
             watched.summary = None
-            return float("inf")
+            return math.inf
         async with self._turns.setdefault(meter.brokers, asyncio.Semaphore(AT_ONCE)):
             lags = await meter.take(FETCH_BYTES)
         summary = watched.report.update(lags)
@@ -174,6 +182,4 @@ class LagWatch:
         return Meter(plan.settings, plan.worker, link, watched.stack, self._lender)
 
     def _clean(self, note: str) -> str:
-        return (
-            self._cluster.scrubber.scrub(note)[:MAX_NOTE_LENGTH].encode(errors="replace").decode()
-        )
+        return self._cluster.scrubber.shorten(note, MAX_NOTE_LENGTH).replace("\n", " ")

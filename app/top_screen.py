@@ -118,8 +118,9 @@ def _line(text: str, style: str) -> Text:
 def _summary(overview: Json) -> tuple[str, str]:
     connectors, workers = overview["connectors"], overview["workers"]
 
-    def total(rows: list[Json], field: str) -> float:
-        return sum(row[field] or 0 for row in rows)
+    def total(rows: list[Json], field: str) -> float | None:
+        values = [row[field] for row in rows]
+        return None if None in values else sum(values)
 
     healths = Counter(row["health"] for row in connectors)
     counts = ", ".join(f"{count} {health}" for health, count in healths.items()) or "none"

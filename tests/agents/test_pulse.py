@@ -1,9 +1,12 @@
 """Figures from counters, what is sent of them, and how those of several workers add up."""
 
+import asyncio
 import math
+from types import SimpleNamespace
 
 from prometheus_client import REGISTRY
 
+from tailrace.agents import lag_watch
 from tailrace.agents.lag_meter import Lag
 from tailrace.agents.lag_report import LagReport
 from tailrace.agents.pulse import Rates
@@ -12,6 +15,8 @@ from tailrace.core import metrics
 from tailrace.core.positions import TopicPartition
 from tailrace.tables.pulses import Figures, LagSummary, Pulse, Pulses
 from tailrace.tables.series import KEPT_SECONDS, STEP_SECONDS, STEPS
+from tailrace.tables.specs import Spec
+from tests.support.waiting import eventually
 
 NOW = 1_800_000_000
 
@@ -109,3 +114,41 @@ def test_a_sink_that_fills_a_file_is_at_risk_only_past_half_of_a_short_retention
     ages = [Lag(TopicPartition("t", 0), 1, 5, 4, s, 1800 - s, "retention.ms") for s in (1, 60, 901)]
     assert [bool(report.update([lag]).warning) for lag in ages] == [False, False, True]
     report.clear()
+
+
+async def test_lag_turns_unknown_while_its_measurement_hangs(unique, monkeypatch):
+    name, answers = unique("hanging"), asyncio.Queue()
+    spec = Spec(name=name, state="RUNNING")
+    cluster = SimpleNamespace(
+        me="a", workers=("a",), specs=SimpleNamespace(existing=lambda: [spec])
+    )
+
+    async def open_meter(*_):
+        return SimpleNamespace(brokers=(), take=lambda _: answers.get())
+
+    def gauge():
+        labels = {"connector": name, "topic": "t", "partition": "0"}
+        return REGISTRY.get_sample_value("tailrace_uncopied_records", labels)
+
+    async def until(check):
+        await asyncio.to_thread(eventually, check)
+
+    monkeypatch.setattr(lag_watch.LagWatch, "_open", open_meter)
+    for constant in ("ROUND_SECONDS", "INTERVAL"):
+        monkeypatch.setattr(lag_watch, constant, 0.01)
+    now = SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr(lag_watch, "time", SimpleNamespace(monotonic=lambda: now.seconds))
+    watch = lag_watch.LagWatch(cluster)
+    watching = asyncio.create_task(watch.run())
+
+    def is_unknown_later():
+        now.seconds += lag_watch.OVERDUE_SECONDS
+        return gauge() is None
+
+    try:
+        answers.put_nowait([Lag(TopicPartition("t", 0), 1, 5, 4, 9.0, math.inf)])
+        await until(lambda: gauge() == 4)
+        await until(is_unknown_later)
+        assert watch.summaries() == {name: lag_watch.OVERDUE}
+    finally:
+        watching.cancel()

@@ -38,3 +38,9 @@ def test_figures_take_about_three_digits():
     values = (None, 0, 0.25, 99.96, 999.6, 1234, 5e9)
     assert [*map(scaled, values)] == ["?", "0", "0.25", "100", "1k", "1.23k", "5G"]
     assert [size(1000), size(128 << 20)] == ["0.977 KiB", "128 MiB"]
+
+
+def test_a_total_with_an_unknown_part_is_unknown():
+    rows = [ROW, ROW | {"records_per_second": None}]
+    totals = screen(OVERVIEW | {"connectors": rows}, None, 200, 9).plain.split("\n")[1]
+    assert totals.endswith("Memory: ? of ?  ? records/s  241 KiB/s")
