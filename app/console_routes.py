@@ -8,9 +8,10 @@ from aiohttp import web
 from tailrace.app.access import access_of
 from tailrace.app.offset_routes import strict_body
 from tailrace.app.routes import CONNECTOR, Route, connector_name, json_reply
-from tailrace.app.schemas import BOOLEAN, INTEGER, TEXT, Schema, choice, map_of, or_null, record
+from tailrace.app.schemas import BOOLEAN, TEXT, Schema, choice, map_of, or_null, record
 from tailrace.config.files import flatten, without_nulls
 from tailrace.core.errors import InvalidConfig
+from tailrace.service.config_tags import config_tag
 from tailrace.service.connectors import Conflict, Connectors, existing
 from tailrace.tables.cluster import Cluster
 from tailrace.tables.specs import Spec
@@ -47,7 +48,7 @@ SESSION = Schema(
         }
     ),
 )
-EDIT = Schema("Edit", record({"revision": INTEGER, "config": map_of(TEXT)}))
+EDIT = Schema("Edit", record({"revision": TEXT, "config": map_of(TEXT)}))
 
 
 def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
@@ -73,7 +74,7 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
 
     async def begin_edit(request: web.Request) -> web.Response:
         name = connector_name(request)
-        revision = existing(cluster.specs[name]).revision
+        revision = config_tag(existing(cluster.specs[name]))
         return json_reply({"revision": revision, "config": connectors.info(name)["config"]})
 
     async def save_edit(request: web.Request) -> web.Response:
@@ -83,8 +84,8 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
         config = without_nulls(flatten(body["config"]))
 
         def revise(spec: Spec) -> tuple[dict[str, str], None]:
-            if str(spec.revision) != body["revision"]:
-                raise Conflict(f"Connector {spec.name} has changed since that revision")
+            if config_tag(spec) != body["revision"]:
+                raise Conflict(f"The config of {spec.name} has changed since that revision")
             return config, None
 
         return json_reply(await connectors.update(connector_name(request), revise))
@@ -99,7 +100,7 @@ def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:
             "PUT",
             edit,
             save_edit,
-            "Replace a config, unless the connector has changed since that revision",
+            "Replace a config, unless it has changed since that revision",
             body=EDIT,
             replies={200: "Info"},
         ),

@@ -46,7 +46,9 @@ OVERVIEW = Schema(
     record({"time": NUMBER, "note": or_null(TEXT), **WORKER_FIELDS, "connectors": list_of(GLANCE)}),
 )
 POINT = record({"time": INTEGER, **dict.fromkeys(COLUMNS, or_null(NUMBER))})
-SERIES = Schema("Series", record({"step_seconds": INTEGER, "points": list_of(POINT)}))
+SERIES = Schema(
+    "Series", record({"time": NUMBER, "step_seconds": INTEGER, "points": list_of(POINT)})
+)
 
 
 def routes(cluster: Cluster, connectors: Connectors) -> list[Route]:

@@ -66,8 +66,8 @@ class Overview:
         return rows
 
     def series(self, name: str | None) -> Json:
-        points = self._cluster.pulses.series.points(name, time.time())
-        return {"step_seconds": STEP_SECONDS, "points": points}
+        points = self._cluster.pulses.series.points(name, now := time.time())
+        return {"time": now, "step_seconds": STEP_SECONDS, "points": points}
 
     def _standings(self) -> list[_Standing]:
         """Worked out again only when a table or the membership has changed."""

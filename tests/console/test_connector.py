@@ -91,6 +91,35 @@ def test_a_rate_limit_shows_in_the_history_and_is_rolled_back(console, worker, p
     assert key not in worker.config(probe.name)
 
 
+def test_a_rollback_does_what_it_has_shown_and_offers_the_old_secrets(console, worker, probe):
+    worker.create(probe.name, probe.config | {"probe.pin": SECRET}, "STOPPED")
+    worker.api("PATCH", f"{probe.path}/config", {"probe.pin": "mistyped"})
+    console.open(f"{probe.path}/history")
+    console.button("Roll back to this…").click()
+    expect(console.dialog).to_contain_text("probe.pin has the present value")
+    console.dialog.get_by_label("Also bring back the secrets").check()
+    expect(console.dialog.locator("ins")).to_have_text(["+ probe.pin=********"])
+    console.look("rollback")
+    worker.api("PATCH", f"{probe.path}/config", {"tasks.max": "2"})
+    console.confirm("Roll back")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("has changed meanwhile")
+    expect(console.dialog).to_contain_text("tasks.max=2")
+    console.confirm("Roll back")
+    console.told("Rolled back")
+    same = worker.api("PATCH", f"{probe.path}/config?dryRun=true", {"probe.pin": SECRET})
+    assert same["action"] == "none"
+
+
+def test_a_chart_does_not_give_an_old_point_as_the_present(console):
+    script = """async (time) => {
+        const { charts } = await import("./lib/chart.js");
+        const points = [{ time: 1000, records_per_second: 7 }];
+        return charts({ time, step_seconds: 10, points }).querySelector(".reading").textContent;
+    }"""
+    console.open(token=None)
+    assert [console.page.evaluate(script, time) for time in (1015, 1100)] == ["7", "\N{EN DASH}"]
+
+
 def test_a_poison_record_is_skipped_listed_and_replayed(console, worker, kafka, probe, lake):
     produce(kafka.bootstrap, probe.topic, [b'{"id": 1}', MARKUP.encode(), b'{"id": 2}'])
     worker.create(probe.name, lake)

@@ -241,3 +241,20 @@ def test_pasted_text_is_read_as_the_worker_reads_files(console):
     assert parse('{"a": [1]}') == "a must be text, a number or a boolean."
     assert parse('// note\n{\n"a": 1\n}').startswith("That looks like JSON")
     assert parse('{"a": 1,}').startswith("That is not JSON")
+
+
+def test_only_a_change_of_the_config_gets_in_an_edits_way(console, worker, probe):
+    worker.create(probe.name, probe.config | {"probe.pin": "first-pin"}, "STOPPED")
+    console.open(f"{probe.path}/edit")
+    console.field("probe.pin").fill("second-pin")
+    worker.api("PUT", f"{probe.path}/pause")
+    console.button("Review and save…").click()
+    expect(console.dialog).to_contain_text(f"Save {probe.name}?")
+    worker.api("POST", f"{probe.path}/restart?includeTasks=true")
+    console.confirm("Save")
+    console.told("Saved")
+
+    before = worker.api("GET", f"{probe.path}/edit")
+    worker.api("PATCH", f"{probe.path}/config", {"probe.pin": SECRET})
+    after = worker.api("GET", f"{probe.path}/edit")
+    assert (after["config"], after["revision"] != before["revision"]) == (before["config"], True)

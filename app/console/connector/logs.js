@@ -8,7 +8,7 @@ import { empty, panel, problem } from "../lib/widgets.js";
 
 const FIRST_LINES = 200;
 const MOST_LINES = 1000;
-const TONES = { WARN: "warn", WARNING: "warn", ERROR: "bad", CRITICAL: "bad", FATAL: "bad" };
+const TONES = { WARN: "warn", ERROR: "bad", FATAL: "bad" };
 
 const line = ({ time, level, worker, task, message }) =>
   h(
@@ -48,7 +48,8 @@ export function logsTab(name, signal) {
   }
 
   async function step() {
-    const path = connectorPath(name, `/logs${query({ lines: FIRST_LINES, after })}`);
+    const most = after ? MOST_LINES : FIRST_LINES;
+    const path = connectorPath(name, `/logs${query({ lines: most, after })}`);
     try {
       const reply = await get(path, { signal });
       after = reply.next ?? after;
@@ -56,6 +57,9 @@ export function logsTab(name, signal) {
       patch(
         remark,
         reply.missing.length > 0 && problem(`No answer from ${reply.missing.join(", ")}.`, "warn"),
+        reply.failures.map(({ task, worker, trace }) =>
+          problem(`Task ${task} failed on worker ${worker}, which has gone: ${trace}`),
+        ),
         !lines.firstChild && empty("The workers hold no lines about this connector."),
       );
     } catch (error) {

@@ -3,19 +3,13 @@
 import { call, connectorPath, get } from "../lib/api.js";
 import { ask } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { diff, labelled, problem } from "../lib/widgets.js";
+import { diff, labelled, problem, review } from "../lib/widgets.js";
 
 const STATES = { RUNNING: "Running", PAUSED: "Paused", STOPPED: "Stopped" };
 const CHANGED = Symbol("changed meanwhile");
 
 const dryRun = ({ name, config }) =>
   call("PUT", connectorPath(name, "/config?dryRun=true"), config);
-
-const review = ({ changes, warnings = [], notes = [] }) => [
-  diff(changes),
-  warnings.map((text) => problem(text, "warn")),
-  notes.map((text) => problem(text, "idle")),
-];
 
 /** Resolves to a message once the draft is stored, and else to null. */
 export const save = (draft) => (draft.isNew ? create(draft) : update(draft));
@@ -74,7 +68,7 @@ function takeIn(draft, latest) {
   return ask({
     title: `${draft.name} was changed while you edited it`,
     body: [
-      theirs.length ? diff(theirs) : h("p", null, "The change was to its state, or to a secret."),
+      theirs.length ? diff(theirs) : h("p", null, "The change was to a secret, or was undone."),
       clashes.length > 0 &&
         problem(`Your values would replace these: ${clashes.join(", ")}.`, "warn"),
       h("p", null, "Nothing is saved yet. The keys that you did not change keep their new values."),

@@ -4,6 +4,7 @@ import { h, svg } from "./dom.js";
 import { bytes, clock, count, duration } from "./format.js";
 
 const SIZE = 100;
+const GAP_STEPS = 3;
 const CHARTS = [
   { title: "Records per second", field: "records_per_second", format: count },
   { title: "Bytes per second", field: "bytes_per_second", format: bytes, base: 1024 },
@@ -32,7 +33,7 @@ function stretches(points, field, step) {
   let last = null;
   for (const point of points) {
     if (point[field] != null) {
-      if (last?.[field] == null || point.time - last.time > 3 * step) found.push([]);
+      if (last?.[field] == null || point.time - last.time > GAP_STEPS * step) found.push([]);
       found.at(-1).push(point);
     }
     last = point;
@@ -40,7 +41,7 @@ function stretches(points, field, step) {
   return found;
 }
 
-function chart({ title, field, format, base, kind = "" }, { points, step_seconds: step }) {
+function chart({ title, field, format, base, kind = "" }, { time, points, step_seconds: step }) {
   const runs = stretches(points, field, step);
   const known = runs.flat();
   const [start, end] = [points[0]?.time, points.at(-1)?.time];
@@ -50,7 +51,7 @@ function chart({ title, field, format, base, kind = "" }, { points, step_seconds
   const y = (point) => (SIZE - (point[field] / top) * SIZE).toFixed(2);
   const line = (run) => `M${run.map((point) => `${x(point)},${y(point)}`).join("L")}h0`;
   const area = (run) => `${line(run)}V${SIZE}H${x(run[0])}Z`;
-  const now = format(points.at(-1)?.[field]);
+  const now = format(time - end <= GAP_STEPS * step ? points.at(-1)[field] : null);
 
   function read(event, text) {
     event.currentTarget.closest("figure").querySelector(".reading").textContent = text;
@@ -58,8 +59,8 @@ function chart({ title, field, format, base, kind = "" }, { points, step_seconds
 
   function onpointermove(event) {
     const { left, width } = event.currentTarget.getBoundingClientRect();
-    const time = start + ((event.clientX - left) / width) * (end - start);
-    const point = points.find((each) => each.time >= time - step / 2);
+    const at = start + ((event.clientX - left) / width) * (end - start);
+    const point = points.find((each) => each.time >= at - step / 2);
     if (point) read(event, `${format(point[field])} at ${clock(point.time)}`);
   }
 

@@ -79,3 +79,10 @@ export function diff(changes) {
   ]);
   return changes.length ? h("div", { class: "diff" }, lines) : empty("No key changes.");
 }
+
+/** What a dry run says of a config. */
+export const review = ({ changes, warnings = [], notes = [] }) => [
+  diff(changes),
+  warnings.map((text) => problem(text, "warn")),
+  notes.map((text) => problem(text, "idle")),
+];
