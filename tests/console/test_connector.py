@@ -110,6 +110,15 @@ def test_a_rollback_does_what_it_has_shown_and_offers_the_old_secrets(console, w
     assert same["action"] == "none"
 
 
+def test_the_log_tells_of_a_worker_that_has_gone_and_follows_in_whole_pages(console):
+    failures = [{"task": 1, "worker": "gone:8083", "trace": MARKUP}]
+    reply = {"lines": [], "next": "a.1", "missing": [], "failures": failures}
+    console.page.route("**/logs?*", lambda route: route.fulfill(json=reply))
+    with console.page.expect_request("**/logs?lines=1000&after=a.1"):
+        console.open("/connectors/any/logs")
+    expect(console.panel("Logs")).to_contain_text(f"gone:8083, which has gone: {MARKUP}")
+
+
 def test_a_chart_does_not_give_an_old_point_as_the_present(console):
     script = """async (time) => {
         const { charts } = await import("./lib/chart.js");
