@@ -74,7 +74,7 @@ class Archiver(Cuts[CutWriter]):
 
     def _open(self, cut: Cut) -> CutWriter:
         start = self._starts.get(cut.origin, Position(0))
-        writer = CutWriter(cut, self._formats, self._store, source_of(cut.origin, start.topic_id))
+        writer = CutWriter(cut, self._formats, self._store, source_of(cut.origin, start))
         writer.former_end = start.former_end
         writer.previous_end = self._filed_until.get(cut.origin)
         self._writers[cut.origin] = writer

@@ -69,5 +69,5 @@ class Checks:
             logger.warning("%s. It was approved to read the new topic from its start", held.cause)
             tp = held.partition
             start = (await list_offsets(self._ends.source, [tp], Edge.EARLIEST))[tp]
-            tied[tp] = tied[tp].rewound_to(start)
+            tied[tp] = tied[tp].rewound_to(start).after_break()
         return {tp: replace(at, topic_id=ids[tp]) for tp, at in tied.items()}

@@ -43,6 +43,7 @@ class DeadLetters:
         #: No letter that is still to be written will lie before this offset of its partition.
         self._ends: dict[int, int] = {}
         self._written: dict[TopicPartition, list[_Written]] = defaultdict(list)
+        self._breaks: dict[TopicPartition, int] = {}
         self._inherited: dict[TopicPartition, Int64s] = {}
 
     async def inherit(
@@ -51,6 +52,7 @@ class DeadLetters:
         """Find the letters that earlier owners wrote ahead of these positions."""
         marked: dict[int, dict[TopicPartition, Position]] = defaultdict(dict)
         for tp, at in positions.items():
+            self._breaks[tp] = at.breaks
             partition = partition_for(tp, self._outlet)
             if partition not in self._ends:
                 self._ends[partition] = await self._outlet.end(partition)
@@ -75,7 +77,8 @@ class DeadLetters:
     async def write(self, records: Records, failure: Failure, *, skipped: bool) -> None:
         """`records` are those of the failure, as they were fetched."""
         partition = partition_for(records.origin, self._outlet)
-        letters = await compute(addressed, records, failure, self._settings, self._task, skipped)
+        rest = self._settings, self._task, skipped, self._breaks[records.origin]
+        letters = await compute(addressed, records, failure, *rest)
         mark = self._ends[partition]
         if skipped:
             self._written[records.origin].append(_Written(int(records.offsets[-1]), mark))

@@ -31,6 +31,9 @@ _CONNECT_HEADERS = (
     *("connector.name", "task.id", "exception.class.name", "exception.stacktrace"),
 )
 
+#: A topic, a partition, its count of breaks, and an offset.
+Identity = tuple[str, int, int, int]
+
 
 class Letter(NamedTuple):
     #: Where the record was first read.
@@ -43,8 +46,15 @@ class Letter(NamedTuple):
     #: False if the record stopped its task instead, and so will be read again.
     skipped: bool
     #: The topic, partition and offset that it was read from this time: for a record that failed
-    #: again in a replay, its earlier letter's. Letters that agree on this are copies.
+    #: again in a replay, its earlier letter's.
     read: tuple[str, int, int]
+    #: The `Position.breaks` of that partition.
+    breaks: int = 0
+
+    @property
+    def identity(self) -> Identity:
+        """Letters that agree on this are copies."""
+        return *self.read[:2], self.breaks, self.read[2]
 
     @property
     def can_be_replayed(self) -> bool:
@@ -68,14 +78,20 @@ def whole_batch(raw: RawBatch, batch: Unreadable) -> Records:
 
 
 def addressed(
-    records: Records, failure: Failure, settings: SinkSettings | Addressee, task: int, skipped: bool
+    records: Records,
+    failure: Failure,
+    settings: SinkSettings | Addressee,
+    task: int,
+    skipped: bool,
+    breaks: int,
 ) -> Records:
     """The records of a failure, as they were fetched, with the headers of dead letters."""
     topics, partitions, offsets = records.shown_places().flatten()
     reasons = [reason[:MAX_REASON_LENGTH] for reason in failure.reasons]
     places = zip(topics.to_pylist(), partitions.to_pylist(), offsets.to_pylist(), strict=True)
+    step = failure.stage, failure.class_name
     letters = (
-        Letter(*place, failure.stage, failure.class_name, reason, skipped, (*records.origin, read))
+        Letter(*place, *step, reason, skipped, (*records.origin, read), breaks)
         for place, reason, read in zip(places, reasons, records.offsets.tolist(), strict=True)
     )
     own = [stored.encode(group=settings.group, **letter._asdict()) for letter in letters]
@@ -136,9 +152,10 @@ def _own(text: bytes, group: str) -> Letter | None:
         return None
     require_format("a dead letter", fields["tailrace"], stored.FORMAT)
     topic, partition, offset = fields["read"]
-    details = (str(fields[name]) for name in ("stage", "class_name", "reason"))
+    stage, class_name, reason = (str(fields[name]) for name in ("stage", "class_name", "reason"))
     place = _place(fields["topic"], fields["partition"], fields["offset"])
-    return Letter(*place, *details, fields["skipped"], _place(topic, partition, offset))  # type: ignore[call-arg,arg-type]
+    read, breaks = _place(topic, partition, offset), int(fields.get("breaks", 0))
+    return Letter(*place, stage, class_name, reason, fields["skipped"], read, breaks)
 
 
 def _of_connect(context: list[bytes | None], connector: str) -> Letter | None:

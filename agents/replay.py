@@ -24,7 +24,7 @@ class Replay:
 
     def __init__(self, settings: SinkSettings) -> None:
         self._settings = settings
-        self._seen: dict[tuple[str, int], BitMap64] = defaultdict(BitMap64)
+        self._seen: dict[tuple[str, int, int], BitMap64] = defaultdict(BitMap64)
 
     async def recall(self, outlet: Outlet, partition: int, position: int) -> None:
         """Note the letters that have been replayed, so that a late copy of one is not."""
@@ -41,7 +41,7 @@ class Replay:
     def _unseen(self, records: Records) -> dict[int, Letter]:
         unseen = {}
         for row, letter in letters_in(records, self._settings):
-            seen, offset = self._seen[letter.read[:2]], letter.read[2]
+            seen, offset = self._seen[letter.identity[:3]], letter.identity[3]
             if letter.can_be_replayed and offset not in seen:
                 seen.add(offset)
                 unseen[row] = letter

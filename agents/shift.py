@@ -328,7 +328,7 @@ class Shift:
     async def _rewind(self) -> None:
         """Take the way out of each truncation of the source. The next shift reads on."""
         for tp, held in self._rewinds.items():
-            at = self._ledger.positions[tp]
+            at = self._ledger.positions[tp].after_break()
             logger.warning("%s. It was approved to go on from there", held.cause)
             offset = min(at.offset, held.end)
             moved = replace(at, offset=offset, epoch=-1, era=at.era + 1)

@@ -51,6 +51,8 @@ class Position:
     is_reset: bool = False
     #: What was delivered before a rewind, and may be in the target still, ends here.
     former_end: int = 0
+    #: How often the source's log was recreated or truncated, and so gave offsets to new records.
+    breaks: int = 0
     #: What a newer release stored in it, to be stored again.
     unknown: Mapping[str, Any] = field(default_factory=dict)
 
@@ -68,7 +70,11 @@ class Position:
     def succeeding(self, earlier: "Position") -> "Position":
         """With what must outlast an offset set by hand: an earlier era would skip records."""
         former_end = max(earlier.former_end, earlier.reach)
-        return replace(self, era=earlier.era, former_end=former_end, unknown=earlier.unknown)
+        kept = replace(self, era=earlier.era, breaks=earlier.breaks, unknown=earlier.unknown)
+        return replace(kept, former_end=former_end)
+
+    def after_break(self) -> "Position":
+        return replace(self, breaks=self.breaks + 1)
 
     def moved_to(self, offset: int) -> "Position":
         """Half-published work that lies further on is still finished, so none of it is doubled."""

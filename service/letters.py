@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 
-from tailrace.agents.letter import Letter, letters_in
+from tailrace.agents.letter import Identity, Letter, letters_in
 from tailrace.agents.outlet import KafkaOutlet, side_clients
 from tailrace.agents.plan import Plan
 from tailrace.config.clients import connector_client
@@ -30,8 +31,6 @@ PAGE_SECONDS = 5.0
 
 #: An offset for some partitions of the dead-letter topic.
 Cursor = Mapping[int, int]
-#: The topic, partition and offset that a record was read from.
-Place = tuple[str, int, int]
 
 
 def parse_cursor(text: str) -> Cursor:
@@ -110,7 +109,7 @@ class LetterBox:
                         (row, letter)
                         for row, letter in opened
                         if letter.skipped
-                        or (stops or {}).get(letter.read, 0) <= records.offsets[row]
+                        or (stops or {}).get(letter.identity, 0) <= records.offsets[row]
                     ]
                     found = _described(records, listed[: limit - len(letters)], replayed)
                     letters += found
@@ -121,18 +120,34 @@ class LetterBox:
             at[partition] = end
         return self._reply(letters, at, ends)
 
-    async def _last_letters(self, partition: int, start: int, end: int) -> dict[Place, int]:
+    async def skipped_offsets(self) -> dict[TopicPartition, set[int]]:
+        """Of the records that have become letters, replayed or not."""
+        found: dict[TopicPartition, set[int]] = defaultdict(set)
+
+        def note(records: Records) -> None:
+            for _, letter in letters_in(records, self._settings):
+                if letter.skipped:
+                    found[TopicPartition(letter.topic, letter.partition)].add(letter.offset)
+
+        for partition, end in (await self._ends()).items():
+            assert self._outlet
+            async with aclosing(self._outlet.read(partition, 0, end)) as batches:
+                async for records in batches:
+                    await compute(note, records)
+        return found
+
+    async def _last_letters(self, partition: int, start: int, end: int) -> dict[Identity, int]:
         """Where the last letter is of each record that has stopped a task.
 
         Every task that meets such a record writes one, and a skip writes one more.
         """
         assert self._outlet
-        last: dict[Place, int] = {}
+        last: dict[Identity, int] = {}
 
         def note(records: Records) -> None:
             for row, letter in letters_in(records, self._settings):
-                if not letter.skipped or letter.read in last:
-                    last[letter.read] = int(records.offsets[row])
+                if not letter.skipped or letter.identity in last:
+                    last[letter.identity] = int(records.offsets[row])
 
         deadline = time.monotonic() + PAGE_SECONDS
         async with aclosing(self._outlet.read(partition, start, end)) as batches:

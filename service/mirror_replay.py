@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from tailrace.agents import stored
-from tailrace.agents.letter import letters_in, unaddressed
+from tailrace.agents.letter import Identity, letters_in, unaddressed
 from tailrace.agents.mirror.letters import send_each
 from tailrace.agents.plan import Plan
 from tailrace.core.compute import compute
@@ -72,7 +72,7 @@ class _Replay:
         self._target = target
         self._writer = writer
         self._letters = TopicPartition(settings.letter_topic.name, 0)
-        self._seen: set[tuple[str, int, int]] = set()
+        self._seen: set[Identity] = set()
 
     async def send_all(self) -> int | None:
         target, tp, group = self._target, self._letters, self._settings.group
@@ -95,9 +95,9 @@ class _Replay:
         """A record that its copy still refuses becomes a new letter."""
         settings = self._settings
         for row, letter in letters_in(records, settings):
-            if not letter.can_be_replayed or letter.read in self._seen:
+            if not letter.can_be_replayed or letter.identity in self._seen:
                 continue
-            self._seen.add(letter.read)
+            self._seen.add(letter.identity)
             whole = records.take(np.array([row]))
             copy = TopicPartition(settings.target_topic(letter.topic), letter.partition)
             if not await self._is_taken(copy, unaddressed(whole, settings.name)):

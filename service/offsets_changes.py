@@ -34,6 +34,8 @@ class Change:
         # A reset also gives up work that is half published, which may be what has failed.
         starts_anew = not is_same or (is_reset and offset < old.reach)
         new = old.rewound_to(offset) if starts_anew else old.moved_to(offset)
+        if not may_be_same(old.topic_id, ids[0]):
+            new = new.after_break()
         if not is_same_copy:
             new = replace(new, target_offset=0, target_epoch=-1)
         new = replace(new, topic_id=ids[0], target_id=ids[1] or old.target_id, is_reset=is_reset)

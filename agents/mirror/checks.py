@@ -115,7 +115,7 @@ class CopyChecks(Checks):
                     position = self._past_lost_commit(tp, copy, position)
                 if held := recreation(tp, position.topic_id, self.sources[tp.topic].id):
                     self._pass(held)
-                    position = await self._from_start(tp, position)
+                    position = await self._from_start(tp, position.after_break())
             except Held as held:
                 self._ends.hold(held)
             else:

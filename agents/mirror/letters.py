@@ -68,10 +68,11 @@ class MirrorLetters:
                 async with open_letters(settings, post.link.home):
                     home = TopicPartition(settings.letter_topic.name, 0)
                     await post.home.await_leaders([home])
-                letter = await self._letter(tp, offset, self._causes.pop((tp, offset)))
+                cause = self._causes.pop((tp, offset))
+                letter = await self._letter(tp, offset, cause, positions[tp].breaks)
                 await send_each(writer, home, letter)
 
-    async def _letter(self, tp: TopicPartition, offset: int, reason: str) -> Records:
+    async def _letter(self, tp: TopicPartition, offset: int, reason: str, breaks: int) -> Records:
         record, stage = await _read_again(self._post.source, tp, offset)
         # The letters' topic would refuse a time in the future, as the copy did.
         if record.timestamps[0] > (now := int(time.time() * 1000)):
@@ -80,7 +81,7 @@ class MirrorLetters:
         settings = self._post.plan.settings
         addressee = Addressee(settings.name, settings.group, context_headers=False)
         failure = Failure(record.offsets, [reason], stage, "")
-        return await compute(addressed, record, failure, addressee, self._post.index, True)
+        return await compute(addressed, record, failure, addressee, self._post.index, True, breaks)
 
 
 async def _read_again(source: Cluster, tp: TopicPartition, offset: int) -> tuple[Records, Stage]:

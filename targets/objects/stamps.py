@@ -5,16 +5,17 @@ from hashlib import blake2b
 from typing import NamedTuple, Self
 
 from tailrace.core.errors import require_format
-from tailrace.core.positions import TopicPartition
+from tailrace.core.positions import Position, TopicPartition
 from tailrace.targets.objects.store import Found
 
 FORMAT = 1
 MAX_SUSPECTS = 4
 
 
-def source_of(origin: TopicPartition, topic_id: str) -> str:
-    """Offsets compare only within one log, and a topic that is made anew has another."""
-    return blake2b(f"{origin}:{topic_id}".encode(), digest_size=8).hexdigest()
+def source_of(origin: TopicPartition, at: Position) -> str:
+    """Offsets compare only within one log, and one that is made anew or truncated is another."""
+    log = f"{origin}:{at.topic_id}" + f":{at.breaks}" * bool(at.breaks)
+    return blake2b(log.encode(), digest_size=8).hexdigest()
 
 
 class Stamp(NamedTuple):

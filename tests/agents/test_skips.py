@@ -14,6 +14,7 @@ from tailrace.core.events import Drain
 from tailrace.core.holds import Held
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.service.letters import letter_box
+from tailrace.service.offsets_site import visit
 from tailrace.testing import FakeKafka
 from tailrace.wire import rows
 from tests.support import kafka as client
@@ -253,6 +254,42 @@ def test_a_recreated_topic_is_read_from_its_start_once_approved(sink, source):
         eventually(lambda: sink.column("value") == ["1", "2", "3"])
 
 
+def test_letters_at_one_offset_of_two_logs_are_both_replayed(sink, source):
+    letters = f"{source.topic}-dead"
+    keys = {"errors.deadletterqueue.topic.name": letters, "errors.tolerance": "all"}
+
+    def set_aside(value, count, more=()):
+        source.produce(value)
+        with source.task(keys | dict(more)):
+            eventually(lambda: len(source.listed(keys)) == count)
+
+    set_aside(b"{old", 1)
+    client.delete_topic(source.bootstrap, source.topic)
+    client.create_topic(source.bootstrap, source.topic, 2)
+    held = source.failure(keys)
+    set_aside(b"{new", 2, approving(held, *held.others))
+
+    async def goal():
+        async with letter_box(source.task(keys).plan) as box:
+            return str(await box.goal())
+
+    with source.task(keys | {"tailrace.replay": asyncio.run(goal()), "value.converter": "string"}):
+        eventually(lambda: sink.column("value") == ["{old", "{new"])
+
+
+async def test_after_a_truncation_a_key_gets_its_newer_record_at_a_lower_offset(monkeypatch):
+    world = make_world(monkeypatch)
+    config = s3_config(LINES | {"file.name.template": "{{key}}", "key.converter": "string"})
+    world.kafka.append(FIRST, [b"first", b"lost"], [b"k", b"k"])
+    await world.drain(config)
+    world.kafka.logs[FIRST], world.kafka.ends[FIRST] = [], 0
+    world.kafka.now += 1
+    world.kafka.append(FIRST, [b"newer"], [b"k"])
+    world.kafka.positions[FIRST] = world.kafka.positions[FIRST].after_break().rewound_to(0)
+    await world.drain(config)
+    assert world.stored() == {b"newer": 1}
+
+
 def test_a_position_past_the_logs_end_goes_back_once_approved(sink, source):
     source.produce(b"1")
     group = f"connect-{source.topic}"
@@ -264,3 +301,10 @@ def test_a_position_past_the_logs_end_goes_back_once_approved(sink, source):
         eventually(lambda: client.group_offsets(source.bootstrap, group)[source.topic, 0] == 1)
         source.produce(b"2")
         eventually(lambda: sink.column("value") == ["2"])
+    positions = asyncio.run(_positions(source.task().plan))
+    assert positions[TopicPartition(source.topic, 0)].breaks == 1
+
+
+async def _positions(plan):
+    async with visit(plan, 60) as site:
+        return await site.positions(site.partitions())

@@ -41,7 +41,8 @@ def test_a_rewind_tells_of_what_may_be_half_published(offset, is_reset):
 def test_a_new_source_or_copy_repeats_nothing():
     before = Position(10, "id", target_id="copy", target_offset=12, target_epoch=2)
     new_source, new_copy = moved(before, 0, ("new", "copy")), moved(before, 0, ("id", "new"))
-    assert new_source.after == Position(0, "new", -1, None, "copy", 12, 2, era=1, former_end=10)
+    anew = Position(0, "new", -1, None, "copy", 12, 2, era=1, former_end=10, breaks=1)
+    assert new_source.after == anew
     assert new_copy.after == Position(0, "id", target_id="new", era=1, former_end=10)
     assert not (new_source.repeated or new_copy.repeated)
 
