@@ -64,8 +64,11 @@ class Hunger:
         self._post.budget.evict_stalled()
 
     def _is_stalled(self) -> bool:
-        is_troubled = self._job_fault or self._post.stop.is_set()
-        patience = TROUBLED_SECONDS if is_troubled else SILENT_SECONDS
+        is_stopping = self._post.stop.is_set()
+        patience = TROUBLED_SECONDS if self._job_fault or is_stopping else SILENT_SECONDS
+        if not (is_stopping or self._tenant.is_rationed):
+            # A target that took the ration may only be slow, and needs time for a full write.
+            patience *= 2**self._tenant.recent_evictions
         return time.monotonic() - self._busy_since >= patience
 
     def _words(self) -> str:

@@ -12,6 +12,8 @@ from tailrace.core import metrics
 FLUSH_SHARE = 0.75
 MIN_TRANSFER, MAX_TRANSFER = 256 << 10, 6 << 20
 RATION = 1 << 20
+#: How long an eviction counts as recent.
+RECENT_SECONDS = 3600.0
 
 
 class Budget:
@@ -57,8 +59,7 @@ class Budget:
         for tenant, held in holdings.items():
             allowed = self.limit // len(holdings) if tenant.is_rationed else 0
             if held > allowed and tenant.is_stalled():
-                tenant.is_rationed = True
-                tenant.evicted.set()
+                tenant.evict()
 
     def _held_by_tenant(self) -> Counter["Tenant"]:
         held: Counter[Tenant] = Counter()
@@ -96,6 +97,20 @@ class Tenant:
         #: From an eviction until its next commit, it tries its target with little in memory.
         self.is_rationed = False
         self._waits: list[float] = []
+        self._evicted_at: list[float] = []
+
+    @property
+    def recent_evictions(self) -> int:
+        """Those with no commit between them count as one."""
+        long_ago = time.monotonic() - RECENT_SECONDS
+        self._evicted_at = [at for at in self._evicted_at if at > long_ago]
+        return len(self._evicted_at)
+
+    def evict(self) -> None:
+        if not self.is_rationed:
+            self._evicted_at.append(time.monotonic())
+        self.is_rationed = True
+        self.evicted.set()
 
     @property
     def waiting_since(self) -> float | None:
