@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tailrace.config.secrets import DESTINATION_NAME, masked, unmasked
+from tailrace.config.secrets import DESTINATION_NAME, MASK, masked, unmasked
 from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.tables.history import History, Revision
 from tailrace.tables.specs import Spec
@@ -57,14 +57,19 @@ def with_newest_secrets(wanted: Revision, later: Sequence[Revision]) -> tuple[di
 
 def _borrowing(wanted: Revision, lender: Revision) -> dict[str, str] | None:
     secret = {*wanted.secret_keys, *lender.secret_keys}
-    ours, theirs = masked(wanted.config, secret), masked(lender.config, secret)
+    ours = masked(wanted.config, secret)
     hidden = {key for key, text in ours.items() if text != wanted.config[key]}
+    # A secret that has moved to a provider is lent as its reference, on the same terms.
+    shown = masked(lender.config, secret)
+    referred = {k: shown[k] for k in hidden & secret if shown.get(k, "") not in ("", MASK)}
+    lent = lender.config | dict.fromkeys(referred, "a secret")
+    theirs = masked(lent, secret)
     common = {key: ours[key] for key in hidden if ours[key] == theirs.get(key)}
     changed = {key for key, _ in ours.items() ^ theirs.items()}
     if not common or any(map(OWNER_NAME.search, changed)):
         return None
     try:
-        config = unmasked(wanted.config | common, lender.config, secret)
+        config = unmasked(wanted.config | common, lent, secret) | referred
     except InvalidConfig:
         return None
     # An address may itself be a secret, and must then get none that was not meant for it.

@@ -55,6 +55,8 @@ def test_a_new_worker_scrubs_old_secrets():
         ({"pin": "1"}, {"pin": "2", "a.endpoint": "y"}, None),
         ({"pin": "1", "a.user": "x"}, {"pin": "2", "a.user": "y"}, None),
         ({"pin": "1"}, {}, None),
+        ({"pin": "1", "n": "1"}, {"pin": "${secret:p}"}, {"pin": "${secret:p}", "n": "1"}),
+        ({"pin": "1", "a.host": "x"}, {"pin": "${secret:p}", "a.host": "y"}, None),
         ({"u": "http://u:1@x"}, {"u": "http://u:2@x"}, {"u": "http://u:2@x"}),
         ({"u": "http://u:1@x"}, {"u": "http://u:2@y"}, None),
         ({"pin": "1", "hook.url": "x"}, {"hook.url": "y"}, None),
