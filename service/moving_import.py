@@ -79,7 +79,7 @@ async def import_connector(
             needs=obstacles(cluster, plan, config, twin),
             differences=[*_differences(plan, config), *checked["warnings"]],
         )
-        ours = {"our_digest": digest_of(config), "inherited": sorted(inherited)}
+        ours: Json = {"our_digest": digest_of(config), "inherited": sorted(inherited)}
         move = Move.model_validate({**(move.model_extra or {}), **seen, **ours})
         return {} if dry_run else {"config": config, "state": "STOPPED", "move": move}
 

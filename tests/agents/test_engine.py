@@ -98,10 +98,10 @@ def test_a_position_of_a_newer_format_is_refused_by_name():
 
 def test_a_position_of_the_first_format_opens():
     metadata = (
-        '{"tailrace":1,"offset":4,"topic_id":"ab","epoch":2,"unknown":0,'
+        '{"tailrace":1,"offset":4,"topic_id":"ab","epoch":2,"later":0,'
         '"pending":{"end":9,"detail":{"a":1},"rules":"r"},"target_id":"cd","target_offset":7}'
     )
-    wanted = Position(4, "ab", 2, Pending(9, {"a": 1}, "r"), "cd", 7)
+    wanted = Position(4, "ab", 2, Pending(9, {"a": 1}, "r"), "cd", 7, unknown={"later": 0})
     assert stored.from_metadata(("t", 0), metadata) == wanted
 
 

@@ -1,5 +1,6 @@
 """Rate limits: the slices and their times on a made-up clock, and then on a broker."""
 
+import random
 import time
 from contextlib import ExitStack
 from itertools import pairwise
@@ -13,7 +14,10 @@ from tailrace.agents.plan import make_plan
 from tailrace.config.worker import WorkerSettings
 from tailrace.core.errors import InvalidConfig
 from tailrace.core.positions import TopicPartition
-from tailrace.wire.batches import HEADER, RawBatch
+from tailrace.testing.records import Record, from_batch, to_batch
+from tailrace.wire.batches import HEADER, RawBatch, read_batches
+from tailrace.wire.columns import to_records
+from tailrace.wire.outgoing import copies
 from tests.support import kafka as client
 from tests.support.archive import s3_config
 from tests.support.memory_sink import MemorySink
@@ -82,6 +86,31 @@ async def test_offsets_without_records_cost_nothing(clock):
     raw = fetched((0, 99, 100, 1), (10**9, 10**9 + 9999, 10, 1), start=90)
     timed = await ends_and_times(throttle.Throttle(10, None), raw, clock)
     assert timed[-1][1] == pytest.approx(2) and len(timed) < 30
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_slices_hold_each_committed_record_once(clock, seed):
+    """Among compacted gaps and aborted batches, as a sink and as a mirror opens them."""
+    rng, offset, data, aborted, committed = random.Random(seed), 0, b"", [], []
+    for producer in range(40):
+        offsets = sorted(rng.sample(range(offset, offset + 40), rng.choice([1, 3, 40])))
+        data += to_batch([Record(n, n, None, b"%d" % n, []) for n in offsets], 0, producer)
+        if rng.random() < 0.3:
+            aborted.append((producer, offsets[0]))
+        else:
+            committed += offsets
+        offset += 40
+    start, end = rng.randrange(40), offset - rng.randrange(80)
+    raw = read_batches(TopicPartition("t", 0), start, data, aborted).until(end)
+    limit = throttle.Throttle(rng.choice([1, 25, 700]), None)
+    await ends_and_times(limit, raw, clock)
+    opened, copied, mapped = [], [], []
+    async for piece in limit.slices(raw):
+        opened += (n for each in to_records(piece, ("value",)) for n in each.offsets.tolist())
+        for batch in (batch for batches, _ in copies(piece, 1 << 20) for batch in batches):
+            copied += (int(each.value) for each in from_batch(b"".join(batch.sealed())))
+            mapped += map(int, batch.offsets)
+    assert opened == copied == mapped == [n for n in committed if start <= n < end]
 
 
 async def test_idle_time_buys_no_burst(clock):
