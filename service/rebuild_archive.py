@@ -5,13 +5,15 @@ record of the source is one row. Only the last cut can be incomplete, so only th
 """
 
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 
-from tailrace.core.errors import Fatal
+from tailrace.core.errors import Fatal, InvalidConfig
 from tailrace.core.positions import Position, TopicPartition
 from tailrace.formats.files.backup import BackupFiles
+from tailrace.service.letters import letter_box
 from tailrace.service.offsets_site import Site
 from tailrace.service.rebuild_verdicts import Verdict, Verdicts
 from tailrace.targets.objects import census
@@ -38,6 +40,7 @@ async def square_with_bucket(
             tails = await census.find_tails(store, settings, starts)
             if not tails and any(at.offset and not at.is_reset for at in stale.values()):
                 raise Fatal("the bucket has none of its objects, so they may have been moved")
+            skipped = await _skipped_by_hand(site)
         except Fatal as error:
             return {tp: Verdict.doubted(at, str(error)) for tp, at in stale.items()}
         verdicts = {}
@@ -46,7 +49,9 @@ async def square_with_bucket(
                 verdicts[tp] = Verdict.doubted(at, "replayed letters go under other names")
             elif tp in tails and tails[tp].objects:
                 try:
-                    end = await _end_of(site, store, tp, at, ends[tp], tails[tp])
+                    end = await _end_of(
+                        site, store, tp, at, ends[tp], tails[tp], skipped.get(tp, ())
+                    )
                     verdicts[tp] = Verdict(at.moved_to(end))
                 except Fatal as error:
                     way_out = (
@@ -55,6 +60,15 @@ async def square_with_bucket(
                     )
                     verdicts[tp] = Verdict.doubted(at, f"{error}. {way_out}")
     return verdicts
+
+
+async def _skipped_by_hand(site: Site) -> Mapping[TopicPartition, Collection[int]]:
+    """Their approvals may be newer than the export, so it is the letters that tell."""
+    if site.plan.settings.tolerance != "all":
+        with suppress(InvalidConfig):  # It has no letters.
+            async with letter_box(site.plan) as box:
+                return await box.skipped_offsets()
+    return {}
 
 
 def _counter(settings: ArchiveSettings) -> Callable[[io.BufferedReader], int]:
@@ -74,7 +88,13 @@ def _counter(settings: ArchiveSettings) -> Callable[[io.BufferedReader], int]:
 
 
 async def _end_of(
-    site: Site, store: Store, tp: TopicPartition, at: Position, log_end: int, tail: Tail
+    site: Site,
+    store: Store,
+    tp: TopicPartition,
+    at: Position,
+    log_end: int,
+    tail: Tail,
+    skipped: Collection[int],
 ) -> int:
     """The offset after the last object. Raises `Fatal` if it cannot be proven."""
     count, objects = _counter(site.plan.settings), sorted(tail.objects)
@@ -97,6 +117,8 @@ async def _end_of(
         raise Fatal("its last objects do not join up with the source's records")
     if (last := offsets.get(rows[-1] - 1)) is None:
         raise Fatal("its last object has more records than the source")
+    if any(objects[-1].start <= offset <= last for offset in skipped):
+        raise Fatal("its last object lacks a record that was skipped")
     has_gaps = last + 1 - objects[-1].start > counts[-1]
     if has_gaps and (await topic_traits(site.source, tp.topic)).may_be_compacted:
         raise Fatal("compaction may have removed records that its last object holds")

@@ -4,8 +4,9 @@ What Kafka still holds is newer than the file, and stands. A position that only 
 squared with the target. It goes to the topic of positions, where tasks look if the group has none.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import orjson
 
@@ -128,7 +129,8 @@ async def _squared(
     ends = await site.offsets_at(stale, Edge.END)
     is_two_way = any(key[0] == "route" and note.get("is_two_way") for key, note in saved.items())
     maps = not dry_run and not _is_same(offset_map.TOPIC, progress, kept)
-    verdicts = await _verdicts(site, stale, ends, is_two_way=is_two_way, maps=maps)
+    with_copies = partial(square_with_copies, is_two_way=is_two_way, maps=maps)
+    verdicts = await _verdicts(site, stale, ends, with_copies)
 
     # Of topics that it does not read now, but may again.
     unread = theirs.keys() - ours.keys() - set(places.values())
@@ -160,9 +162,7 @@ async def _verdicts(
     site: Site,
     stale: Mapping[TopicPartition, Position],
     ends: Mapping[TopicPartition, int],
-    *,
-    is_two_way: bool,
-    maps: bool,
+    with_copies: Callable[..., Awaitable[Verdicts]],
 ) -> Verdicts:
     """A position of another log is stored as it is, and its task then says so."""
     settings, topics = site.plan.settings, site.source.topics
@@ -174,7 +174,7 @@ async def _verdicts(
         and (at.offset < ends[tp] or site.is_mirror)
     }
     if open_ and site.is_mirror:
-        verdicts |= await square_with_copies(site, open_, ends, is_two_way=is_two_way, maps=maps)
+        verdicts |= await with_copies(site, open_, ends)
     elif open_ and isinstance(settings, ArchiveSettings):
         verdicts |= await square_with_bucket(site, open_, ends)
     elif not getattr(settings, "target_keeps_positions", False):

@@ -18,6 +18,7 @@ from tests.support.vault import OLD_KEY
 from tests.support.waiting import eventually
 from tests.support.yandex import SECRET
 from tests.support.yandex_transfers import kafka_source, postgres_target
+from tests.transfer.targets.sql import Postgresql
 
 KEYED = {"TAILRACE_SECRET_KEYS": OLD_KEY}
 OWN_TOPICS = ("__tailrace-positions", "__tailrace-offset-map")
@@ -274,6 +275,55 @@ def test_an_iceberg_table_wins_over_the_file(site, minio, bucket, tmp_path):
         assert site.rebuild()["lake"]["positions"]["from_file"] == 2
         site.await_end(30, "lake")
     assert lake.ids() == [*range(30)]
+
+
+@pytest.mark.slow
+def test_a_database_wins_over_the_file(site, request):
+    topic = site.name
+    target = Postgresql(request.getfixturevalue, table := topic.replace("-", "_"))
+    keys = {"connector.class": "transfer", "topics": table, "transfer.flush.interval.ms": "0"}
+    keys |= target.config | {"parser": "json", "parser.fields": "id:int64"}
+
+    def feed(ids):
+        client.produce(site.home, table, [b'{"id":%d}' % number for number in ids])
+
+    client.create_topic(site.home, table)
+    feed(range(10))
+    with site.worker():
+        site.create("base", keys)
+        site.await_end(10, "base")
+        site.cli("export", site.file)
+        feed(range(10, 20))
+        site.await_end(20, "base")
+    site.lose_positions("base")
+    target.sql(f"DELETE FROM {table} WHERE id = 15")
+    feed(range(20, 30))
+    with site.worker():
+        assert site.rebuild()["base"]["positions"]["from_file"] == 1
+        site.await_end(30, "base")
+    assert sorted(row["id"] for row in target.read(table)) == [*range(15), *range(16, 30)]
+
+
+@pytest.mark.slow
+def test_an_object_that_lacks_a_skipped_record_is_not_counted(site, minio, bucket):
+    """Its count would end one record early, and that one would be archived twice."""
+    topic, letters = site.name, {"errors.deadletterqueue.topic.name": f"{site.name}-dead"}
+    client.create_topic(site.home, topic)
+    client.produce(site.home, topic, [b'{"id":0}'])
+    with site.worker():
+        site.create("gapped", archive(minio, bucket, topic, "g", letters))
+        site.await_end(1, "gapped")
+        site.cli("export", site.file)
+        site.call("PUT", "/connectors/gapped/pause")
+        task = "/connectors/gapped/tasks/0/status"
+        eventually(lambda: site.call("GET", task)["state"] == "PAUSED")
+        site.call("PATCH", "/connectors/gapped/config", {"errors.tolerance": "all"})
+        client.produce(site.home, topic, [b'{"id":1}', b"{", b'{"id":3}'], 0, {"linger.ms": 200})
+        site.call("PUT", "/connectors/gapped/resume")
+        site.await_end(4, "gapped")
+    site.lose_positions("gapped")
+    with site.worker():
+        assert "lacks a record that was skipped" in site.rebuild(code=3)["gapped"]["doubts"][0]
 
 
 @pytest.mark.slow
