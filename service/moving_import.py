@@ -79,8 +79,8 @@ async def import_connector(
             needs=obstacles(cluster, plan, config, twin),
             differences=[*_differences(plan, config), *checked["warnings"]],
         )
-        ours: Json = {"our_digest": digest_of(config), "inherited": sorted(inherited)}
-        move = Move.model_validate({**(move.model_extra or {}), **seen, **ours})
+        imported: Json = {"our_digest": digest_of(config), "inherited": sorted(inherited)}
+        move = Move.model_validate({**(move.model_extra or {}), **seen, **imported})
         return {} if dry_run else {"config": config, "state": "STOPPED", "move": move}
 
     try:
