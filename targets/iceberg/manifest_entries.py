@@ -41,6 +41,14 @@ class LiveFile(NamedTuple):
     @property
     def metrics(self) -> Metrics:
         """Decoded at each use. A bound has the type that its column had when it was written."""
+        return self._decoded()[0]
+
+    @property
+    def equality_ids(self) -> list[int]:
+        """The columns that an equality delete compares."""
+        return self._decoded()[1]
+
+    def _decoded(self) -> tuple[Metrics, list[int]]:
         decoder = new_decoder(self.details)
 
         def items(read: Callable[[], Any]) -> list[Any]:
@@ -55,12 +63,13 @@ class LiveFile(NamedTuple):
         maps |= {name: dict(items(lambda: (number(), data()))) for name in BOUNDS}
         if number():
             data()
-        return Metrics.model_construct(
+        metrics = Metrics.model_construct(
             record_count=self.record_count,
             file_size_in_bytes=self.file_size_in_bytes,
             split_offsets=items(number),
             **maps,
         )
+        return metrics, items(number)
 
     @classmethod
     def added(

@@ -126,7 +126,7 @@ def partition_type(table: Table, spec_id: int) -> StructType:
         raise Fatal(f"table {name_of(table)} no longer has partition spec {spec_id}: restart")
     fields = []
     for field in spec.fields:
-        if schema := _schema_with(table, {field.source_id}):
+        if schema := schema_with(table, {field.source_id}):
             kind = field.transform.result_type(schema.find_type(field.source_id))
         elif isinstance(field.transform, VoidTransform):
             kind = IntegerType()
@@ -153,7 +153,7 @@ def write_manifest(
         values: b"".join([encode(value) for encode, value in zip(encoders, values, strict=True)])
         for values in {file.partition for group in groups for file in group}
     }
-    schema = _schema_with(table, {field.source_id for field in spec.fields}) or table.schema()
+    schema = schema_with(table, {field.source_id for field in spec.fields}) or table.schema()
     text = avro.container(
         avro.entry_schema_text(version, partition),
         {
@@ -212,7 +212,7 @@ def _new_path(table: Table, name: str) -> str:
     return metadata_path(table.metadata, marked(name, table.metadata.table_uuid))
 
 
-def _schema_with(table: Table, columns: set[int]) -> Schema | None:
+def schema_with(table: Table, columns: set[int]) -> Schema | None:
     schemas = (table.schema(), *reversed(table.metadata.schemas))
     return next((each for each in schemas if columns <= each._lazy_id_to_field.keys()), None)
 

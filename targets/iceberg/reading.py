@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from itertools import accumulate, count
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyiceberg.conversions import from_bytes
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PYARROW_PARQUET_FIELD_ID_KEY, schema_to_pyarrow
 from pyiceberg.partitioning import PartitionSpec
@@ -19,7 +21,10 @@ from pyiceberg.table import Table
 from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.transforms import IdentityTransform
 
+from tailrace.core.columns import Rows
 from tailrace.core.errors import Fatal
+from tailrace.targets.iceberg.manifests import LiveFile, partition_type
+from tailrace.targets.iceberg.protocol import File
 
 BATCH_ROWS = 1 << 16
 STREAM_BYTES = 1 << 20
@@ -54,6 +59,16 @@ def identity_values(spec: PartitionSpec, partition: Iterable[Any]) -> dict[int, 
     }
 
 
+def constants_of(table: Table, file: LiveFile | File) -> dict[int, Any]:
+    """A file's `identity_values`."""
+    kinds: list[Any] = [each.field_type for each in partition_type(table, file.spec_id).fields]
+    partition = [
+        None if value is None else from_bytes(kind, value)
+        for kind, value in zip(kinds, file.partition, strict=True)
+    ]
+    return identity_values(table.specs()[file.spec_id], partition)
+
+
 def read_rows(
     table: Table,
     path: str,
@@ -79,14 +94,32 @@ def read_rows(
                 at += len(batch)
 
 
-def _id(field: pa.Field) -> int | None:
+def rows_without(table: Table, file: LiveFile, dropped: Rows) -> Iterator[pa.RecordBatch]:
+    """A data file's rows, but for those at these ascending positions."""
+    if len(dropped) == file.record_count:
+        return
+    end = 0
+    for start, batch in read_rows(table, file.path, constants=constants_of(table, file)):
+        end = start + len(batch)
+        gone = dropped[slice(*dropped.searchsorted((start, end)))]
+        if not len(gone):
+            yield batch
+        elif len(gone) < len(batch):
+            kept = np.ones(len(batch), bool)
+            kept[gone - start] = False
+            yield batch.filter(kept)
+    if end != file.record_count:
+        raise Fatal(f"{file.path} has {end} rows, and its manifest says {file.record_count}")
+
+
+def field_id(field: pa.Field) -> int | None:
     text = (field.metadata or {}).get(PYARROW_PARQUET_FIELD_ID_KEY)
     return None if text is None else int(text)
 
 
 def _file_nodes(table: Table, path: str, stored: pa.Schema) -> list[_Node]:
     mapping: Sequence[MappedField] = ()
-    if all(_id(field) is None for field in stored):
+    if all(field_id(field) is None for field in stored):
         if (named := table.name_mapping()) is None:
             raise Fatal(
                 f"the data file {path} has no field ids, and its table no "
@@ -101,10 +134,10 @@ def _node(
     field: pa.Field, name: str, mapping: Sequence[MappedField], numbers: Iterator[int]
 ) -> _Node:
     mapped = next((each for each in mapping if name in each.names), None)
-    field_id, inner = (_id(field), ()) if mapped is None else (mapped.field_id, mapped.fields)
+    number, inner = (field_id(field), ()) if mapped is None else (mapped.field_id, mapped.fields)
     children = [_node(child, role, inner, numbers) for role, child in _parts(field.type)]
     leaves = [leaf for child in children for leaf in child.leaves] or [next(numbers)]
-    return _Node(field_id, field.name, children, leaves)
+    return _Node(number, field.name, children, leaves)
 
 
 def _parts(kind: pa.DataType) -> list[tuple[str, pa.Field]]:
@@ -119,7 +152,7 @@ def _parts(kind: pa.DataType) -> list[tuple[str, pa.Field]]:
 def _leaves(nodes: Sequence[_Node], wanted: Iterable[pa.Field]) -> Iterator[int]:
     by_id = {node.id: node for node in nodes}
     for field in wanted:
-        if node := by_id.get(_id(field)):
+        if node := by_id.get(field_id(field)):
             # Only a column under a struct can say where the struct is null.
             some = pa.types.is_struct(field.type) and list(_leaves(node.children, field.type))
             yield from some or node.leaves
@@ -134,7 +167,7 @@ def _children(
     by_id = {node.id: node for node in nodes}
     return [
         _project(structs.field(node.name), node, field.type, constants)
-        if (node := by_id.get(_id(field)))
+        if (node := by_id.get(field_id(field)))
         else _absent(field, len(structs), constants)
         for field in wanted
     ]
@@ -162,7 +195,7 @@ def _absent(field: pa.Field, size: int, constants: Mapping[int, Any]) -> pa.Arra
     kind = field.type
     if isinstance(kind, pa.BaseExtensionType):
         return _absent(field.with_type(kind.storage_type), size, constants).cast(kind)
-    if (value := constants.get(_id(field) or -1)) is not None:
+    if (value := constants.get(field_id(field) or -1)) is not None:
         return pa.repeat(pa.scalar(getattr(value, "bytes", value), kind), size)
     if pa.types.is_struct(kind):
         children = [_absent(child, size, constants) for child in kind]

@@ -1,6 +1,6 @@
 """Writing one file in place of several, and checking later that it can still take their place."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,12 +10,11 @@ from pyiceberg.manifest import DataFileContent
 from pyiceberg.table import Table
 
 from tailrace.core.columns import Rows
-from tailrace.core.errors import Fatal
 from tailrace.targets.iceberg.deletes import deleted_positions, write_positions
 from tailrace.targets.iceberg.manifests import LiveFile
 from tailrace.targets.iceberg.parquet import ParquetFile, WriteOptions
 from tailrace.targets.iceberg.protocol import File
-from tailrace.targets.iceberg.reading import read_rows
+from tailrace.targets.iceberg.reading import rows_without
 from tailrace.targets.iceberg.storage import Warehouse
 from tailrace.targets.iceberg.upkeep.marks import file_name, successor
 from tailrace.targets.iceberg.upkeep.survey import Survey
@@ -96,7 +95,7 @@ def rewrite(
         deletes = {each.path for each in survey.deletes(file)}
         dropped = _deleted(table, file, deletes)
         result.inputs.append(_Input(file, dropped, deletes, dropped))
-        for batch in _live_rows(table, file, dropped):
+        for batch in rows_without(table, file, dropped):
             batches.append(batch)
             rows += len(batch)
             waiting += batch.get_total_buffer_size() + overhead
@@ -109,23 +108,6 @@ def rewrite(
     if rows:
         result.output = _upload(table, written, files[-1])
     return result
-
-
-def _live_rows(table: Table, file: LiveFile, dropped: Rows) -> Iterator[pa.RecordBatch]:
-    if len(dropped) == file.record_count:
-        return
-    end = 0
-    for start, batch in read_rows(table, file.path):
-        end = start + len(batch)
-        gone = dropped[slice(*dropped.searchsorted((start, end)))]
-        if not len(gone):
-            yield batch
-        elif len(gone) < len(batch):
-            kept = np.ones(len(batch), bool)
-            kept[gone - start] = False
-            yield batch.filter(kept)
-    if end != file.record_count:
-        raise Fatal(f"{file.path} has {end} rows, and its manifest says {file.record_count}")
 
 
 def _deleted(table: Table, file: LiveFile, deletes: Iterable[str]) -> Rows:

@@ -6,11 +6,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFileContent
 from pyiceberg.table import Table
 
@@ -21,9 +20,9 @@ from tailrace.core.errors import Fatal
 from tailrace.core.kernels import Int32s
 from tailrace.targets.iceberg.catalogs.base import name_of
 from tailrace.targets.iceberg.deletes import deleted_positions, write_positions
-from tailrace.targets.iceberg.manifests import LiveFile, partition_type
+from tailrace.targets.iceberg.manifests import LiveFile
 from tailrace.targets.iceberg.protocol import Changes, File
-from tailrace.targets.iceberg.reading import identity_values, read_rows
+from tailrace.targets.iceberg.reading import constants_of, read_rows
 from tailrace.targets.iceberg.upserts import key_files
 from tailrace.targets.iceberg.upserts.ids import Ids
 from tailrace.targets.iceberg.upserts.index import KeyIndex, encode, hashes
@@ -132,13 +131,8 @@ class _Pass:
                 f"table {name_of(table)} has the {file.file_format} file {file.path}, and "
                 "upserts read only Parquet: rewrite the table's data files as Parquet"
             )
-        kinds: list[Any] = [each.field_type for each in partition_type(table, file.spec_id).fields]
-        partition = [
-            None if value is None else from_bytes(kind, value)
-            for kind, value in zip(kinds, file.partition, strict=True)
-        ]
         heap.trim_near_peak()
-        constants = identity_values(table.specs()[file.spec_id], partition)
+        constants = constants_of(table, file)
         for at, batch in read_rows(table, file.path, self._ids.selection, constants):
             yield at, self._index.find(encode(self._ids.keys(batch)))
 
