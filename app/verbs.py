@@ -62,10 +62,8 @@ def _client(context: click.Context, timeout: float = TIMEOUT_SECONDS) -> Client:
     return Client(DEFAULT_URL if url is None else url, timeout=timeout, **given)
 
 
-class Session:
+class Output:
     def __init__(self, context: click.Context) -> None:
-        client = _client(context)
-        self.call, self.stream = client.call, client.stream
         self.wants_json = _option(context, "output") == "json"
         self._meta = context.meta
 
@@ -90,6 +88,13 @@ class Session:
 
     def confirm(self, name: str, result: str) -> None:
         self.show({"name": name, "result": result}, (), [(f"{name}: {result}",)])
+
+
+class Session(Output):
+    def __init__(self, context: click.Context) -> None:
+        super().__init__(context)
+        client = _client(context)
+        self.call, self.stream = client.call, client.stream
 
 
 def printable(cell: object) -> str:

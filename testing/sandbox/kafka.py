@@ -69,6 +69,12 @@ class Kafka(Server):
             self._voters.append(f"{self._settings['node.id']}@{controller}")
         self._flags = [f"-Xmx{heap_mb}m", *(() if full_jit else _QUICK_START_FLAGS)]
 
+    def add_listener(self, name: str, port: int, advertised: str) -> None:
+        """Before the start. Its clients are sent to `advertised`, such as a relay's address."""
+        self._settings["listeners"] = f"{self._settings['listeners']},{name}://{HOST}:{port}"
+        known = self._settings["advertised.listeners"]
+        self._settings["advertised.listeners"] = f"{known},{name}://{advertised}"
+
     def _prepare(self) -> list[str | Path]:
         data = self.folder / "data"
         own = {"log.dirs": data, "controller.quorum.voters": ",".join(self._voters)}

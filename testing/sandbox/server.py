@@ -61,6 +61,8 @@ class Server(ABC):
 
     def __init__(self) -> None:
         self.port = free_port()
+        #: How its last process ended: negative for a signal. Known after `stop` or `kill`.
+        self.exit_code: int | None = None
         self._folder: Path | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
@@ -141,7 +143,7 @@ class Server(ABC):
             self._watchdog.communicate()
         if self._process is not None:
             self._process.kill()
-            self._process.wait()
+            self.exit_code = self._process.wait()
         self._process = self._watchdog = None
 
     def freeze(self) -> None:
