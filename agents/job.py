@@ -147,6 +147,8 @@ class Connector(Generic[S]):
     chores: Callable[[S, WorkerSettings, ExitStack], Schedule] | None = None
     #: For validation: tries the target and the rights to it, and changes nothing that users see.
     probe: Callable[[S, WorkerSettings, Checklist], Awaitable[None]] | None = None
+    #: For `tailrace verify`: "module:function" of its `Checker`, which is imported on first use.
+    verifier: str = ""
     #: It only declares common keys: the `tailrace.targets` entry point in `target` takes its place.
     has_targets: bool = False
     #: In place of a job, for a source that reads no Kafka: the first task that is not stopped

@@ -1,9 +1,9 @@
 """Passing a few records through a connector's own steps, up to where they would be written."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import aclosing
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any, cast
 
 import orjson
 import pyarrow as pa
@@ -14,6 +14,9 @@ from tailrace.agents.intake import Intake, SinkIntake
 from tailrace.agents.job import Task
 from tailrace.agents.mirror.transforming import MirrorIntake, Routed
 from tailrace.agents.pipeline import Pipeline
+from tailrace.config.connector import ConnectorSettings
+from tailrace.config.worker import WorkerSettings
+from tailrace.core.budget import Budget
 from tailrace.core.columns import Mixed
 from tailrace.core.compute import compute
 from tailrace.core.errors import Rejected
@@ -28,6 +31,7 @@ from tailrace.wire.columns import ALL_COLUMNS, to_records
 Json = dict[str, Any]
 
 MAX_HEADERS = 100
+MEMORY = 256 << 20
 
 
 class Findings:
@@ -109,16 +113,28 @@ class _Noted(BadRecords):
             self._findings.fates[originals.origin, offset]["error"] = error
 
 
-async def _nothing(*_: object) -> None:
+async def nothing(*_: object) -> None:
     pass
+
+
+class _Unstored:
+    announce = commit = raise_eras = staticmethod(nothing)
+
+
+@contextmanager
+def idle_task(settings: ConnectorSettings, worker: WorkerSettings) -> Iterator[Task[Any]]:
+    """For the parts of a job that shape its output. It stores nothing, and retries no record."""
+    settings = settings.model_copy(update={"retry_timeout_ms": 0})
+    with Budget(MEMORY).account() as memory:
+        yield Task(
+            settings, 0, worker, cast(Any, _Unstored()), memory, cast(Any, None), lambda _: None
+        )
 
 
 class SinkTrial:
     def __init__(self, pipeline: Pipeline, stage: Stage) -> None:
         self._columns, self._stage, task = pipeline.forms, stage, stage.task
-        self._intake = SinkIntake(
-            task.settings, pipeline, 0, {}, task.memory, _nothing, task.report
-        )
+        self._intake = SinkIntake(task.settings, pipeline, 0, {}, task.memory, nothing, task.report)
         self._intake.leave_bad_records_to(_Noted(stage.findings))
 
     async def run(self, raw: RawBatch) -> None:
@@ -149,9 +165,7 @@ class MirrorTrial:
         self._findings, self._at_home, task = stage.findings, at_home, stage.task
         self._intake = Intake()
         if task.settings.transforms:
-            intake = MirrorIntake(
-                task.settings, stage.assigned.positions, {}, _nothing, task.report
-            )
+            intake = MirrorIntake(task.settings, stage.assigned.positions, {}, nothing, task.report)
             intake.leave_bad_records_to(_Noted(stage.findings))
             self._intake = intake
 

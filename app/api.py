@@ -30,6 +30,7 @@ from tailrace.app import (
     takeover_routes,
     topic_routes,
     vault_routes,
+    verify_routes,
 )
 from tailrace.app.guard import Guard
 from tailrace.app.metrics import WorkerMetrics
@@ -76,7 +77,7 @@ class Api:
             *log_routes.routes(self._cluster, self._connectors),
             *console_routes.routes(self._cluster, self._connectors),
         ]
-        for module in (failover_routes, restore_routes, takeover_routes):
+        for module in (failover_routes, restore_routes, takeover_routes, verify_routes):
             routes += module.routes(self._connectors)
         dialects: list[Dialect] = [yandex_rest.dialect(self._cluster)]
         dialects.append(google_routes.dialect(self._cluster, self._connectors))

@@ -1,25 +1,18 @@
 """The verb that restores a backup."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tailrace.app.allocator import return_memory_promptly
-from tailrace.app.client import connector_path
+from tailrace.app.long_verbs import ProgressLine, follow, local_options
 from tailrace.app.verbs import Session, client_verb, printable
 from tailrace.core.errors import TailraceError
-
-FILE = click.Path(path_type=Path)
 
 
 @client_verb("restore")
 @click.argument("name", required=False)
-@click.option("--file", type=FILE, help="A connector's file, to restore with no worker.")
-@click.option("--broker", metavar="HOST:PORT", help="With --file. Default: $TAILRACE_BROKER.")
-@click.option("--topic", multiple=True, help="Only this topic. It may be repeated.")
-@click.option("--partition", multiple=True, metavar="P", help="Only this one. It may be repeated.")
+@local_options("restore")
 @click.option("--to", metavar="NAME", help="The target. Default: {{topic}}, the source's name.")
 @click.option("--from-offset", metavar="N", help="The first source offset.")
 @click.option("--until-offset", metavar="N", help="The source offset after the last.")
@@ -39,25 +32,9 @@ def restore(
 
     Run it again to resume.
     """
-    if (name is None) == (file is None):
-        raise click.UsageError("Give a connector's NAME or --file, and not both.")
-    if broker is not None and not (file and broker.strip()):
-        raise click.UsageError("--broker needs an address, and --file.")
-    options = {
-        option.replace("_", "-"): ",".join(value) if isinstance(value, tuple) else str(value)
-        for option, value in given.items()
-        if value not in (None, (), False)
-    }
     display = _Display()
     try:
-        if file:
-            return_memory_promptly()
-            from tailrace.app.restore_local import restore_from_file
-
-            restore_from_file(file, broker, options, display.show)
-        else:
-            for report in session.stream("POST", connector_path(name or "", "restore"), options):
-                display.show(report)
+        follow(session, "restore", name, file, broker, given, display.show)
     finally:
         display.clear()
     _conclude(session, display.last, is_dry=given["dry_run"])
@@ -74,12 +51,10 @@ def _conclude(session: Session, report: dict[str, Any], *, is_dry: bool) -> None
 
 
 class _Display:
-    """Progress on standard error: one line that changes on a terminal, else a line per change."""
-
     def __init__(self) -> None:
         self.last: dict[str, Any] = {}
-        self._line = ""
-        self._is_terminal = sys.stderr.isatty()
+        self._progress = ProgressLine()
+        self.clear = self._progress.clear
 
     def show(self, report: dict[str, Any]) -> None:
         notes = [f"Warning: {w}" for w in report["warnings"][len(self.last.get("warnings", ())) :]]
@@ -89,14 +64,7 @@ class _Display:
         self.clear()
         for note in notes:
             click.echo(printable(note), err=True)
-        line = _describe(report)
-        if line and (self._is_terminal or line != self._line):
-            click.echo(line, err=True, nl=not self._is_terminal)
-        self._line = line
-
-    def clear(self) -> None:
-        if self._is_terminal:
-            click.echo("\r" + " " * len(self._line) + "\r", err=True, nl=False)
+        self._progress.show(_describe(report))
 
 
 def _describe(report: dict[str, Any]) -> str:

@@ -1,7 +1,8 @@
 """What the API's routes share."""
 
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -10,7 +11,7 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
 from tailrace.app.schemas import Schema
-from tailrace.config.files import MAX_CONFIG_BYTES
+from tailrace.config.files import MAX_CONFIG_BYTES, flatten, parse_json, without_nulls
 from tailrace.config.shapes import problems_in
 from tailrace.core.errors import InvalidConfig
 
@@ -68,6 +69,28 @@ def query_flag(request: web.Request, name: str, default: str = "false") -> bool:
     if value not in ("true", "false"):
         raise web.HTTPBadRequest(text=f"{name} must be true or false")
     return value == "true"
+
+
+async def options_in_body(request: web.Request, verb: str) -> dict[str, str]:
+    """An option that was ignored, such as a dry run, could do harm."""
+    if request.query:
+        raise web.HTTPBadRequest(text=f"{verb} takes its options in the body")
+    return without_nulls(flatten(parse_json((await request.read()).strip() or b"{}")))
+
+
+async def stream_lines(
+    request: web.Request, lines: AsyncGenerator[Any, None]
+) -> web.StreamResponse:
+    """JSON, for as long as the caller listens. A fault before the first line is a refusal."""
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    async with aclosing(lines):
+        async for line in lines:
+            try:
+                await response.prepare(request)
+                await response.write(orjson.dumps(line) + b"\n")
+            except ConnectionError:
+                break
+    return response
 
 
 def is_dry_run(request: web.Request) -> bool:

@@ -27,6 +27,8 @@ VERB_FILES = {
     "preview_verbs": ("preview",),
     "publish_verbs": ("publish",),
     "restore_verbs": ("restore",),
+    "verify_verbs": ("verify",),
+    "drill_verbs": ("drill",),
     "move_verbs": ("import", "cutover"),
     "takeover_verbs": ("handback", "takeover"),
 }

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 
 from tailrace.agents.letter import Letter, letters_in
@@ -19,6 +19,7 @@ from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.service.mirror_replay import replayed_until
 from tailrace.service.status import Json
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codes import Denied
 from tailrace.wire.log import read_between
@@ -120,6 +121,19 @@ class LetterBox:
                         return self._reply(letters, at, ends)
             at[partition] = end
         return self._reply(letters, at, ends)
+
+    async def everything(self) -> AsyncGenerator[tuple[Records, int], None]:
+        """The topic's headers, each batch with the offset that replays have reached there."""
+        replayed = await self._replayed()
+        for partition, end in (await self._ends()).items():
+            assert self._outlet
+            async with aclosing(self._outlet.read(partition, 0, end)) as batches:
+                async for records in batches:
+                    yield records, replayed.get(partition, 0)
+
+    async def has_lost_any(self) -> bool:
+        partitions = [TopicPartition(self._topic, index) for index in await self._ends()]
+        return any((await list_offsets(self._cluster, partitions, Edge.EARLIEST)).values())
 
     async def _last_letters(self, partition: int, start: int, end: int) -> dict[Place, int]:
         """Where the last letter is of each record that has stopped a task.

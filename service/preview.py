@@ -6,14 +6,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, cast
 
-from tailrace.agents.job import Task
 from tailrace.agents.mirror.loops import without_echoes
 from tailrace.agents.plan import Plan, make_plan
-from tailrace.agents.preview import Findings, MirrorTrial, SinkTrial, Stage, contents
+from tailrace.agents.preview import Findings, MirrorTrial, SinkTrial, Stage, contents, idle_task
 from tailrace.config.providers import Resolution
 from tailrace.config.secrets import unmasked
 from tailrace.config.worker import WorkerSettings
-from tailrace.core.budget import Budget
 from tailrace.core.compute import compute
 from tailrace.core.errors import InvalidConfig, Transient
 from tailrace.core.events import Assigned
@@ -33,7 +31,6 @@ SECONDS = 60.0
 MAX_TEXT = 4000
 #: A text is cut only after its secrets are hidden, of which none is longer.
 MAX_SECRET = 64 << 10
-MEMORY = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -91,9 +88,7 @@ async def _try_out(
 ) -> None:
     plan, topics = site.plan, site.source.topics
     starts = {tp: Position(span.start, topics[tp.topic].id) for tp, span in spans.items()}
-    settings = plan.settings.model_copy(update={"retry_timeout_ms": 0})
-    with Budget(MEMORY).account() as memory:
-        task = Task(settings, 0, plan.worker, _Unstored(), memory, cast(Any, None), lambda _: None)
+    with idle_task(plan.settings, plan.worker) as task:
         stage = _stage(plan)(task, Assigned(starts, frozenset(site.partitions())), findings)
         trial: SinkTrial | MirrorTrial
         if plan.pipeline:
@@ -139,13 +134,6 @@ def _outcome(fate: Json, plan: Plan) -> str:
         return "bad"
     written = {"results"} if _stage(plan) is Stage else {"objects", "rows"}
     return "written" if written & fate.keys() else "dropped"
-
-
-class _Unstored:
-    async def announce(self, *_: object) -> None:
-        pass
-
-    commit = raise_eras = announce
 
 
 def _shown(value: object, resolution: Resolution) -> Any:

@@ -17,5 +17,11 @@ def chores(settings: MirrorSettings, worker: WorkerSettings, stack: ExitStack) -
 
 
 CONNECTOR = Connector(
-    MirrorSettings, mirror, kind="source", link=MirrorLink, chores=chores, probe=probe
+    MirrorSettings,
+    mirror,
+    kind="source",
+    link=MirrorLink,
+    chores=chores,
+    probe=probe,
+    verifier="tailrace.agents.verify.mirror:verify",
 )

@@ -22,7 +22,7 @@ LAST_DATE_MS = 253_402_300_799_000
 MILLISECOND_DIGITS = 13
 
 
-def _milliseconds(text: str) -> int:
+def milliseconds(text: str) -> int:
     if text.isdecimal() and (len(text) == MILLISECOND_DIGITS or text == "0"):
         return int(text)
     try:
@@ -39,14 +39,29 @@ def shown_time(milliseconds: int) -> str:
     return f"{EPOCH + timedelta(milliseconds=milliseconds):%Y-%m-%dT%H:%M:%SZ}"
 
 
-Time = Annotated[int, BeforeValidator(_milliseconds)]
+Time = Annotated[int, BeforeValidator(milliseconds)]
 
 
-class Request(Settings):
+class Selection(Settings):
+    """Options that choose among a connector's partitions."""
+
     topics: Annotated[tuple[TopicName, ...], CommaSeparated] = key("topic", (), "Only these.")
     partitions: Annotated[tuple[Annotated[int, Field(ge=0)], ...], CommaSeparated] = key(
         "partition", (), "Only these."
     )
+
+    @classmethod
+    def of(cls, options: Mapping[str, str]) -> Self:
+        """An option that is blank or unknown is refused, since ignoring it would take in more."""
+        if blank := [name for name, text in options.items() if not text.strip(" \t\r\n,")]:
+            raise InvalidConfig(dict.fromkeys(blank, "is blank"))
+        request, unknown = cls.parse(options)
+        if unknown:
+            raise InvalidConfig(unknown)
+        return request
+
+
+class Request(Selection):
     to: str = key("to", SOURCE, "The target topic.")
     from_offset: int = key("from-offset", 0, "The first source offset.", ge=0, le=NO_END)
     until_offset: int = key("until-offset", NO_END, "The one after the last.", ge=0, le=NO_END)
@@ -59,16 +74,6 @@ class Request(Settings):
     skip_foreign: bool = key("skip-foreign", False, "Whether other objects are passed over.")
     allow_gaps: bool = key("allow-gaps", False, "Whether the archive may lack files.")
     dry_run: bool = key("dry-run", False, "Whether to leave Kafka alone.")
-
-    @classmethod
-    def of(cls, options: Mapping[str, str]) -> Self:
-        """An option that is blank or unknown is refused, since ignoring it would restore more."""
-        if blank := [name for name, text in options.items() if not text.strip(" \t\r\n,")]:
-            raise InvalidConfig(dict.fromkeys(blank, "is blank"))
-        request, unknown = cls.parse(options)
-        if unknown:
-            raise InvalidConfig(unknown)
-        return request
 
     @model_validator(mode="after")
     def _check(self) -> Self:

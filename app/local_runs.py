@@ -1,8 +1,9 @@
-"""`tailrace restore --file`: a restore with no worker."""
+"""`--file`: running `restore` or `verify` with no worker."""
 
 import os
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from tailrace.agents.plan import make_plan
 from tailrace.config.environment import BROKER, load_worker_settings
 from tailrace.config.files import blaming, definition, read_document
 from tailrace.config.secrets import unmasked
-from tailrace.service.restore import restore
 
 
-def restore_from_file(
-    path: Path, broker: str | None, options: Mapping[str, str], show: Callable[[Any], None]
+def run_from_file(
+    verb: str,
+    path: Path,
+    broker: str | None,
+    options: Mapping[str, str],
+    show: Callable[[Any], None],
 ) -> None:
     worker, _ = load_worker_settings({**os.environ, **({BROKER: broker} if broker else {})})
     # Whoever runs the command may read these files anyway.
@@ -25,8 +29,10 @@ def restore_from_file(
     with blaming(path):
         plan = make_plan(unmasked(definition(document).config, stored={}, secret=()), worker)
 
+    run = getattr(import_module(f"tailrace.service.{verb}"), verb)
+
     async def follow() -> None:
-        async with aclosing(restore(plan, options)) as reports:
+        async with aclosing(run(plan, options)) as reports:
             async for report in reports:
                 show(report)
 

@@ -1,0 +1,1 @@
+"""Comparing what a source holds with what a connector's target holds."""
