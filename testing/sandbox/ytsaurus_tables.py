@@ -126,10 +126,19 @@ class Commands:
         return [self._shown(given["path"], stored[key]) for key in keys if key in stored]
 
     def select_rows(self, given: Any) -> list[Row]:
-        if not (whole := re.fullmatch(r"\* FROM \[(.+)\]", given["query"])):
+        paging = r"( WHERE \(.+\) > \(.+\))? ORDER BY (.+) LIMIT (\d+)"
+        if not (query := re.fullmatch(rf"\* FROM \[(.+?)\](?:{paging})?", given["query"])):
             raise Refusal(1, "The stand-in does not know this query")
-        self._mounted(whole[1])
-        return [self._shown(whole[1], row) for row in self._store.rows[whole[1]].values()]
+        path, after, order, limit = query.groups()
+        self._mounted(path)
+        rows = [self._shown(path, row) for row in self._store.rows[path].values()]
+        if order:
+            # Any fixed order serves for pages.
+            names = re.findall(r"\[(.+?)\]", order)
+            keyed = {tuple(row[name] for name in names): row for row in rows}
+            last = tuple(map(_packed, given["placeholder_values"].values())) if after else ()
+            rows = [keyed[key] for key in sorted(keyed) if key > last][: int(limit)]
+        return rows
 
     def _table(self, path: str) -> dict[str, Any]:
         if path not in self._store.definitions:
