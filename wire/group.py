@@ -17,7 +17,7 @@ from tailrace.core.errors import Fatal, Fenced, TailraceError, Transient, requir
 from tailrace.core.positions import TopicPartition
 from tailrace.wire import apis
 from tailrace.wire.cluster import Cluster, Coordinator, by_topic
-from tailrace.wire.codes import FENCED, Code, check
+from tailrace.wire.codes import COORDINATOR_BUSY, FENCED, Code, check
 from tailrace.wire.schema import Reader, Struct, Writer
 
 FORMAT = 1
@@ -107,6 +107,7 @@ class Member:
         self._strategy = strategy
         self._pace = pace or Pace()
         self._id = ""
+        self._needs_new_id = False
         self._heartbeats: asyncio.Task[None] | None = None
 
     async def join(self, topics: Mapping[str, int]) -> Assignment:
@@ -115,8 +116,10 @@ class Member:
         if self.assignment and (self.assignment.lost.is_set() or self.assignment.spoiled):
             # Under a new id the generation is sure to move, so that a commit whose result was
             # unclear cannot land after the positions have been read again.
-            await self.leave()
+            self._needs_new_id = True
         self.assignment = None
+        if self._needs_new_id:
+            await self._give_up_id()
         while self.assignment is None:
             self.assignment = await self._rebalance(topics)
         self._heartbeats = asyncio.create_task(self._beat(self.assignment))
@@ -124,13 +127,21 @@ class Member:
 
     async def leave(self) -> None:
         self._stop_heartbeats()
+        with suppress(TailraceError, TimeoutError):
+            async with asyncio.timeout(LEAVE_TIMEOUT):
+                await self._give_up_id()
+        self._id = ""
+
+    async def _give_up_id(self) -> None:
+        """Raises until the coordinator has heard: it would wait a session for a forgotten id."""
         self._coordinator.close()  # A join that is still waiting would hold up the connection.
-        member, self._id = self._id, ""
-        if member:
-            with suppress(TailraceError, TimeoutError):
-                async with asyncio.timeout(LEAVE_TIMEOUT):
-                    request = {"group": self.group, "member": member}
-                    await self._coordinator.call(apis.LEAVE_GROUP, request)
+        if self._id:
+            request = {"group": self.group, "member": self._id}
+            timeout = self._session_timeout_ms / 1000
+            code, _ = await self._coordinator.call(apis.LEAVE_GROUP, request, timeout)
+            if code in COORDINATOR_BUSY:
+                check(code, f"leave group {self.group}")
+        self._id, self._needs_new_id = "", False
 
     async def confirm(self, assignment: Assignment) -> None:
         """Raise `Fenced` if the group is known to have gone on without this assignment."""

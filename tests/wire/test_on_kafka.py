@@ -10,7 +10,7 @@ from tailrace.core.positions import Position, TopicPartition
 from tailrace.wire import apis, log
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.connection import Connection
-from tailrace.wire.group import Member
+from tailrace.wire.group import REBALANCE_TIMEOUT_MS, Member
 from tailrace.wire.offsets import Committed, GroupOffsets
 from tailrace.wire.produce import Producer
 from tailrace.wire.transaction import Transaction
@@ -52,6 +52,24 @@ async def test_a_frozen_owners_commit_is_refused_also_after_it_rejoins(cluster, 
         await offsets.commit(stale, {tp: Committed(5, "")})
     assert await offsets.read([tp]) == {}
     await old.leave()
+
+
+async def test_after_an_outage_the_group_does_not_wait_for_a_members_old_id(
+    cluster, tp, monkeypatch
+):
+    member = Member(cluster, tp.topic, "test", 600_000, 100, lambda topic: topic)
+    old = await member.join({tp.topic: 2})
+    old.spoiled = True
+
+    async def unreachable(*_):
+        raise Transient("the broker is away")
+
+    with monkeypatch.context() as outage, pytest.raises(Transient):
+        outage.setattr(cluster, "connect", unreachable)
+        await member.join({tp.topic: 2})
+    new = await asyncio.wait_for(member.join({tp.topic: 2}), REBALANCE_TIMEOUT_MS / 2000)
+    assert new.member != old.member and len(new.partitions) == 2
+    await member.leave()
 
 
 async def test_a_frozen_owners_transaction_stays_invisible(kafka, cluster, tp):
