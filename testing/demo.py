@@ -18,6 +18,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from pyiceberg.catalog.sql import SqlCatalog
 
+from tailrace.testing.configs import archive_keys, iceberg_keys, mirror_keys, warehouse
 from tailrace.testing.events import EVENT_TYPES, events
 from tailrace.testing.sandbox import Kafka, Minio, SandboxError, Worker
 from tailrace.testing.sandbox.foreground import sigterm_as_interrupt
@@ -30,12 +31,6 @@ PARTITIONS = 4
 BUCKET = "demo"
 TIMEOUT_SECONDS = 120
 WORKER_SETTINGS = {"offset.flush.interval.ms": 1000}
-
-_JSON_SINK = {
-    "topics": TOPIC,
-    "value.converter": "org.apache.kafka.connect.json.JsonConverter",
-    "value.converter.schemas.enable": "false",
-}
 
 
 @dataclass
@@ -169,28 +164,14 @@ def _await_arrival(job: Job, worker: Worker) -> dict[str, list[dict]]:
 
 
 def _mirror(source: Kafka, target: Kafka) -> Job:
-    config = {
-        "connector.class": "org.apache.kafka.connect.mirror.MirrorSourceConnector",
-        "topics": TOPIC,
-        "source.cluster.alias": "primary",
-        "source.cluster.bootstrap.servers": source.bootstrap,
-        "target.cluster.bootstrap.servers": target.bootstrap,
-        "replication.factor": "1",
-    }
+    config = {**mirror_keys(source.bootstrap, target.bootstrap), "topics": TOPIC}
     return Job("mirror", config, lambda: asyncio.run(_consume(target, f"primary.{TOPIC}")))
 
 
 def _archive(minio: Minio) -> Job:
     config = {
-        **_JSON_SINK,
-        "connector.class": "io.aiven.kafka.connect.s3.AivenKafkaConnectS3SinkConnector",
-        "aws.s3.bucket.name": BUCKET,
-        "aws.s3.endpoint": minio.endpoint,
-        "aws.s3.region": minio.region,
-        "aws.access.key.id": minio.access_key,
-        "aws.secret.access.key": minio.secret_key,
-        "format.output.type": "jsonl",
-        "file.compression.type": "gzip",
+        **archive_keys(minio, minio.endpoint, BUCKET),
+        "topics": TOPIC,
         "file.name.template": "archive/{{topic}}-{{partition}}-{{start_offset}}.jsonl.gz",
     }
     client = minio.client()
@@ -207,26 +188,14 @@ def _archive(minio: Minio) -> Job:
 
 
 def _iceberg(minio: Minio, catalog_path: Path) -> Job:
-    store = {
-        "warehouse": f"s3://{BUCKET}/warehouse",
-        "s3.endpoint": minio.endpoint,
-        "s3.access-key-id": minio.access_key,
-        "s3.secret-access-key": minio.secret_key,
-        "client.region": minio.region,
-    }
+    store = warehouse(minio, minio.endpoint, BUCKET)
     tables = {f"shop.{event_type}": event_type for event_type in EVENT_TYPES}
     config = {
-        **_JSON_SINK,
-        "connector.class": "org.apache.iceberg.connect.IcebergSinkConnector",
-        "iceberg.catalog.type": "jdbc",
-        "iceberg.catalog.uri": f"jdbc:sqlite:{catalog_path}",
-        "iceberg.catalog.s3.path-style-access": "true",
-        **{f"iceberg.catalog.{name}": value for name, value in store.items()},
+        **iceberg_keys(catalog_path, store),
+        "topics": TOPIC,
         "iceberg.tables": ",".join(tables),
         "iceberg.tables.route-field": "type",
         **{f"iceberg.table.{table}.route-regex": route for table, route in tables.items()},
-        "iceberg.tables.auto-create-enabled": "true",
-        "iceberg.control.commit.interval-ms": "1000",
     }
     catalog = SqlCatalog("iceberg", uri=f"sqlite:///{catalog_path}", **store)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tailrace.testing.drill.faults import Fault, possible_kinds, series
 from tailrace.testing.drill.report import Options, Recovery, Report
 from tailrace.testing.drill.stage import Stage, staged
+from tailrace.testing.drill.verdicts import verify
 from tailrace.testing.sandbox import SandboxError
 
 Say = Callable[[str], None]
@@ -52,6 +53,13 @@ def _drill(stage: Stage, report: Report, say: Say) -> None:
             break
     say("Stopping the traffic, and checking what arrived.")
     stage.drain()
+    worker = stage.any_worker()
+    worker.wait_until_ready()
+    stage.await_positions()
+    for name in stage.jobs:
+        report.verdicts[name], trouble = verify(worker, name, stage.traffic.total)
+        if trouble:
+            report.findings.append(f"verify of {name}: {trouble}")
     report.tallies = stage.tally()
 
 

@@ -82,6 +82,13 @@ class Stage:
         self.servers.background.run(self.traffic.end())
         self._await(self.traffic.sent)
 
+    def await_positions(self) -> None:
+        """A position follows its data, and `tailrace verify` reads no further than that."""
+        deadline = time.monotonic() + STALL_SECONDS
+        for name in self.jobs:
+            while self._committed(name) < self.traffic.total and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+
     def tally(self) -> dict[str, Tally]:
         """The workers stop first, which writes out all that they hold: no late double can hide."""
         for name in self.workers:
@@ -120,6 +127,10 @@ class Stage:
                 if self.jobs[name].reached() >= count:
                     waits[name] = time.monotonic() - began
         return waits
+
+    def _committed(self, name: str) -> int:
+        status, answer = self.any_worker().request("GET", f"/connectors/{name}/lag")
+        return sum(row["position"] or 0 for row in answer["partitions"]) if status == 200 else 0
 
     def _trouble(self, name: str) -> str:
         try:

@@ -47,13 +47,17 @@ class Traffic:
         self._seed = seed
         self._is_ending = False
 
+    @property
+    def total(self) -> int:
+        return self.sent * len(self.partitions)
+
     def record(self, partition: int, number: int) -> Record:
         digest = hashlib.blake2b(f"{self._seed}/{partition}/{number}".encode()).digest()
         return {"part": partition, "number": number, "text": digest.hex()[: 8 + digest[0] % 120]}
 
     def tally(self, found: Iterable[Record], is_ordered: bool) -> Tally:
         """`is_ordered` if each partition's records must be found in the order of their numbers."""
-        tally = Tally(self.sent * len(self.partitions))
+        tally = Tally(self.total)
         seen = [bytearray(self.sent) for _ in self.partitions]
         latest = [-1 for _ in self.partitions]
         for record in found:

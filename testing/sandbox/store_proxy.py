@@ -39,7 +39,7 @@ class StoreProxy:
         if request.headers.get("Expect"):
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await self._receive(request)
-        answer = self.answer(request)
+        answer = self.answer(request) or None
         if isinstance(answer, web.Response):
             return answer
         if isinstance(answer, tuple):
