@@ -28,12 +28,13 @@ S = TypeVar("S", bound=DatabaseSettings)
 SCHEMAS_KEPT = 8
 #: About what a batch of changes takes beside its rows.
 BATCH_BYTES = 4096
+VERIFIER = "tailrace.agents.verify.transfer.database:verify"
 
 logger = logging.getLogger(__name__)
 
 
 def database_connector(settings: type[S]) -> Connector[S]:
-    return Connector(settings, transfer, probe=probe_database)
+    return Connector(settings, transfer, probe=probe_database, verifier=VERIFIER)
 
 
 async def transfer(task: Task[Any], events: AsyncIterable[Event]) -> AsyncGenerator[Event, None]:

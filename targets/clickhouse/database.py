@@ -32,8 +32,12 @@ if TYPE_CHECKING:
 @asynccontextmanager
 async def open_clickhouse(settings: "ClickHouseSettings") -> AsyncIterator["ClickHouse"]:
     async with connect(settings) as server:
-        is_wide = (await server.select(f"SELECT {IS_WIDE}"))[0][0].as_py()
-        yield ClickHouse(server, settings, WIDE_DAYS if is_wide else NARROW_DAYS)
+        yield ClickHouse(server, settings, await days_of(server))
+
+
+async def days_of(server: Server) -> tuple[int, int]:
+    is_wide = (await server.select(f"SELECT {IS_WIDE}"))[0][0].as_py()
+    return WIDE_DAYS if is_wide else NARROW_DAYS
 
 
 class ClickHouse:

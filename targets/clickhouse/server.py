@@ -1,7 +1,7 @@
 """Requests to one ClickHouse server, with Arrow both ways, and what its errors mean."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +78,12 @@ class Server:
         with _translated():
             answer = await self._client.raw_query(query, fmt="Arrow", external_data=external)
         return await compute(lambda: pa.ipc.open_file(answer).read_all())
+
+    async def stream(self, query: str) -> AsyncGenerator[pa.RecordBatch, None]:
+        with _translated():
+            async with await self._client.query_arrow_stream(query) as blocks:
+                async for block in blocks:
+                    yield block
 
     async def insert(
         self, table: str, columns: Mapping[str, pa.Array], condition: str, query_id: str

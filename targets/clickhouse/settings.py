@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from tailrace.config.keys import key
 from tailrace.targets.transfer.database import Database
 from tailrace.targets.transfer.extras import needs_extra
+from tailrace.targets.transfer.readback import Reader
 from tailrace.targets.transfer.url_settings import UrlSettings
 
 
@@ -27,3 +28,9 @@ class ClickHouseSettings(UrlSettings):
         with needs_extra("clickhouse"):
             from tailrace.targets.clickhouse.database import open_clickhouse
         return open_clickhouse(self)
+
+    def open_reader(self) -> AbstractAsyncContextManager[Reader]:
+        with needs_extra("clickhouse"):
+            from tailrace.targets.clickhouse.reading import reading
+
+        return reading(self)

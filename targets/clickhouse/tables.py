@@ -39,7 +39,7 @@ class Stored:
 
 
 @dataclass(frozen=True, slots=True)
-class _Found:
+class Found:
     engine: str
     definition: str
     comment: str
@@ -49,28 +49,31 @@ class _Found:
     partitioned_by: list[str]
     computed: list[str]
 
+    def holders(self, days: tuple[int, int]) -> dict[str, Holder]:
+        return {
+            column: holder
+            for column, kind in self.types.items()
+            if column not in self.computed and (holder := holder_of(kind, days))
+        }
+
 
 async def prepare(server: Server, table: Table, days: tuple[int, int]) -> Stored:
-    name = await _name(server, table)
-    if (found := await _find(server, name)) is None:
+    name = await name_of(server, table)
+    if (found := await find(server, name)) is None:
         await server.run(_creation(name, table))
-        found = await _find(server, name)
+        found = await find(server, name)
     if found is None:
         raise Fatal(f"target.user cannot see the table {name}: it needs the right SELECT")
     _check(name, table, found)
-    versioning = _versioning(found)
+    versioning = versioning_of(found)
     wanted = {field.name: new_type(field.with_nullable(True)) for field in table.schema}
     if versioning:
         wanted |= {SOURCE: "UInt64", POSITION: "Int64"}
     if missing := [column for column in wanted if column not in found.types]:
         additions = (f"ADD COLUMN IF NOT EXISTS {quoted(c)} {wanted[c]}" for c in missing)
         await server.run(f"ALTER TABLE {quoted(name)} {', '.join(additions)}")
-        found = await _find(server, name) or found
-    holders = {
-        column: holder
-        for column, kind in found.types.items()
-        if column not in found.computed and (holder := holder_of(kind, days))
-    }
+        found = await find(server, name) or found
+    holders = found.holders(days)
     for column in wanted.keys() - holders.keys():
         kind = "is computed" if column in found.computed else f"has the type {found.types[column]}"
         raise Fatal(f"The column {column} of {name} {kind}, and cannot be written")
@@ -80,10 +83,10 @@ async def prepare(server: Server, table: Table, days: tuple[int, int]) -> Stored
     return Stored(name, holders, versioning, last_wins, extra_key)
 
 
-async def _name(server: Server, table: Table) -> str:
+async def name_of(server: Server, table: Table) -> str:
     """Yandex's transfer has `_` for `-` and `.`, and leaves the namespace out."""
     full, bare = (re.sub("[-.]", "_", name) for name in (str(table), table.name))
-    if full != bare and (found := await _find(server, bare)) and YANDEX_VERSION in found.types:
+    if full != bare and (found := await find(server, bare)) and YANDEX_VERSION in found.types:
         return bare
     return shortened(full, _NAME_BYTES if full.isascii() else _NAME_BYTES // 3)
 
@@ -107,7 +110,7 @@ def _creation(name: str, table: Table) -> str:
     )
 
 
-def _check(name: str, table: Table, found: _Found) -> None:
+def _check(name: str, table: Table, found: Found) -> None:
     if not _ENGINE.fullmatch(found.engine):
         raise Fatal(f"The table {name} is a {found.engine}, not a MergeTree or ReplacingMergeTree")
     if ours := _COMMENT.fullmatch(found.comment):
@@ -142,7 +145,7 @@ def _terms(sorting_key: str) -> set[str]:
     return {term.strip("( )").removesuffix(" DESC") for term in terms}
 
 
-def _versioning(found: _Found) -> tuple[str, str] | None:
+def versioning_of(found: Found) -> tuple[str, str] | None:
     arguments = found.definition.partition(" ORDER BY ")[0]
     for version, deleted in ((VERSION, DELETED), (YANDEX_VERSION, YANDEX_DELETED)):
         if "Replacing" in found.engine and version in arguments and deleted in found.types:
@@ -150,7 +153,7 @@ def _versioning(found: _Found) -> tuple[str, str] | None:
     return None
 
 
-async def _find(server: Server, name: str) -> _Found | None:
+async def find(server: Server, name: str) -> Found | None:
     here = "WHERE database = currentDatabase()"
     tables = await server.select(
         "SELECT engine, engine_full, comment, sorting_key "
@@ -165,7 +168,7 @@ async def _find(server: Server, name: str) -> _Found | None:
     )
     rows = list(zip(*columns.to_pydict().values(), strict=True))
     engine, definition, comment, sorting_key = (c[0].as_py().decode() for c in tables.columns)
-    return _Found(
+    return Found(
         engine,
         definition,
         comment,

@@ -77,12 +77,7 @@ class MongoDatabase:
                 await _briefly(transaction.abort())
 
     def _collection(self, table: Table) -> AsyncCollection:
-        if not (database := self._settings.database or table.namespace):
-            raise Fatal(
-                f"the table {table} has no namespace to name a database: set target.database"
-            )
-        database, name = place_of(table, database)
-        return self._client[database][name]
+        return collection_of(self._client, self._settings, table)
 
     def _collection_for(self, changes: Changes) -> AsyncCollection:
         for name in changes.rows.schema.names:
@@ -90,14 +85,29 @@ class MongoDatabase:
         return self._collection(changes.table)
 
 
+def collection_of(
+    client: AsyncMongoClient, settings: MongoSettings, table: Table
+) -> AsyncCollection:
+    if not (database := settings.database or table.namespace):
+        raise Fatal(f"the table {table} has no namespace to name a database: set target.database")
+    database, name = place_of(table, database)
+    return client[database][name]
+
+
 @asynccontextmanager
 async def connect(settings: MongoSettings) -> AsyncIterator[MongoDatabase]:
-    with translated("connect"):
-        client = await asyncio.to_thread(_client, settings)
-    try:
+    async with opened(settings) as client:
         with translated("connect"):
             hello = await client.admin.command("hello")
         yield MongoDatabase(settings, client, "setName" in hello or hello.get("msg") == "isdbgrid")
+
+
+@asynccontextmanager
+async def opened(settings: MongoSettings) -> AsyncIterator[AsyncMongoClient]:
+    with translated("connect"):
+        client = await asyncio.to_thread(_client, settings)
+    try:
+        yield client
     finally:
         await _briefly(client.close())
 

@@ -6,6 +6,7 @@ from tailrace.config.keys import key
 from tailrace.targets.documents.settings import DocumentSettings
 from tailrace.targets.transfer.database import Database
 from tailrace.targets.transfer.extras import needs_extra
+from tailrace.targets.transfer.readback import Reader
 
 
 class MongoSettings(DocumentSettings):
@@ -30,3 +31,9 @@ class MongoSettings(DocumentSettings):
             from tailrace.targets.mongodb.database import connect
 
         return connect(self)
+
+    def open_reader(self) -> AbstractAsyncContextManager[Reader]:
+        with needs_extra("mongodb"):
+            from tailrace.targets.mongodb.reading import reading
+
+        return reading(self)

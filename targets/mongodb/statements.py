@@ -16,7 +16,7 @@ from tailrace.formats.json.faults import Faults, refuse
 from tailrace.targets.documents.batches import deleted, keeping
 from tailrace.targets.documents.ids import mongodb_ids
 from tailrace.targets.documents.names import fields_of, made_legal
-from tailrace.targets.mongodb.values import ARRAY, DOCUMENT, documents, elements, encode
+from tailrace.targets.mongodb.values import ARRAY, DOCUMENT, Encoded, documents, elements, encode
 
 #: On a standalone server, the version of the write that made a document.
 VERSION = "__tailrace_version"
@@ -78,12 +78,16 @@ def removal(changes: Changes, rows: list[int], version: int | None) -> Command:
     return Command("delete", _deletes(ids, version), np.array(rows))
 
 
+def encoded(field: pa.Field, column: pa.Array) -> Encoded:
+    item = field.type.value_field if pa.types.is_list(field.type) else field
+    return encode(column, meaning_of(item))
+
+
 def _members(changes: Changes) -> list[pa.Array]:
     names, members, faults = fields(changes.table), [], Faults()
     for field, column in zip(changes.table.schema, changes.rows.columns, strict=True):
         with faults:
-            meaning = meaning_of(field.type.value_field if pa.types.is_list(field.type) else field)
-            member = elements(names[field.name], encode(column, meaning))
+            member = elements(names[field.name], encoded(field, column))
             kept = changes.kept.get(field.name)
             members.append(member if kept is None else pc.if_else(kept, b"", member))
     faults.check()

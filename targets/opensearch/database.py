@@ -51,7 +51,7 @@ class OpenSearchDatabase:
         return marks_in(await self.ledger.read(partitions))
 
     async def prepare(self, table: Table) -> None:
-        index = _path_of(table)
+        index = path_of(table)
         await self.ledger.reserve(index_of(table), str(table))
         try:
             mapping = await self._read_mapping(index, expect=[404])
@@ -75,7 +75,7 @@ class OpenSearchDatabase:
         await claim.finish()
 
     async def mapping(self, table: Table) -> Mapping[str, Any]:
-        index, names = _path_of(table), fields(table)
+        index, names = path_of(table), fields(table)
         mapping = self._mappings[index]
         # The fields within an indexed JSON column grow as documents come.
         grows = any(
@@ -99,7 +99,7 @@ class _Step:
     claim: Claim
 
     async def write(self, changes: Changes) -> None:
-        client, index = self.database.client, _path_of(changes.table)
+        client, index = self.database.client, path_of(changes.table)
         version = None if changes.table.appends else self.claim.next_version()
         mapping = await self.database.mapping(changes.table)
         ids = await compute(opensearch_ids, changes)
@@ -124,7 +124,7 @@ class _Step:
         """The update call takes no versions, so kept values are read and written again."""
         if not len(rows := np.flatnonzero(keeping(changes))):
             return {}
-        index, names = _path_of(changes.table), fields(changes.table)
+        index, names = path_of(changes.table), fields(changes.table)
         if "_source" in mapping:
             raise Fatal(f"{index} does not store whole documents, so cannot keep a column's value")
         kept = {names[name]: flags for name, flags in changes.kept.items()}
@@ -154,7 +154,7 @@ def _values_in(answer: str, names: list[str], index: str) -> list[pa.Array]:
     return [member(sources, name).json().storage for name in names]
 
 
-def _path_of(table: Table) -> str:
+def path_of(table: Table) -> str:
     return quote(index_of(table), safe="")
 
 

@@ -67,7 +67,7 @@ def _sources(changes: Changes, mapping: Mapping[str, Any], stored: Stored) -> pa
     for field, column in zip(changes.table.schema, changes.rows.columns, strict=True):
         name = names[field.name]
         with faults:
-            parts = _parts(name, column, always_both=name + BASE64 in stored)
+            parts = parts_of(name, column, always_both=name + BASE64 in stored)
             if (found := find(mapping, name)) and found != mapping_of(field):
                 require_held(Values.of(to_json(parts[name])), found, name)
             for part, data in parts.items():
@@ -79,7 +79,7 @@ def _sources(changes: Changes, mapping: Mapping[str, Any], stored: Stored) -> pa
     return json_objects(list(columns), list(columns.values()))
 
 
-def _parts(name: str, column: pa.Array, *, always_both: bool) -> dict[str, Data]:
+def parts_of(name: str, column: pa.Array, *, always_both: bool) -> dict[str, Data]:
     if column.type != pa.binary():
         return {name: as_data(_decimals_as_text(column))}
     bad, null = bad_utf8(column), pa.scalar(None, pa.binary())

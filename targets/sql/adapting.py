@@ -1,12 +1,29 @@
 """The changes that values undergo on purpose, before they are fitted to a column."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.core.changes import Table, unit_of
 from tailrace.core.errors import Rejected
 from tailrace.targets.sql.stored import Type
 from tailrace.targets.sql.texts import flags, infinite, plain, ticks
+
+
+def adapted(
+    table: Table, field: pa.Field, values: pa.Array, kind: Type, on_rounding: Callable[[], None]
+) -> pa.Array:
+    if kind.family == "integer" and (nanos := unit_of(field)):
+        return counted(values, nanos)
+    is_time_in_key = field.name in table.key and pa.types.is_timestamp(field.type)
+    if table.appends and is_time_in_key and kind.family == "timestamp":
+        # Or a row that Yandex has stored already would not be known again.
+        if not (nearest := to_nearest(values, kind)).equals(values):
+            on_rounding()
+        return nearest
+    return legible(values, kind) if table.holds_bad_rows else values
 
 
 def legible(values: pa.Array, kind: Type) -> pa.Array:

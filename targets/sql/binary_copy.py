@@ -14,7 +14,7 @@ from tailrace.targets.sql.texts import enclosed, flags, infinite, joined, text_o
 PIECE_BYTES = 1 << 20
 #: PostgreSQL counts from the year 2000.
 EPOCH_DAYS = 10_957
-_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
 _HEX = np.array([f"{byte:02x}" for byte in range(256)], "S2")
 
@@ -31,7 +31,7 @@ def copy_data(loads: Sequence[Load]) -> Iterator[bytes | memoryview]:
     """In pieces, so that the server reads one while the next is made."""
     count = len(loads[0].values)
     step = max(1, count * PIECE_BYTES // max(1, sum(load.values.nbytes for load in loads)))
-    yield _HEADER
+    yield HEADER
     for start in range(0, count, step):
         fields = [_field(values.slice(start, step), column.type) for column, values in loads]
         sizes = sum(np.diff(bounds) * valid + np.int64(4) for _, bounds, valid, _ in fields)
@@ -49,7 +49,7 @@ def copy_data(loads: Sequence[Load]) -> Iterator[bytes | memoryview]:
 def _field(values: pa.Array, kind: Type) -> tuple[Bytes, Int32s, Flags, bool]:
     source = values.type
     if pa.types.is_list(source):
-        values = _array_text(values)
+        values = array_text(values)
     elif kind.name == "money":
         values = text_of(values)
     if values.type in (pa.string(), pa.binary()):
@@ -88,7 +88,7 @@ def _numerics(integers: np.ndarray) -> np.ndarray:
     return words
 
 
-def _array_text(lists: pa.Array) -> pa.Array:
+def array_text(lists: pa.Array) -> pa.Array:
     items = lists.flatten()
     if pa.types.is_binary(items.type):
         data, bounds, valid = spans(items)

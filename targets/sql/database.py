@@ -18,23 +18,30 @@ from tailrace.targets.sql.writer import Writer
 from tailrace.targets.transfer.database import Mark, Move, Step
 from tailrace.targets.transfer.rounding import Rounding
 
+S = TypeVar("S", bound=Session)
 T = TypeVar("T")
 
 
 @asynccontextmanager
 async def connected(settings: SqlSettings, kind: type[Session]) -> AsyncIterator["SqlDatabase"]:
+    async with opened(settings, kind) as (session, thread):
+        yield SqlDatabase(session, thread)
+
+
+@asynccontextmanager
+async def opened(settings: SqlSettings, kind: type[S]) -> AsyncIterator[tuple[S, "SessionThread"]]:
     """Through the first host that takes writes."""
     failures: list[TailraceError] = []
     for host, port in settings.addresses():
         session = kind(settings)
-        thread = _Thread(session)
+        thread = SessionThread(session)
         try:
             try:
                 await thread.call(session.connect, host, port, seconds=CONNECT_SECONDS)
             except (Transient, Fatal) as error:
                 failures.append(error)
                 continue
-            yield SqlDatabase(session, thread)
+            yield session, thread
             return
         finally:
             thread.close()
@@ -42,7 +49,7 @@ async def connected(settings: SqlSettings, kind: type[Session]) -> AsyncIterator
     raise (Fatal if is_lasting else Transient)("; ".join(map(str, failures)))
 
 
-class _Thread:
+class SessionThread:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="sql")
@@ -66,7 +73,7 @@ class _Thread:
 
 
 class SqlDatabase:
-    def __init__(self, session: Session, thread: _Thread) -> None:
+    def __init__(self, session: Session, thread: SessionThread) -> None:
         self._session, self._call = session, thread.call
         self._marks = Marks(session)
         self._has_marks = False

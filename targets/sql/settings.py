@@ -11,6 +11,7 @@ from tailrace.config.keys import REQUIRED, Addresses, key
 from tailrace.core.errors import InvalidConfig
 from tailrace.targets.transfer.database import Database
 from tailrace.targets.transfer.extras import needs_extra
+from tailrace.targets.transfer.readback import Reader
 from tailrace.targets.transfer.settings import DatabaseSettings
 
 #: libpq would stop reading its options at a NUL, and so miss those of TLS.
@@ -69,6 +70,12 @@ class PostgresSettings(SqlSettings):
 
         return connected(self, PostgresSession)
 
+    def open_reader(self) -> AbstractAsyncContextManager[Reader]:
+        from tailrace.targets.sql.postgres_reading import PostgresReading
+        from tailrace.targets.sql.readback import reading
+
+        return reading(self, PostgresReading)
+
 
 class GreenplumSettings(SqlSettings):
     product = "Greenplum"
@@ -78,6 +85,12 @@ class GreenplumSettings(SqlSettings):
         from tailrace.targets.sql.postgres import GreenplumSession
 
         return connected(self, GreenplumSession)
+
+    def open_reader(self) -> AbstractAsyncContextManager[Reader]:
+        from tailrace.targets.sql.postgres_reading import GreenplumReading
+        from tailrace.targets.sql.readback import reading
+
+        return reading(self, GreenplumReading)
 
 
 class MysqlSettings(SqlSettings):
@@ -90,3 +103,11 @@ class MysqlSettings(SqlSettings):
             from tailrace.targets.sql.mysql import MysqlSession
 
         return connected(self, MysqlSession)
+
+    def open_reader(self) -> AbstractAsyncContextManager[Reader]:
+        from tailrace.targets.sql.readback import reading
+
+        with needs_extra("mysql"):
+            from tailrace.targets.sql.mysql_reading import MysqlReading
+
+        return reading(self, MysqlReading)

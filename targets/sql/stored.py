@@ -1,6 +1,6 @@
 """A table as the database has it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -72,6 +72,11 @@ class Stored:
     keys: Sequence[frozenset[str]]
     #: Rows may go straight in: no rule, row security or partial unique index is in the way.
     is_plain: bool = True
+
+    def unique_key(self, own: frozenset[str], usable: Collection[str]) -> frozenset[str] | None:
+        """The index by which rows replace each other. `own` is the records' key."""
+        keys = sorted(self.keys, key=lambda key: (key != own, not key <= own))
+        return next((key for key in keys if key.issubset(usable)), None)
 
 
 def quoted(*names: str) -> str:

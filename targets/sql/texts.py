@@ -115,5 +115,13 @@ class Digits(NamedTuple):
         return pc.if_else(chosen, text, None).cast(pa.decimal128(38))
 
 
+def plain_numbers(text: pa.Array) -> pa.Array:
+    """One spelling for each number. Other text, such as NaN, is put in lower case."""
+    digits = Digits.of(text)
+    sign, power = pc.if_else(digits.is_negative, "-", ""), pa.array(digits.power).cast(pa.string())
+    spelt = joined(sign, digits.figures, "e", power)
+    return pc.if_else(digits.is_number, spelt, pc.ascii_lower(text))
+
+
 def _sizes(text: pa.Array) -> Int64s:
     return pc.binary_length(text).to_numpy().astype(np.int64)

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tailrace.core.changes import Changes, Table, unit_of
+from tailrace.core.changes import Changes, Table
 from tailrace.core.columns import Rows, among
 from tailrace.core.errors import Fatal, Rejected, Transient
 from tailrace.core.kernels import Flags
-from tailrace.targets.sql.adapting import counted, legible, to_nearest
+from tailrace.targets.sql.adapting import adapted
 from tailrace.targets.sql.fitting import Fitting
 from tailrace.targets.sql.session import Duplicate, Load, Session
 from tailrace.targets.sql.stored import Column, Stored, Type, quoted
@@ -48,8 +48,7 @@ class Writer:
             raise Fatal(f"table {self.named} {problem}, and the records lack it")
         self._own_key = frozenset(self._columns[name].name for name in self._table.key)
         usable = given if self._table.appends else self._own_key
-        keys = sorted(stored.keys, key=lambda key: (key != self._own_key, not key <= self._own_key))
-        self._unique = next((key for key in keys if key <= usable), None)
+        self._unique = stored.unique_key(self._own_key, usable)
         self._key = self._unique or self._own_key
         # Yandex's table of bad rows has the wall clock in its key. It has bytes in this column, or
         # in MySQL an index on its prefix.
@@ -118,25 +117,14 @@ class Writer:
                 continue
             # Cutting the time of a key would merge rows, unless the key holds their source too.
             is_key = column.name in self._own_key and not self._table.appends
-            fitting = Fitting(column, None if is_key else partial(self._on_rounding, column.name))
+            on_rounding = partial(self._on_rounding, column.name)
+            fitting = Fitting(column, None if is_key else on_rounding)
             if values.null_count and (is_key or not column.is_nullable):
                 is_kept = changes.kept[name][rows] if name in changes.kept else np.False_
                 fitting.refuse(flags(values.is_null()) & ~is_kept, "null")
-            values = self._adapted(field, values, column)
+            values = adapted(self._table, field, values, column.type, on_rounding)
             loads.append(Load(column, fitting.fit(values, column.type)))
         return loads
-
-    def _adapted(self, field: pa.Field, values: pa.Array, column: Column) -> pa.Array:
-        kind = column.type
-        if kind.family == "integer" and (nanos := unit_of(field)):
-            return counted(values, nanos)
-        is_time_in_key = column.name in self._own_key and pa.types.is_timestamp(field.type)
-        if self._table.appends and is_time_in_key and kind.family == "timestamp":
-            # Or a row that Yandex has stored already would not be known again.
-            if not (nearest := to_nearest(values, kind)).equals(values):
-                self._on_rounding(column.name)
-            return nearest
-        return legible(values, kind) if self._table.holds_bad_rows else values
 
     def _last_of_each_key(
         self, loads: list[Load], rows: Rows, can_drop: bool

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.core.changes import Changes, unit_of
+from tailrace.core.changes import Changes, Table, unit_of
 from tailrace.core.columns import among
 from tailrace.targets.sql.adapting import counted, legible
 from tailrace.targets.sql.fitting import Fitting
@@ -77,19 +77,29 @@ def held_columns(
         if changes.deletes is not None and not is_key:
             unused = unused | changes.deletes
             values = values.take(pa.array(np.arange(len(values)), mask=changes.deletes))
-        if holder.type.family == "integer" and (nanos := unit_of(field)):
-            values = counted(values, nanos)
-        elif changes.table.holds_bad_rows:
-            values = legible(values, holder.type)
-        # Cutting the time of a key would merge rows, unless the key holds their source too.
-        is_exact = is_key and not changes.table.appends
-        fitting = Fitting(
-            Column(name, holder.type), None if is_exact else partial(on_rounding, name)
-        )
         if values.null_count and not holder.nullable:
-            fitting.refuse(flags(values.is_null()) & ~unused, "null")
-        columns[name] = _held(values, holder, fitting)
+            nulls = flags(values.is_null()) & ~unused
+            Fitting(Column(name, holder.type), None).refuse(nulls, "null")
+        columns[name] = held_column(changes.table, field, values, holder, on_rounding)
     return columns
+
+
+def held_column(
+    table: Table,
+    field: pa.Field,
+    values: pa.Array,
+    holder: Holder,
+    on_rounding: Callable[[str], None],
+) -> pa.Array:
+    """Raises `Rejected`, but not for null."""
+    if holder.type.family == "integer" and (nanos := unit_of(field)):
+        values = counted(values, nanos)
+    elif table.holds_bad_rows:
+        values = legible(values, holder.type)
+    # Cutting the time of a key would merge rows, unless the key holds their source too.
+    is_exact = field.name in table.key and not table.appends
+    rounds = None if is_exact else partial(on_rounding, field.name)
+    return _held(values, holder, Fitting(Column(field.name, holder.type), rounds))
 
 
 def plain_values(array: pa.Array, holder: Holder) -> list[Any]:

@@ -14,6 +14,7 @@ from tailrace.core.errors import InvalidConfig
 from tailrace.formats.parsers.settings import ParserSettings
 from tailrace.targets.transfer.database import Database
 from tailrace.targets.transfer.function_settings import FunctionSettings
+from tailrace.targets.transfer.readback import Reader
 from tailrace.targets.transfer.tables import TableSettings
 
 
@@ -78,3 +79,7 @@ class DatabaseSettings(TransferSettings):
     @abstractmethod
     def open_database(self) -> AbstractAsyncContextManager[Database]:
         """Import the driver, and connect."""
+
+    def open_reader(self) -> AbstractAsyncContextManager[Reader] | None:
+        """Likewise, for `tailrace verify`. None if the target cannot be read back."""
+        return None

@@ -27,6 +27,7 @@ from tailrace.targets.transfer.holding import Holder, held_columns
 from tailrace.targets.transfer.names import HASH_LENGTH, Names, shortened
 from tailrace.targets.transfer.rounding import Rounding
 
+B = TypeVar("B", bound="Blocking")
 T = TypeVar("T")
 REQUEST_ROWS, REQUEST_BYTES = 5000, 4 << 20
 
@@ -108,10 +109,16 @@ def plain_name(name: str, forbidden: str, max_bytes: int) -> str:
 
 @asynccontextmanager
 async def open_threaded(name: str, connect: Callable[[], Blocking]) -> AsyncIterator["Threaded"]:
+    async with on_thread(connect) as (driver, thread):
+        yield Threaded(driver, thread, Rounding(name))
+
+
+@asynccontextmanager
+async def on_thread(connect: Callable[[], B]) -> AsyncIterator[tuple[B, ThreadPoolExecutor]]:
     thread = ThreadPoolExecutor(1, thread_name_prefix="database")
     connecting = thread.submit(connect)
     try:
-        yield Threaded(await asyncio.wrap_future(connecting), thread, Rounding(name))
+        yield await asyncio.wrap_future(connecting), thread
     finally:
         # A cancelled call may still be running. The thread closes the driver after it.
         thread.submit(lambda: connecting.result().close())

@@ -57,7 +57,7 @@ class Ydb:
     def prepare(self, name: str, schema: pa.Schema, key: Sequence[str]) -> Stored:
         path = f"{self._directory}/{name}"
         columns = {f.name: f"`{f.name}` {types.new_type(f, f.name in key)}" for f in schema}
-        with _translated(f"preparing {path}"):
+        with translated(f"preparing {path}"):
             self._driver.wait(CONNECT_SECONDS)
             try:
                 found = self._describe(path)
@@ -76,8 +76,7 @@ class Ydb:
                     if not set(missing) & _names(self._describe(path)):
                         raise
                 found = self._describe(path)
-        holders = {c.name: holder for c in found.columns if (holder := types.holder_of(c.type))}
-        return Stored(path, tuple(found.primary_key), holders, bool(found.indexes))
+        return stored_of(path, found)
 
     def refusals(self, table: Stored, rows: pa.RecordBatch) -> Mapping[int, str]:
         key_bytes = np.zeros(len(rows), np.int64)
@@ -91,7 +90,7 @@ class Ydb:
 
     @contextmanager
     def transaction(self) -> Iterator["_Transaction"]:
-        with _translated("a transaction"), self._sessions.checkout(CONNECT_SECONDS) as session:
+        with translated("a transaction"), self._sessions.checkout(CONNECT_SECONDS) as session:
             context = session.transaction(ydb.QuerySerializableReadWrite())
             try:
                 yield _Transaction(context, self._driver.table_client, self._limit)
@@ -160,6 +159,11 @@ class _Transaction:
         return [dict(row) for result in results for row in result.rows]
 
 
+def stored_of(path: str, description: Any) -> Stored:
+    holders = {c.name: holder for c in description.columns if (holder := types.holder_of(c.type))}
+    return Stored(path, tuple(description.primary_key), holders, bool(description.indexes))
+
+
 def _records(table: Stored, rows: pa.RecordBatch) -> list[dict[str, Any]]:
     names = rows.column_names
     columns = [types.driver_values(rows[name], table.holders[name]) for name in names]
@@ -197,7 +201,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 @contextmanager
-def _translated(what: str) -> Iterator[None]:
+def translated(what: str) -> Iterator[None]:
     """The server's own text may quote values, so only its status is passed on."""
     try:
         yield

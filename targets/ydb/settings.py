@@ -9,6 +9,8 @@ from tailrace.config.keys import REQUIRED, key
 from tailrace.core.errors import InvalidConfig
 from tailrace.targets.transfer.database import Database
 from tailrace.targets.transfer.extras import needs_extra
+from tailrace.targets.transfer.held_shelf import Scanning, read_threaded
+from tailrace.targets.transfer.readback import Reader
 from tailrace.targets.transfer.threaded import Blocking, open_threaded
 from tailrace.targets.transfer.url_settings import UrlSettings
 
@@ -48,3 +50,11 @@ class YdbSettings(UrlSettings):
             return Ydb(self)
 
         return open_threaded(self.name, connect)
+
+    def open_reader(self) -> AbstractAsyncContextManager[Reader]:
+        def connect() -> Scanning:
+            with needs_extra("ydb"):
+                from tailrace.targets.ydb.reading import YdbReading
+            return YdbReading(self)
+
+        return read_threaded(connect)

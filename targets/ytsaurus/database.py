@@ -54,7 +54,7 @@ class Ytsaurus:
         path, client = f"{self._directory}/{name}", self._client
         ordered = [*key, *(name for name in schema.names if name not in key)]
         wanted = [types.new_column(schema.field(name), name in key) for name in ordered]
-        with _translated(f"preparing {path}"):
+        with translated(f"preparing {path}"):
             if not client.exists(path):
                 unique = yson.to_yson_type(wanted, {"strict": True, "unique_keys": True})
                 attributes = {"dynamic": True, "schema": unique, **self._attributes}
@@ -70,9 +70,7 @@ class Ytsaurus:
             # A task may have died before it mounted the table.
             if client.get(f"{path}/@tablet_state") != "mounted":
                 client.mount_table(path, sync=True)
-        stored_key = (c["name"] for c in columns if "sort_order" in c and "expression" not in c)
-        holders = {str(c["name"]): holder for c in columns if (holder := types.holder_of(c))}
-        return Stored(path, tuple(map(str, stored_key)), holders)
+        return stored_of(path, columns)
 
     def refusals(self, table: Stored, rows: pa.RecordBatch) -> Mapping[int, str]:
         refused: dict[int, str] = {}
@@ -91,7 +89,7 @@ class Ytsaurus:
 
     @contextmanager
     def transaction(self) -> Iterator["_Transaction"]:
-        with _translated("a transaction"):
+        with translated("a transaction"):
             # The client's own call would send the worker's command line too.
             options = {"type": "tablet", "sticky": True, "timeout": REQUEST_MS}
             started = make_formatted_request(
@@ -136,6 +134,12 @@ class _Transaction:
         return make_request(command, options, data, client=self._client)
 
 
+def stored_of(path: str, columns: Sequence[Mapping]) -> Stored:
+    key = (c["name"] for c in columns if "sort_order" in c and "expression" not in c)
+    holders = {str(c["name"]): holder for c in columns if (holder := types.holder_of(c))}
+    return Stored(path, tuple(map(str, key)), holders)
+
+
 def _lacking(columns: Sequence[Mapping], wanted: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """An existing table keeps its key."""
     names = {column["name"] for column in columns}
@@ -149,7 +153,7 @@ def _codes(error: Any) -> set[int]:
 
 
 @contextmanager
-def _translated(what: str) -> Iterator[None]:
+def translated(what: str) -> Iterator[None]:
     """The server's own text may quote values, so only its codes are passed on."""
     try:
         yield

@@ -6,6 +6,8 @@ from typing import ClassVar
 from tailrace.config.keys import REQUIRED, key
 from tailrace.targets.transfer.database import Database
 from tailrace.targets.transfer.extras import needs_extra
+from tailrace.targets.transfer.held_shelf import Scanning, read_threaded
+from tailrace.targets.transfer.readback import Reader
 from tailrace.targets.transfer.threaded import Blocking, open_threaded
 from tailrace.targets.transfer.url_settings import UrlSettings
 
@@ -32,3 +34,11 @@ class YtsaurusSettings(UrlSettings):
             return Ytsaurus(self)
 
         return open_threaded(self.name, connect)
+
+    def open_reader(self) -> AbstractAsyncContextManager[Reader]:
+        def connect() -> Scanning:
+            with needs_extra("ytsaurus"):
+                from tailrace.targets.ytsaurus.reading import YtsaurusReading
+            return YtsaurusReading(self)
+
+        return read_threaded(connect)

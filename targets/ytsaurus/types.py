@@ -73,9 +73,13 @@ def holder_of(column: Mapping[str, Any]) -> Holder | None:
     return holder and replace(holder, nullable=not column.get("required"))
 
 
+def is_unsigned(kind: str) -> bool:
+    return kind in _UNSIGNED or kind.startswith("uint")
+
+
 def yson_values(array: pa.Array, holder: Holder) -> list[Any]:
     values = plain_values(array, holder)
-    if holder.name in _UNSIGNED or holder.name.startswith("uint"):
+    if is_unsigned(holder.name):
         return [None if value is None else yson.YsonUint64(value) for value in values]
     if holder.name == "any":
         return [None if text is None else from_json(text) for text in values]

@@ -1,0 +1,1 @@
+"""Verifying a transfer: its source as changes, against what its target reads back."""
