@@ -11,6 +11,7 @@ from typing import Any
 
 from tailrace.agents.plan import Plan
 from tailrace.agents.verify.check import Check, Checker
+from tailrace.agents.verify.offsets import as_set
 from tailrace.agents.verify.request import Request
 from tailrace.agents.verify.verdict import conclude
 from tailrace.config.secrets import Scrubber
@@ -103,6 +104,8 @@ def _concluded(check: Check, request: Request) -> Json:
     plan = check.plan
     for tp, tally in check.report.tallies.items():
         for (kind, _), offsets in tally.problems.items():
+            if request.until is not None:
+                offsets &= as_set(range(tally.span.stop))
             if kind == "reordered":
                 offsets -= check.letters.replayed(tp)
     starts_late = check.link.offset_reset == "latest"

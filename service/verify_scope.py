@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping
 from contextlib import aclosing, suppress
 from itertools import pairwise
 
+from tailrace.agents.mirror.link import MirrorLink
+from tailrace.agents.mirror.survey import survey
 from tailrace.agents.verify.check import Check
 from tailrace.agents.verify.letters import Letters
-from tailrace.agents.verify.report import Problem, Report
+from tailrace.agents.verify.report import OF_CONTENT, Report
 from tailrace.agents.verify.request import Request
 from tailrace.agents.verify.topics import compaction
 from tailrace.config.keys import trait
@@ -19,14 +21,14 @@ from tailrace.tables.history import Revision
 from tailrace.wire.admin import Edge
 from tailrace.wire.codes import Denied
 
-#: What other settings could have caused.
-_OF_CONTENT: tuple[Problem, ...] = ("missing", "changed", "unexpected")
-
 
 def chosen(site: Site, request: Request) -> list[TopicPartition]:
     """Raises `InvalidConfig` if the request names what the connector does not read."""
     scopes = [Scope(topic) for topic in request.topics] or [Scope()]
     partitions = sorted({tp for scope in scopes for tp in site.partitions(scope)})
+    if site.is_mirror and not request.topics:
+        # Every mirror of the source may copy its heartbeats, so they can rightly be there twice.
+        partitions = [tp for tp in partitions if not site.plan.settings.is_shared(tp.topic)]
     if unknown := set(request.partitions) - {tp.partition for tp in partitions}:
         raise InvalidConfig({"partition": f"no topic in scope has a partition {min(unknown)}"})
     return [tp for tp in partitions if tp.partition in request.partitions or not request.partitions]
@@ -47,8 +49,10 @@ async def prepare(site: Site, request: Request, revisions: list[Revision]) -> Ch
     spans = {tp: range(starts[tp], max(starts[tp], min(stops[tp], claims[tp]))) for tp in claims}
     report = Report(spans)
     for tp, fault in faults.items():
-        if fault and starts[tp] < stops[tp]:
+        if fault and (tp in positions or starts[tp] < stops[tp]):
             report.unchecked(fault, tp)
+    for problem in () if request.topics else await _left_out(site):
+        report.unchecked(problem)
     policies = await compaction(site.source, {tp.topic for tp in partitions})
     check = Check(
         site.plan,
@@ -74,12 +78,24 @@ async def prepare(site: Site, request: Request, revisions: list[Revision]) -> Ch
     return check
 
 
+async def _left_out(site: Site) -> list[str]:
+    """Topics that the connector should read, and does not."""
+    if not site.is_mirror:
+        return [*(await site.link.discover(site.source, site.home)).problems]
+    settings = site.plan.settings
+    found = await survey(settings, site.link.selects, site.source, site.home)
+    refused = {name: why for name, why in found.refused.items() if not settings.is_unasked(name)}
+    assert isinstance(site.link, MirrorLink)
+    absent = await site.link.left_out(found, site.source, site.home)
+    return [f"topic {name} is held back: {why}" for name, why in refused.items()] + absent
+
+
 def _fault(site: Site, tp: TopicPartition, at: Position | None, first: int, end: int) -> str | None:
     """Why a partition has no claim that can be tested."""
+    if at is None and first == end:
+        return None
     if at is None:
-        return "the connector has no position here, so it claims to have delivered nothing" * (
-            first < end
-        )
+        return "the connector has no position here, so it claims to have delivered nothing"
     if at.topic_id not in ("", site.source.topics[tp.topic].id):
         return "the topic has been made anew since the connector's position was stored"
     if at.offset > end:
@@ -130,7 +146,7 @@ async def _doubt_earlier_configs(site: Site, check: Check, revisions: list[Revis
             )
             why = f"revision {new.number} changed {', '.join(keys)}, perhaps after their delivery"
             for tp, span in check.spans.items():
-                check.report.doubt(why, tp, range(span.start, before[tp]), _OF_CONTENT)
+                check.report.doubt(why, tp, range(span.start, before[tp]), OF_CONTENT)
             return
 
 

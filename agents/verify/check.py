@@ -42,6 +42,7 @@ class Check:
     #: The source topics that compaction may have thinned.
     compacted: Collection[str] = ()
     letters: Letters = field(default_factory=Letters)
+    has_rerun_plugins: bool = False
 
     def by_offset(self) -> ByOffset:
         return ByOffset(self.report, self.compacted)

@@ -8,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from tailrace.agents.intake import Prepared
+from tailrace.agents.mirror.chain import Chain
 from tailrace.agents.mirror.loops import without_echoes
 from tailrace.agents.mirror.transforming import MirrorIntake, Routed
 from tailrace.agents.preview import nothing
 from tailrace.agents.verify.check import Check
 from tailrace.agents.verify.lockstep import are_identical
 from tailrace.agents.verify.mirror_copy import Copy, offsets_of, opened
+from tailrace.agents.verify.reruns import Rerunning
 from tailrace.agents.verify.source import Refusals, by_dueness, for_each
 from tailrace.agents.verify.topics import compaction
 from tailrace.core.compute import compute
@@ -38,14 +40,14 @@ async def verify(check: Check) -> None:
     await for_each(due, verify_partition)
 
 
-class _Intake(MirrorIntake):
+class _Intake(Rerunning, MirrorIntake):
     refusals: Refusals
 
-    def _routed(self, raw: RawBatch, prepared: Prepared, chain: object) -> Routed:
+    def _routed(self, raw: RawBatch, prepared: Prepared, chain: Chain) -> Routed:
         result, originals = prepared.batch, prepared.originals
         assert isinstance(result, Records) and originals is not None
         self.refusals.note_read(originals.between(result.start, result.end).offsets, result.offsets)
-        return super()._routed(raw, prepared, chain)  # type: ignore[arg-type]
+        return super()._routed(raw, prepared, chain)
 
 
 class _Partition:
@@ -56,12 +58,16 @@ class _Partition:
         self._home = check.link.at_home(tp)
         self._refusals = Refusals(check, tp)
         self._intake = _Intake(settings, {}, {}, nothing, lambda _: None)
-        self._intake.refusals = self._refusals
+        self._intake.check, self._intake.refusals = check, self._refusals
         self._intake.leave_bad_records_to(self._refusals)
         self._copies: dict[TopicPartition, Copy] = {}
+        #: No copy of the span lies before the target's first record that is as late.
+        self._since: int | None = None
 
     async def verify(self) -> None:
         check, tp = self._check, self._tp
+        if check.request.since is not None and not self._route.steps:
+            self._since = await self._first_time(check.request.since)
         if not (self._route.steps or self._route.merged):
             held = await (await self._new_copy(self._home)).locate()
             offsets = range(check.spans[tp].start, (await check.ahead(tp))[tp].stop)
@@ -76,6 +82,14 @@ class _Partition:
             for copy in self._copies.values():
                 await copy.read()
             await self._expect_ahead()
+
+    async def _first_time(self, since: int) -> int | None:
+        """A span may start with older records, if the broker found a transaction's marker."""
+        async with aclosing(self._shares(self._check.spans[self._tp])) as shares:
+            async for _, records in shares:
+                if len(records):
+                    return None if (first := int(records.timestamps[0])) < 0 else min(since, first)
+        return since
 
     async def _expect_ahead(self) -> None:
         """As much as the targets can hold, and not a whole backlog."""
@@ -99,8 +113,7 @@ class _Partition:
         # Only a name that says where its records came from is the mirror's alone.
         own_name = f"{settings.source_alias}{settings.separator}{tp.topic}"
         is_shared = target != tp._replace(topic=own_name) or settings.is_shared(tp.topic)
-        since = None if self._route.steps else check.request.since
-        return Copy(check, tp, target, self._policies[target.topic], is_shared, since)
+        return Copy(check, tp, target, self._policies[target.topic], is_shared, self._since)
 
     async def _open(self, stack: AsyncExitStack, target: TopicPartition) -> Copy | None:
         if len(self._copies) >= MAX_TARGETS:

@@ -92,12 +92,8 @@ class Copy:
         await self._read(held)
         if self.may_compact:  # What has come since may have displaced some of that.
             await self._read(range(held.stop, (await self.locate()).stop))
-        if held.stop:
-            await self._allow_for_retention(held)
-
-    async def _allow_for_retention(self, held: range) -> None:
-        first = await self._offset(Edge.EARLIEST)
-        self._order.expired = first if first >= held.start else 0
+        if held.stop and (first := await self._offset(Edge.EARLIEST)) >= held.start:
+            self._order.expired = first
 
     async def _read(self, held: range) -> None:
         if not held:

@@ -31,6 +31,10 @@ def are_in(offsets: Int64s, members: BitMap64) -> Flags:
     return np.isin(offsets, np.frombuffer(common.to_array(), np.int64))
 
 
+def within(offsets: Int64s, span: range) -> Flags:
+    return (offsets >= span.start) & (offsets < span.stop)
+
+
 def stretches(members: BitMap64, records: BitMap64) -> Iterator[tuple[int, int, int]]:
     """(first, last, count) of the members that no other of the `records` lies between."""
     others, at = records - members, 0

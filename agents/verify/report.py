@@ -13,6 +13,8 @@ from tailrace.core.positions import TopicPartition
 
 Problem = Literal["missing", "doubled", "changed", "reordered", "unexpected"]
 PROBLEMS: tuple[Problem, ...] = get_args(Problem)
+#: What other settings, or another run of a transform, could have caused.
+OF_CONTENT: tuple[Problem, ...] = ("missing", "changed", "unexpected")
 #: Why a source record is rightly not in the target.
 Absence = Literal["filtered", "bad", "dead_letter", "superseded", "compacted", "expired", "echo"]
 #: Why a row of the target is rightly there, though no record in scope accounts for it.

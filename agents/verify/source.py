@@ -15,11 +15,13 @@ from tailrace.agents.intake import Prepared, SinkIntake
 from tailrace.agents.job import Task
 from tailrace.agents.preview import idle_task, nothing
 from tailrace.agents.verify.check import Check
-from tailrace.agents.verify.offsets import are_in, as_set
+from tailrace.agents.verify.offsets import are_in, as_set, within
+from tailrace.agents.verify.reruns import Rerunning
 from tailrace.core.compute import compute
 from tailrace.core.concurrency import together
 from tailrace.core.errors import Rejected
 from tailrace.core.events import Batch, Event
+from tailrace.core.kernels import Int64s
 from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 
@@ -59,10 +61,10 @@ class Refusals(BadRecords):
         self._offsets |= as_set(failure.offsets)
         self._check.rejected(self._tp, failure.offsets)
 
-    def note_read(self, fetched: np.ndarray, kept: np.ndarray) -> None:
+    def note_read(self, fetched: Int64s, kept: Int64s) -> None:
         """Tell the report a stretch's offsets, before and after the converters and transforms."""
         check, tp = self._check, self._tp
-        read = as_set(fetched) & as_set(check.spans[tp])
+        read = as_set(fetched[within(fetched, check.spans[tp])])
         lettered = read & check.letters.waiting[tp]
         check.report.read(tp, read)
         check.report.absent("dead_letter", tp, lettered)
@@ -71,19 +73,19 @@ class Refusals(BadRecords):
 
 def by_dueness(check: Check, records: Records) -> list[tuple[Records, bool]]:
     tp = records.origin
-    span = check.spans[tp]
-    is_due = (records.offsets >= span.start) & (records.offsets < span.stop)
+    is_due = within(records.offsets, check.spans[tp])
     is_due &= ~are_in(records.offsets, check.letters.waiting[tp])
     shares = ((np.flatnonzero(is_due == wanted), wanted) for wanted in (True, False))
     return [(records.take(rows), wanted) for rows, wanted in shares if len(rows)]
 
 
-class _Intake(SinkIntake):
+class _Intake(Rerunning, SinkIntake):
     def __init__(self, check: Check, task: Task[Any], refusals: Refusals) -> None:
         assert check.plan.pipeline
         super().__init__(
             task.settings, check.plan.pipeline, 0, {}, task.memory, nothing, task.report
         )
+        self.check = check
         self.leave_bad_records_to(refusals)
         self._shows_all, self._keeps_originals = False, True
 

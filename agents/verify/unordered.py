@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from tailrace.agents.verify.comparison import Comparison, distinct
-from tailrace.agents.verify.offsets import are_in
+from tailrace.agents.verify.offsets import are_in, within
 from tailrace.agents.verify.prints import Prints, of_rows, salted
 from tailrace.agents.verify.report import Report
 from tailrace.agents.verify.spill import ROW, Rows, rows_of
@@ -110,7 +110,7 @@ class ByOffset(Unordered):
 
     def _are_in_scope(self, tp: TopicPartition, offsets: Int64s) -> Flags:
         span = tally.span if (tally := self._report.tallies.get(tp)) else range(0)
-        return (offsets >= span.start) & (offsets < span.stop)
+        return within(offsets, span)
 
     def _tell_strangers(self, rows: Rows) -> None:
         for tp, offsets, where in self._by_source(rows):

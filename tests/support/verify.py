@@ -18,7 +18,7 @@ async def verified(config, bootstrap, **options):
 
 def ask(worker, name, **options):
     path = connector_path(name, "verify")
-    return [*Client(worker.url).stream("POST", path, _options(options))][-1]
+    return [*Client(worker.url, None).stream("POST", path, _options(options))][-1]
 
 
 def problems(report):
