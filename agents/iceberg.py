@@ -261,4 +261,10 @@ class Sink:
         return f"the coordinator has not committed to table {table} within {seconds} seconds"
 
 
-CONNECTOR = Connector(IcebergSettings, iceberg, link=IcebergLink, probe=probe)
+CONNECTOR = Connector(
+    IcebergSettings,
+    iceberg,
+    link=IcebergLink,
+    probe=probe,
+    verifier="tailrace.agents.verify.iceberg.sink:verify",
+)

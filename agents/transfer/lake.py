@@ -124,4 +124,9 @@ async def _probe(
     await probe(settings, worker, checks)
 
 
-CONNECTOR = Connector(IcebergTransferSettings, partial(direct, _open), probe=_probe)
+CONNECTOR = Connector(
+    IcebergTransferSettings,
+    partial(direct, _open),
+    probe=_probe,
+    verifier="tailrace.agents.verify.iceberg.transfer:verify",
+)

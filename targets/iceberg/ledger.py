@@ -34,6 +34,11 @@ class _Cut(NamedTuple):
     claims: dict[UUID, Claim]
 
 
+def log_of(origin: TopicPartition, at: Position) -> str:
+    """The name under which tables store a partition's offset."""
+    return f"{at.topic_id or origin.topic}/{origin.partition}" + f"@{at.era}" * bool(at.era)
+
+
 class Ledger:
     """One task's side, for one assignment: what it has read, claimed and seen settled."""
 
@@ -55,8 +60,7 @@ class Ledger:
         self.commit_times: dict[str, float] = {}
 
     def _log(self, origin: TopicPartition) -> str:
-        at = self._positions[origin]
-        return f"{at.topic_id or origin.topic}/{origin.partition}" + f"@{at.era}" * bool(at.era)
+        return log_of(origin, self._positions[origin])
 
     def open(self, destination: Destination, stored: Offsets) -> None:
         """Note what a table stored when this task first needed it."""

@@ -112,6 +112,14 @@ def rows_without(table: Table, file: LiveFile, dropped: Rows) -> Iterator[pa.Rec
         raise Fatal(f"{file.path} has {end} rows, and its manifest says {file.record_count}")
 
 
+def projected(rows: pa.RecordBatch, schema: Schema) -> pa.RecordBatch:
+    """Rows of one of a table's schemas, as a file of them would be read under another."""
+    wanted, numbers = schema_to_pyarrow(schema), count()
+    nodes = [_node(field, field.name, (), numbers) for field in rows.schema]
+    columns = _children(rows.to_struct_array(), nodes, wanted, {})
+    return pa.RecordBatch.from_arrays(columns, schema=wanted)
+
+
 def field_id(field: pa.Field) -> int | None:
     text = (field.metadata or {}).get(PYARROW_PARQUET_FIELD_ID_KEY)
     return None if text is None else int(text)

@@ -25,6 +25,7 @@ from tailrace.targets.iceberg.snapshots import Change, head_of
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+OFFSETS_PREFIX = "tailrace.offsets."
 #: In the summary of a snapshot that was cherry-picked.
 SOURCE = "source-snapshot-id"
 MAX_SHOWN_OFFSETS = 8
@@ -52,7 +53,7 @@ class Stamp(NamedTuple):
 
 
 def offsets_key(group: str, branch: str) -> str:
-    return f"tailrace.offsets.{quote(group, safe='')}/{branch}"
+    return f"{OFFSETS_PREFIX}{quote(group, safe='')}/{branch}"
 
 
 def stamped(change: Change, table: Table, group: str, branch: str, offsets: Offsets) -> Change:
@@ -86,6 +87,11 @@ def stored_stamp(catalog: Catalog, settings: IcebergSettings, table: Table, bran
         f"offsets, by topic id and partition{doubt}: {shown}. "
         + ways_out(max(next_time_ms(table.metadata), stamp.time_ms + 1))
     )
+
+
+def last_stamp(catalog: Catalog, table: Table, key: str, branch: str) -> Stamp:
+    """The last that was committed, whether or not the branch still has its rows."""
+    return _Line(catalog, table, key).stamps(head_of(table, branch))[0]
 
 
 def lacks_commits(catalog: Catalog, table: Table, key: str, branch: str) -> bool:

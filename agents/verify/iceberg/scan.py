@@ -13,13 +13,13 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import VoidTransform
 
+from tailrace.agents.verify.prints import of_rows
 from tailrace.core.columns import Rows
-from tailrace.core.errors import Fatal
 from tailrace.core.kernels import Int64s
 from tailrace.targets.iceberg.deletes import deleted_positions
-from tailrace.targets.iceberg.digests import digests
 from tailrace.targets.iceberg.manifests import LiveFile, files_of, manifests_of, schema_with
 from tailrace.targets.iceberg.reading import constants_of, read_rows, rows_without
+from tailrace.targets.iceberg.upkeep.marks import file_name
 
 #: How many keys of equality deletes are held at once, at 16 bytes each.
 MAX_EQUALITIES = 8_000_000
@@ -28,8 +28,12 @@ MAX_EQUALITIES = 8_000_000
 Scope = tuple[int, tuple[bytes | None, ...]] | None
 
 
+class Unsupported(Exception):
+    """The table may be sound, but cannot be read here."""
+
+
 class Scan:
-    """Several threads may read files at once. Raises `Fatal` for what it cannot read."""
+    """It is thread-safe. Raises `Unsupported`, or `Fatal` or `OSError` for a damaged file."""
 
     def __init__(self, table: Table, snapshot: Snapshot | None) -> None:
         self._table = table
@@ -41,6 +45,7 @@ class Scan:
             MAX_EQUALITIES, lambda keys: len(keys[0])
         )
         self._lock = Lock()
+        self._data = self._files(ManifestContent.DATA)
         for file in self._files(ManifestContent.DELETES):
             scope = file.spec_id, file.partition
             if file.content == DataFileContent.POSITION_DELETES:
@@ -53,8 +58,10 @@ class Scan:
             by_columns = self._equalities.setdefault(None if is_global else scope, {})
             by_columns.setdefault(frozenset(file.equality_ids), []).append(file)
 
-    def data_files(self) -> Iterator[LiveFile]:
-        return self._files(ManifestContent.DATA)
+    def next_file(self) -> LiveFile | None:
+        """Each data file once."""
+        with self._lock:
+            return next(self._data, None)
 
     def rows(self, file: LiveFile) -> Iterator[pa.RecordBatch]:
         """With the table's present columns."""
@@ -92,7 +99,9 @@ class Scan:
     ) -> tuple[Int64s, Int64s]:
         """Digests and the sequence numbers of their deletes, in order."""
         if sum(each.record_count for each in deletes) > MAX_EQUALITIES:
-            raise Fatal(f"a partition has over {MAX_EQUALITIES:,} equality deletes: compact it")
+            raise Unsupported(
+                f"a partition has over {MAX_EQUALITIES:,} equality deletes: compact it"
+            )
         keys, numbers = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         for file in deletes:
             for _, some in self._digests(file, columns):
@@ -105,13 +114,15 @@ class Scan:
     def _digests(self, file: LiveFile, columns: frozenset[int]) -> Iterator[tuple[int, Int64s]]:
         table = self._table
         if not (columns and (schema := schema_with(table, set(columns)))):
-            raise Fatal("it has equality deletes on columns that none of its schemas has")
+            raise Unsupported("it has equality deletes on columns that none of its schemas has")
         selection = Schema(*prune_columns(schema, set(columns), select_full_types=False).fields)
         for start, batch in read_rows(table, _path(file), selection, constants_of(table, file)):
-            yield start, digests(batch).whole
+            yield start, of_rows(batch).view(np.int64)
 
 
 def _path(file: LiveFile) -> str:
     if file.file_format != "PARQUET":
-        raise Fatal(f"{file.path} is {file.file_format}, and only Parquet is read")
+        raise Unsupported(
+            f"its file {file_name(file.path)} is {file.file_format}, and only Parquet is read"
+        )
     return file.path

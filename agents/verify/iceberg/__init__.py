@@ -1,0 +1,1 @@
+"""Verifying Iceberg tables, for the sink and for transfers."""
