@@ -15,7 +15,7 @@ from tailrace.core.positions import Position
 from tailrace.core.records import Records
 from tailrace.targets.objects.base import ArchiveSettings
 from tailrace.targets.objects.cut import Cut
-from tailrace.targets.objects.labels import Labels, joint_shapes
+from tailrace.targets.objects.labels import Labels
 from tailrace.targets.objects.probe import probe
 from tailrace.targets.objects.stamps import source_of
 from tailrace.targets.objects.store import Store
@@ -25,6 +25,8 @@ from tailrace.targets.s3.settings import S3Settings
 log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=ArchiveSettings)
+
+VERIFIER = "tailrace.agents.verify.objects.checker:check_archive"
 
 
 async def archive(task: Task[S], events: AsyncIterable[Event]) -> AsyncGenerator[Any, None]:
@@ -104,13 +106,7 @@ class Archiver(Cuts[CutWriter]):
             records, labels = rest, labels.since(len(records) - len(rest))
 
     def _labels(self, records: Records) -> Labels:
-        if not len(records):
-            return Labels.of(self._naming, records)
-        settings = self._task.settings
-        folders = settings.folders(records)
-        times = settings.times(records) if self._naming.rotation.record_interval_ms else None
-        shapes = joint_shapes([files.shapes(records) for files in self._formats.values()])
-        return Labels.of(self._naming, records, folders, shapes, times)
+        return Labels.under(self._task.settings, self._naming, self._formats, records)
 
 
-S3_CONNECTOR = Connector(S3Settings, archive, probe=probe)
+S3_CONNECTOR = Connector(S3Settings, archive, probe=probe, verifier=VERIFIER)

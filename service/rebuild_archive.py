@@ -111,7 +111,7 @@ async def _offsets_of(
 ) -> dict[int, int]:
     """The offsets of some records, which are numbered from the start of the span."""
     offsets, seen = {}, 0
-    parts_tombstones = site.plan.settings.sets_tombstones_apart
+    parts_tombstones = site.plan.settings.folder_apart is not None
 
     def take(raw: RawBatch) -> bool:
         nonlocal seen

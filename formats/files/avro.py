@@ -109,7 +109,9 @@ class _AvroFile:
     def _end_block(self) -> None:
         block = _COMPRESS[self._files.block_codec](self._block)
         start = (self._header, self._sync) if self._header else ()
-        framed = b"".join((*start, _size(self._count), _size(len(block)), block, self._sync))
+        framed = b"".join(
+            (*start, long_bytes(self._count), long_bytes(len(block)), block, self._sync)
+        )
         self._compressor.write(memoryview(framed))
         self._header, self._block, self._count = b"", bytearray(), 0
 
@@ -118,10 +120,15 @@ class _AvroFile:
 def _header(schema: Schema, options: SchemaOptions, codec: AvroCodec) -> bytes:
     definition = json.dumps(to_avro(schema, options).definition, separators=(",", ":"))
     texts = [text.encode() for text in ("avro.schema", definition, "avro.codec", codec)]
-    return MAGIC + _size(2) + b"".join(_size(len(text)) + text for text in texts) + _size(0)
+    return (
+        MAGIC
+        + long_bytes(2)
+        + b"".join(long_bytes(len(text)) + text for text in texts)
+        + long_bytes(0)
+    )
 
 
-def _size(number: int) -> bytes:
+def long_bytes(number: int) -> bytes:
     """As Avro's long, which gives its lowest bit to the sign."""
     groups = [number << 1 >> shift & 0x7F for shift in range(0, number.bit_length() + 1, 7)]
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])

@@ -157,12 +157,12 @@ def gather(data: Bytes, starts: Int32s, ends: Int32s, kinds: Bytes) -> tuple[Byt
     """
     out = np.empty((ends - starts).sum(), np.uint8)
     bounds = np.zeros(len(kinds) + 1, np.int32)
-    halves = _gather(data, starts, ends, kinds, out, bounds)
+    halves = gather_into(data, starts, ends, kinds, out, bounds)
     return out, bounds, halves > 0
 
 
 @kernel
-def _gather(
+def gather_into(
     data: Bytes, starts: Int32s, ends: Int32s, kinds: Bytes, out: Bytes, bounds: Int32s
 ) -> int:
     written = halves = 0

@@ -182,8 +182,8 @@ class ConfluentSettings(ConfluentContents, ConfluentStore):
         )
 
     @property
-    def sets_tombstones_apart(self) -> bool:
-        return True
+    def folder_apart(self) -> str:
+        return self.tombstone_folder
 
     def wanted_rows(self, records: Records) -> Rows | None:
         if self.on_nulls == "write" or (nulls := _tombstones(records)) is None:

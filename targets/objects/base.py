@@ -123,8 +123,9 @@ class ArchiveSettings(SinkSettings):
         return self._partitioner is not None
 
     @property
-    def sets_tombstones_apart(self) -> bool:
-        return False
+    def folder_apart(self) -> str | None:
+        """That of tombstones, if they do not go where the partitioner says."""
+        return None
 
     @property
     def has_time(self) -> bool:

@@ -1,6 +1,6 @@
 """What decides the file of each record in a batch, once it has been routed and partitioned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self, TypeAlias
@@ -14,9 +14,10 @@ from tailrace.core.errors import Rejected
 from tailrace.core.kernels import Int64s, spans
 from tailrace.core.records import Records
 from tailrace.core.schemas import JSON
-from tailrace.formats.files.base import Shapes
+from tailrace.formats.files.base import FileFormat, Shapes
 from tailrace.formats.json.values import Values
 from tailrace.formats.typed.render import to_json
+from tailrace.targets.objects.base import ArchiveSettings
 from tailrace.targets.objects.escapes import MAX_LABEL_BYTES, escape
 from tailrace.targets.objects.names import QUARTER_SECONDS, Naming
 from tailrace.targets.objects.partitioner import ESCAPED
@@ -68,6 +69,22 @@ class Labels:
         if naming.max_bytes:
             sizes = _sizes(records.key) + _sizes(records.value) + RECORD_BYTES
         return cls(*_combined(traits, zeros), sizes, zeros if times is None else times)
+
+    @classmethod
+    def under(
+        cls,
+        settings: ArchiveSettings,
+        naming: Naming,
+        formats: Mapping[str, FileFormat],
+        records: Records,
+    ) -> Self:
+        """With the folders and shapes that a sink's settings give. Raises `Rejected`."""
+        if not len(records):
+            return cls.of(naming, records)
+        folders = settings.folders(records)
+        times = settings.times(records) if naming.rotation.record_interval_ms else None
+        shapes = joint_shapes([files.shapes(records) for files in formats.values()])
+        return cls.of(naming, records, folders, shapes, times)
 
     def since(self, row: int) -> Self:
         return replace(self, codes=self.codes[row:], sizes=self.sizes[row:], times=self.times[row:])

@@ -1,0 +1,1 @@
+"""Verifying an object sink: its files, found by name, against the records of the source."""
