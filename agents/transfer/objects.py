@@ -69,4 +69,9 @@ async def _probe(
     await probe(settings, worker, checks)
 
 
-CONNECTOR = Connector(ObjectStorageSettings, partial(direct, _open), probe=_probe)
+CONNECTOR = Connector(
+    ObjectStorageSettings,
+    partial(direct, _open),
+    probe=_probe,
+    verifier="tailrace.agents.verify.transfer.objects:verify",
+)

@@ -23,6 +23,7 @@ from tailrace.targets.transfer.database import Mark
 from tailrace.wire.cluster import Cluster
 
 CLIENT_ID = "tailrace-transfer"
+VERIFIER = "tailrace.agents.verify.transfer.streams:verify"
 
 
 class _Stream:
@@ -102,5 +103,7 @@ async def _probe(settings: StreamSettings, worker: WorkerSettings, checks: Check
     await probe_cluster(settings, worker, checks)
 
 
-KAFKA = Connector(KafkaSettings, partial(direct, _open), probe=_probe)
-DATA_STREAMS = Connector(DataStreamsSettings, partial(direct, _open), probe=_probe)
+KAFKA = Connector(KafkaSettings, partial(direct, _open), probe=_probe, verifier=VERIFIER)
+DATA_STREAMS = Connector(
+    DataStreamsSettings, partial(direct, _open), probe=_probe, verifier=VERIFIER
+)

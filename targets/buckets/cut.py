@@ -13,6 +13,7 @@ from typing import cast
 
 import numpy as np
 
+from tailrace.core.changes import Table
 from tailrace.core.errors import require_format
 from tailrace.core.positions import Pending, TopicPartition
 from tailrace.formats.files.base import Encoder
@@ -121,7 +122,8 @@ class TableCut:
         return drafts
 
     def _file(self, piece: Piece) -> _File:
-        stem, compression = self._stem(piece), self._settings.compression
+        stem = self._settings.root + stem_of(piece, self.origin)
+        compression = self._settings.compression
         columns = [(field.name, str(field.type)) for field in piece.table.schema]
         tag = blake2b(ascii((stem, columns)).encode(), digest_size=TAG_BYTES).hexdigest()
         if tag not in self.files:
@@ -129,11 +131,16 @@ class TableCut:
             self.files[tag] = _File(stem, ending, encoder, int(piece.offsets[0]), 0)
         return self.files[tag]
 
-    def _stem(self, piece: Piece) -> str:
-        """Several topics may feed a table that is not named after one, so its files show it."""
-        table, (topic, partition) = piece.table, self.origin
-        name = f"{table.namespace}_{table.name}" if table.namespace else table.name
-        if name not in (table_of(topic) + ending for ending in _OWN_ENDINGS):
-            name += f"_{topic}"
-        day = str(np.datetime64(piece.day, "D")).replace("-", "/")
-        return f"{self._settings.root}{day}/{escape_key(name.encode())}_{partition}"
+
+def stem_of(piece: Piece, origin: TopicPartition) -> str:
+    """What a file's name has between the folder and its offsets."""
+    day = str(np.datetime64(piece.day, "D")).replace("-", "/")
+    return f"{day}/{label_of(piece.table, origin)}"
+
+
+def label_of(table: Table, origin: TopicPartition) -> str:
+    """Several topics may feed a table that is not named after one, so its files show it."""
+    name = f"{table.namespace}_{table.name}" if table.namespace else table.name
+    if name not in (table_of(origin.topic) + ending for ending in _OWN_ENDINGS):
+        name += f"_{origin.topic}"
+    return f"{escape_key(name.encode())}_{origin.partition}"

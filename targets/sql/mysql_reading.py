@@ -30,9 +30,8 @@ class MysqlReading(ReadingSession, MysqlSession):
 
     def pages(self, table: Stored, columns: Sequence[Column]) -> Pages:
         chosen = (_EXPRESSIONS.get(c.type.family, "{0}").format(quoted(c.name)) for c in columns)
-        listed = ", ".join(f"CAST({each} AS BINARY)" for each in chosen)
         with self._translated(), self._connection.cursor(SSCursor) as cursor:
-            cursor.execute(f"SELECT {listed} FROM {table.name}")
+            self._execute_undecoded(cursor, f"SELECT {', '.join(chosen)} FROM {table.name}")
             rows, size = [], 0
             for row in cursor:
                 rows.append(row)
@@ -42,6 +41,15 @@ class MysqlReading(ReadingSession, MysqlSession):
                     rows, size = [], 0
         if rows:
             yield _columns_in(rows, columns)
+
+    def _execute_undecoded(self, cursor: SSCursor, query: str) -> None:
+        """A cast to text on the server would cut the longest doubles."""
+        link = self._connection
+        decoders, link.decoders, link.use_unicode = link.decoders, {}, False
+        try:
+            cursor.execute(query)
+        finally:
+            link.decoders, link.use_unicode = decoders, True
 
 
 def _columns_in(rows: list[tuple[bytes, ...]], columns: Sequence[Column]) -> list[pa.Array]:

@@ -63,14 +63,8 @@ class Messages:
         self, records: Records, failed: Records, parsed: Sequence[Changes], now_ms: int
     ) -> Batches:
         """`failed` are those that the function failed on. Raises `Missing` and `Fatal`."""
-        if self._settings.copies:
-            shares = [*self._copies(records, ""), *self._copies(failed, f"_{FAILED}")]
-        else:
-            records = merged([records, failed])
-            parsed = [new for changes in parsed if len(new := since(changes, self._start))]
-            shares = [share for changes in parsed for share in self._rows(records, changes)]
         batches = []
-        for topic, share in _in_source_order(shares):
+        for topic, share in self.shares(records, failed, parsed):
             room = self._rooms[topic]
             share = replace(share, timestamps=np.full(len(share), now_ms))
             places = partitions_of(share.key, room.partitions)
@@ -80,6 +74,18 @@ class Messages:
                 packed = pack(share.take(rows), self._settings.codec, room.batch_bytes)
                 batches += [(tp, batch) for batch in packed]
         return batches
+
+    def shares(
+        self, records: Records, failed: Records, parsed: Sequence[Changes]
+    ) -> Iterator[tuple[str, Records]]:
+        """The messages by topic, under the offsets of their source."""
+        if self._settings.copies:
+            shares = [*self._copies(records, ""), *self._copies(failed, f"_{FAILED}")]
+        else:
+            records = merged([records, failed])
+            parsed = [new for changes in parsed if len(new := since(changes, self._start))]
+            shares = [share for changes in parsed for share in self._rows(records, changes)]
+        return _in_source_order(shares)
 
     def _copies(self, records: Records, ending: str) -> Iterator[tuple[str, Records]]:
         records = records.between(self._start, records.end)

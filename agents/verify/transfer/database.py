@@ -4,7 +4,7 @@ The source is read up to the group's positions, then the tables, and then what t
 have written meanwhile. So a snapshot stays open only while the tables are read.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing, closing
 from functools import partial
 from typing import Any, TypeVar
@@ -15,10 +15,11 @@ from tailrace.agents.transfer.front import Parsed
 from tailrace.agents.transfer.marks import start_of
 from tailrace.agents.verify.check import Check
 from tailrace.agents.verify.offsets import are_in
-from tailrace.agents.verify.report import PROBLEMS, Problem
+from tailrace.agents.verify.report import PROBLEMS
 from tailrace.agents.verify.source import read_source
+from tailrace.agents.verify.transfer.doubts import doubt_in, note_foreign_rows
 from tailrace.agents.verify.transfer.journal import Journal
-from tailrace.agents.verify.transfer.judging import MOST_BAD_ROWS, BadRows, judging
+from tailrace.agents.verify.transfer.judging import BadRows, judging
 from tailrace.agents.verify.transfer.parsing import parsing
 from tailrace.agents.verify.transfer.tables import Absent, Compared, Expected, Found
 from tailrace.core.changes import Changes, Table
@@ -127,37 +128,26 @@ class _Survey:
 
     def tell_limits(self) -> None:
         report = self._report
-        if self.bad_rows.count > MOST_BAD_ROWS:
-            report.doubt(f"over {MOST_BAD_ROWS} rows are set aside, too many to look up")
-        if count := report.present["foreign"]:
-            report.note(
-                f"{count} rows are of no record in the topics: others may have written them"
-            )
+        if not self.bad_rows.are_all_known:
+            report.doubt("too many rows are set aside to look each one up")
+        note_foreign_rows(report)
+        if self._check.is_partial and any(report.having("changed", tp) for tp in report.tallies):
+            report.note("a row also seems changed if a record that was not read has replaced it")
         for name, table in self.tables.items():
             if name in self._rekeyed:
-                self._doubt(name, PROBLEMS, f"the records of {name} have changed their key")
+                doubt_in(report, name, PROBLEMS, f"the records of {name} have changed their key")
             elif table.shelf.expires:
-                self._doubt(name, ["missing"], f"{name} deletes old rows by itself")
+                doubt_in(report, name, ["missing"], f"{name} deletes old rows by itself")
             elif table.keyless_rows and table.shelf.table.appends:
-                self._doubt(name, ["missing"], f"{name} has rows that do not name their source")
+                doubt_in(
+                    report, name, ["missing"], f"{name} has rows that do not name their source"
+                )
             if not table.has_key and table.unsteady:
                 columns = ", ".join(sorted(table.unsteady))
                 report.unchecked(f"{name} has no key, and only some records have {columns}")
             if table.shelf.table.appends and self._check.plan.settings.transforms:
                 why = "they were replayed, so their rows name their dead letters"
-                self._doubt(name, ["missing"], why, only_replayed=True)
-
-    def _doubt(
-        self, table: str, kinds: Collection[Problem], why: str, *, only_replayed: bool = False
-    ) -> None:
-        """Such problems of one table count as unchecked."""
-        for tp, tally in self._report.tallies.items():
-            for kind in kinds:
-                offsets = tally.problems.get((kind, table))
-                if offsets and only_replayed:
-                    offsets = offsets & self._check.letters.replayed(tp)
-                if offsets:
-                    self._report.unchecked(f"these seem {kind}, but {why}", tp, offsets)
+                doubt_in(report, name, ["missing"], why, self._check.letters.replayed)
 
     async def _shelf(self, table: Table) -> Shelf:
         label = str(table), table.key, table.schema.serialize().to_pybytes()

@@ -13,7 +13,8 @@ from tailrace.agents.verify.check import Check
 from tailrace.agents.verify.keyed import Keyed
 from tailrace.agents.verify.offsets import are_in
 from tailrace.agents.verify.prints import Prints, salted
-from tailrace.agents.verify.report import Report
+from tailrace.agents.verify.report import Problem, Report
+from tailrace.agents.verify.spill import Rows
 from tailrace.agents.verify.transfer.tables import Compared, Expected, Found
 from tailrace.agents.verify.unordered import Unordered
 from tailrace.core.kernels import Flags
@@ -26,14 +27,18 @@ class BadRows:
     """The keys in the tables of bad rows."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self._count = 0
         self._parts: list[Prints] = []
         self._keys = np.zeros(1, np.uint64)
         self._is_refused = np.zeros(1, np.bool_)
 
+    @property
+    def are_all_known(self) -> bool:
+        return self._count <= MOST_BAD_ROWS
+
     def add(self, keys: Prints) -> None:
-        self.count += len(keys)
-        if self.count <= MOST_BAD_ROWS:
+        self._count += len(keys)
+        if self.are_all_known:
             self._parts.append(keys)
 
     def close(self) -> None:
@@ -53,6 +58,14 @@ class BadRows:
     def _find(self, keys: Prints) -> tuple[np.ndarray, Flags]:
         places = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
         return places, self._keys[places] == keys
+
+
+class _Values(Keyed):
+    """Single values. A delete stands for any value, and whether a row is there does not count."""
+
+    def _tell(self, kind: Problem, rows: Rows, chosen: Flags) -> None:
+        if kind in ("changed", "reordered"):
+            super()._tell(kind, rows, chosen & ~rows["is_delete"])
 
 
 class Judge:
@@ -129,7 +142,7 @@ async def judging(
     """The findings are reported at its end."""
     report, of_values = check.report, Report(check.spans)
     async with (
-        Keyed(of_values, "outside") as values,
+        _Values(of_values, "outside") as values,
         check.keyed() as rows,
         check.unordered() as keyless,
     ):
@@ -137,8 +150,6 @@ async def judging(
         yield Judge(check, tables, bad_rows, (rows, values, keyless))
     for tp, tally in of_values.tallies.items():
         for (kind, where), offsets in tally.problems.items():
-            # Whether a row should be there at all has been judged with the row.
-            if kind in ("changed", "reordered"):
-                report.problem(kind, tp, offsets, where)
-    if count := of_values.present["outside"]:
-        report.note(f"{count} stored values were not compared, as no record that was read has them")
+            report.problem(kind, tp, offsets, where)
+    if of_values.present["outside"]:
+        report.note("stored values that no record in the range gives were not compared")
