@@ -9,7 +9,7 @@ import numpy as np
 from tailrace.agents.verify import spill
 from tailrace.agents.verify.prints import Prints
 from tailrace.agents.verify.spill import Tape
-from tailrace.core.kernels import Int64s, kernel
+from tailrace.core.kernels import Flags, Int64s, kernel
 
 #: So many rows in a row must agree for a place to be preferred to a nearer one.
 _CONVINCING = 4
@@ -18,16 +18,13 @@ _NEAR = 64
 
 
 class Step(NamedTuple):
-    """So many rows of each side, and for each the row of the other side, or -1.
-
-    Where the two sides differ, their rows are paired in order, and are not `same`.
-    """
+    """A stretch of each side, and which of its rows have their like on the other."""
 
     left: range
     right: range
-    left_same: np.ndarray
-    right_same: np.ndarray
-    #: For each right row that is not the same as any: the left row in its place, or -1.
+    left_same: Flags
+    right_same: Flags
+    #: For each right row that is not the same as any: the step's left row in its place, or -1.
     instead_of: Int64s
 
 
@@ -60,10 +57,24 @@ class _Side:
         return np.concatenate(prints), np.concatenate(places)
 
 
-def align(left_tape: Tape, right_tape: Tape) -> Iterator[Step]:
+def find_start(left: Tape, right: Tape) -> int:
+    """Where the left tape's first rows first occur in a row on the right one, or else 0."""
+    opening = left.read(0, _NEAR)["key"]
+    for start in range(0, len(right) if len(opening) else 0, spill.CHUNK):
+        keys = right.read(start, start + spill.CHUNK + len(opening) - 1)["key"]
+        places = np.arange(len(keys) - len(opening) + 1)
+        for index, key in enumerate(opening):
+            places = places[keys[places + index] == key]
+        if len(places):
+            return start + int(places[0])
+    return 0
+
+
+def align(left_tape: Tape, right_tape: Tape, right_start: int = 0) -> Iterator[Step]:
     """Steps that cover both tapes, in order. It compares their keys."""
     stride = 1 + max(len(left_tape), len(right_tape)) // spill.CHUNK
     left, right = _Side(left_tape, stride), _Side(right_tape, stride)
+    right.at = right_start
     while left.rest or right.rest:
         ours, theirs = left.window(), right.window()
         ends = len(ours) == left.rest, len(theirs) == right.rest
@@ -81,7 +92,7 @@ def _skip(left: _Side, right: _Side) -> tuple[int, int]:
     """The windows have nothing in common. Move the one that is further from the next likeness."""
     (ours, our_places), (theirs, their_places) = left.landmarks(), right.landmarks()
     _, here, there = np.intersect1d(ours, theirs, return_indices=True)
-    lead = 0
+    lead = left.rest - right.rest
     if len(here):
         best = np.argmin(our_places[here] + their_places[there])
         lead = int(our_places[here[best]] - their_places[there[best]])
@@ -93,7 +104,7 @@ def _skip(left: _Side, right: _Side) -> tuple[int, int]:
 @kernel
 def _walk(
     left: Prints, right: Prints, left_ends: bool, right_ends: bool
-) -> tuple[int, int, np.ndarray, np.ndarray, Int64s]:
+) -> tuple[int, int, Flags, Flags, Int64s]:
     """Go as far as two windows show the way. Returns how far in each, and a `Step`'s rest."""
     left_same, right_same = np.zeros(len(left), np.bool_), np.zeros(len(right), np.bool_)
     instead_of = np.full(len(right), -1)

@@ -48,17 +48,18 @@ class Check:
         return ByOffset(self.report, self.compacted)
 
     def unordered(self) -> Unordered:
-        return Unordered(self.report, self._others())
+        return Unordered(self.report, self.others())
 
     def keyed(self) -> Keyed:
-        return Keyed(self.report, self._others())
+        return Keyed(self.report, self.others())
 
     def in_order(self, tp: TopicPartition, where: str = "") -> InOrder:
         order = InOrder(self.report, tp, where)
         order.others = "compacted" if tp.topic in self.compacted else None
         return order
 
-    def _others(self) -> Presence | None:
+    def others(self) -> Presence | None:
+        """Why the target may hold rows that no record of the spans accounts for."""
         return "outside" if self.is_partial else "compacted" if self.compacted else None
 
     async def ahead(self, *partitions: TopicPartition) -> dict[TopicPartition, range]:

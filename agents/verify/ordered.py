@@ -3,7 +3,7 @@
 import numpy as np
 from pyroaring import BitMap64
 
-from tailrace.agents.verify.alignment import Step, align
+from tailrace.agents.verify.alignment import Step, align, find_start
 from tailrace.agents.verify.offsets import are_in, as_set
 from tailrace.agents.verify.prints import Prints
 from tailrace.agents.verify.report import Absence, Presence, Report
@@ -50,13 +50,18 @@ class InOrder:
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:
             if failure is None:
-                async with _Leftovers(self, self._report, self._tp, self._where) as leftovers:
-                    steps = align(self.expected, self.rows)
-                    while step := await compute(next, steps, None):
-                        await compute(self._sort_out, step, leftovers)
+                await self._settle()
         finally:
             self.expected.close()
             self.rows.close()
+
+    async def _settle(self) -> None:
+        start = await compute(find_start, self.expected, self.rows) if self.has_earlier else 0
+        self._report.explained("outside", start)
+        async with _Leftovers(self, self._report, self._tp, self._where) as leftovers:
+            steps = align(self.expected, self.rows, start)
+            while step := await compute(next, steps, None):
+                await compute(self._sort_out, step, leftovers)
 
     def _sort_out(self, step: Step, leftovers: "_Leftovers") -> None:
         expected = self.expected.read(step.left.start, step.left.stop).copy()

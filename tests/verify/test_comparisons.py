@@ -114,6 +114,16 @@ async def test_in_order_finds_its_place_after_faults_longer_than_memory(chunk):
     ]
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_a_long_history_before_the_source_raises_no_alarm(seed, chunk):
+    rng = random.Random(seed)
+    history = [rng.randrange(5) for _ in range(3000)]
+    report = await in_order(history[-100:], history, has_earlier=True)
+    assert conclude(report, 0)["verdict"] == "ok"
+    report = await in_order([seed, 100], [*range(-3000, 0), seed, -1, 100], others="foreign")
+    assert conclude(report, 0)["verdict"] == "ok"
+
+
 async def test_in_order_excuses_only_as_much_as_retention_can_have_taken():
     source = [*range(100)]
     verdict = conclude(await in_order(source, source[30:], expired=20), 100)
