@@ -24,12 +24,22 @@ from tests.support.tasks import RunningTask
 from tests.support.verify import verified
 from tests.support.waiting import eventually
 
-ENCODERS = {"none": bytes, "gzip": gzip.compress, "snappy": snappy_encode, "zstd": zstandard.compress}
+ENCODERS = {
+    "none": bytes,
+    "gzip": gzip.compress,
+    "snappy": snappy_encode,
+    "zstd": zstandard.compress,
+}
 
 
 def event(number, **fields):
     """Consecutive ones differ in key, hour and country."""
-    value = {"n": number, "land": "de fr".split()[number % 2], "word": 'é "🙂"\n', "x": [0.25, None]}
+    value = {
+        "n": number,
+        "land": ("de", "fr")[number % 2],
+        "word": 'é "🙂"\n',
+        "x": [0.25, None],
+    }
     return {
         "key": f"k/{number % 3}",
         "value": json.dumps(value, ensure_ascii=False).encode(),

@@ -63,7 +63,9 @@ FORMATS = {
     "backup": ({"format.output.type": "backup"}, spoil_backup, event),
     "confluent-json": (confluent("json"), partial(spoil_text, codec="none", closer=b"\n"), event),
     "confluent-bytes": (
-        confluent("bytearray", **{"s3.compression.type": "gzip", "format.bytearray.separator": "#"}),
+        confluent(
+            "bytearray", **{"s3.compression.type": "gzip", "format.bytearray.separator": "#"}
+        ),
         partial(spoil_text, codec="gzip", separator=b"#", closer=b"#"),
         event,
     ),

@@ -11,7 +11,7 @@ from tailrace.agents.verify.report import Problem, Report
 from tailrace.core.kernels import Int64s
 from tailrace.core.positions import TopicPartition
 
-REPEATED = "the order of identical records cannot be told: add offset to the files' fields"
+REPEATED = "identical records alternate between files that hold no offsets, and cannot be placed"
 UNSEEN = "files with no offsets may hide a second copy where the source is compacted"
 
 
@@ -34,6 +34,7 @@ class Findings:
         self.unseen = ground.span.start
         self._ground, self._contents, self._shelf, self._report = ground, contents, shelf, report
         self._optional: list[Prints] = []
+        self._is_in_doubt = False
 
     def allow(self, prints: Prints) -> None:
         """Rows that files may hold or not, as those of dead letters."""
@@ -49,15 +50,18 @@ class Findings:
             kind, self._ground.tp, offsets, self._shelf.url(sheet) if sheet else ""
         )
 
-    def out_of_order(self, sheet: Sheet, offsets: Int64s, prints: Prints) -> None:
-        """Identical rows may have been paired with each other's records."""
-        if len(offsets) and (self.room(sheet) or sheet.excused or self._ground.interleaves):
-            distinct, counts = np.unique(sheet.rows["print"], return_counts=True)
-            is_repeated = np.isin(prints, distinct[counts > 1]) & (not self._contents.is_distinct)
-            if is_repeated.any():
-                self._report.unchecked(REPEATED, self._ground.tp, offsets[is_repeated])
-            offsets = offsets[~is_repeated]
-        self.problem("reordered", offsets, sheet)
+    def note_overlap(self, prints: Prints) -> None:
+        """One of these was found in a file that another of its lane and schema had followed."""
+        ground = self._ground
+        if (
+            self._is_in_doubt
+            or self._contents.is_distinct
+            or not (ground.interleaves and self.unseen)
+        ):
+            return
+        self._is_in_doubt = len(np.unique(prints)) < len(prints)
+        if self._is_in_doubt:
+            self._report.doubt(REPEATED, ground.tp, problems=["doubled", "reordered", "unexpected"])
 
     def surplus(self, sheet: Sheet, rows: Rows) -> None:
         """Rows that no record has claimed."""

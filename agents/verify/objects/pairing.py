@@ -56,7 +56,8 @@ def pair(
     twins = np.full(count, -1)
     if not is_taken.all():
         _pair_the_rest(wanted, offsets, held, count, owners, sheets, records, is_taken)
-    _judge(was_skipped, offsets, sheets, fates, records, is_taken)
+        _judge_order(was_skipped, sheets, fates, records)
+    _judge_unpaired(was_skipped, offsets, sheets, fates, records, is_taken)
     twins[wanted[is_taken]] = np.flatnonzero(is_taken)
     return Pairs(fates, records, twins[held], is_taken)
 
@@ -132,7 +133,31 @@ def _pair_the_rest(
 
 
 @kernel
-def _judge(
+def _limits(sheets: Table, fates: Int64s, records: Int64s) -> Int64s:
+    """For each row, the record of its file's next row that is in order, or the lane's end."""
+    limits = np.empty(len(fates), np.int64)
+    for sheet in sheets:
+        limit = sheet.stop_record
+        for row in range(sheet.stop - 1, sheet.first - 1, -1):
+            limit = records[row] if fates[row] == IN_ORDER else limit
+            limits[row] = limit
+    return limits
+
+
+@kernel
+def _judge_order(was_skipped: Flags, sheets: Table, fates: Int64s, records: Int64s) -> None:
+    limits = _limits(sheets, fates, records)
+    for sheet in sheets:
+        last = -1
+        for row in range(sheet.first, sheet.stop):
+            if last < records[row] <= limits[row] and not was_skipped[row]:
+                fates[row], last = IN_ORDER, records[row]
+            elif records[row] >= 0:
+                fates[row] = OUT_OF_ORDER
+
+
+@kernel
+def _judge_unpaired(
     was_skipped: Flags,
     offsets: Int64s,
     sheets: Table,
@@ -140,30 +165,21 @@ def _judge(
     records: Int64s,
     is_taken: Flags,
 ) -> None:
-    """Settle the rows between those that are in order. One in a lost record's place is changed."""
-    limits = np.empty(len(fates), np.int64)
+    """A row in the place of a record that has none is that record, changed."""
+    limits = _limits(sheets, fates, records)
     for sheet in sheets:
         lane = offsets[sheet.first_record : sheet.stop_record]
-        limit, last_paired = sheet.stop_record, -1
-        for row in range(sheet.stop - 1, sheet.first - 1, -1):
-            limit = records[row] if fates[row] == IN_ORDER else limit
-            limits[row] = limit
-            last_paired = max(last_paired, row if records[row] >= 0 else -1)
-        last = sheet.first_record - 1
         place = sheet.first_record + np.searchsorted(lane, sheet.start)
         own_stop = sheet.first_record + np.searchsorted(lane, sheet.end)
         for row in range(sheet.first, sheet.stop):
-            if records[row] >= 0:
-                is_placed = last < records[row] <= limits[row] and not was_skipped[row]
-                fates[row] = IN_ORDER if is_placed else OUT_OF_ORDER
-                last = records[row] if is_placed else last
-            elif was_skipped[row]:
-                fates[row] = SKIPPED
-            elif row < last_paired or sheet.is_whole:
-                place, limit = max(place, last + 1), min(limits[row], own_stop)
-                while place < limit and is_taken[place]:
-                    place += 1
-                if place < limit:
-                    fates[row], records[row], is_taken[place] = CHANGED, place, True
-                elif row < last_paired:
-                    fates[row] = SKIPPED
+            is_inside = limits[row] < sheet.stop_record
+            if fates[row] == IN_ORDER:
+                place = max(place, records[row] + 1)
+            elif fates[row] == WAITING:
+                fates[row] = SKIPPED if is_inside or was_skipped[row] else WAITING
+                if (is_inside or sheet.is_whole) and not was_skipped[row]:
+                    limit = min(limits[row], own_stop)
+                    while place < limit and is_taken[place]:
+                        place += 1
+                    if place < limit:
+                        fates[row], records[row], is_taken[place] = CHANGED, place, True

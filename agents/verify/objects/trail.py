@@ -1,7 +1,7 @@
 """Following one partition through its files, a window of offsets at a time."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from tailrace.agents.verify.objects.findings import Findings, Ground
 from tailrace.agents.verify.objects.pairing import CHANGED, IN_ORDER, OUT_OF_ORDER, SKIPPED, Pairs
 from tailrace.agents.verify.objects.sheets import NEVER, Sheet, Shelf, joined
 from tailrace.agents.verify.prints import Prints
-from tailrace.agents.verify.report import Report
+from tailrace.agents.verify.report import Problem, Report
 from tailrace.core.columns import rows_by
 from tailrace.core.compute import compute
 from tailrace.core.kernels import Int64s
@@ -24,6 +24,7 @@ MAX_OPEN, STRIDE = 16, 16
 TOO_FAR = "these lie among too many records that only the files still have"
 STRANGERS = "objects of topics to which no record in scope is routed were not read"
 RESPELT = "files that Tailrace did not write were compared by the meaning of their JSON"
+_FAULTS: dict[int, Problem] = {OUT_OF_ORDER: "reordered", CHANGED: "changed"}
 
 
 class Wanted(NamedTuple):
@@ -92,6 +93,7 @@ class Trail:
     async def _settle(self, end: int, *, is_last: bool) -> None:
         window = await compute(self._gather, end, is_last=is_last)
         await self._shelf.for_each(window.lanes.keys() & self._earlier.keys(), self._reach_back)
+        await self._close_empty(window)
         await self._fill_all(window)
         sheets, pairs = await compute(self._pair, window)
         respelt = await compute(self._tell, window, sheets, pairs)
@@ -132,6 +134,38 @@ class Trail:
             sheets.append(earlier.pop())
             sheets[-1].unseen_before = sheets[-1].start
         self._lanes[lane][:0] = reversed(sheets)
+
+    async def _close_empty(self, window: _Window) -> None:
+        """Stream those that the source has no record of, as compaction may leave thousands."""
+        gone: set[Sheet] = set()
+
+        async def close(pair: tuple[Sheet, Sheet]) -> None:
+            sheet, home = pair
+            cut = self._ground.interleaves and await self._shelf.cut_of(sheet)
+            if not (cut and cut == await self._shelf.cut_of(home)):
+                gone.add(sheet)
+                sheet.end = home.start
+                if home.start > self._ground.span.start:
+                    await self.findings.close(sheet)
+
+        await self._shelf.for_each(await compute(self._overtaken, window), close)
+        self._forget(gone)
+
+    def _overtaken(self, window: _Window) -> list[tuple[Sheet, Sheet]]:
+        """Unopened files, each with a later one that starts before their lane's next record."""
+        found = []
+        for lane, place in window.lanes.items():
+            if len(sheets := self._lanes.get(lane, [])) > 1:
+                offsets, starts = window.wanted.offsets[place], [sheet.start for sheet in sheets]
+                nexts = offsets.searchsorted(starts)
+                homes = np.searchsorted(starts, offsets[nexts[nexts < len(offsets)]], "right") - 1
+                pairs = zip(sheets, map(sheets.__getitem__, homes.tolist()), strict=False)
+                found += [(s, home) for s, home in pairs if not s.taken and home.start > s.start]
+        return found
+
+    def _forget(self, sheets: Collection[Sheet]) -> None:
+        for lane in {sheet.lane for sheet in sheets}:
+            self._lanes[lane] = [sheet for sheet in self._lanes[lane] if sheet not in sheets]
 
     async def _fill_all(self, window: _Window) -> None:
         shares = {}
@@ -190,7 +224,7 @@ class Trail:
 
     def _tell(self, window: _Window, sheets: list[Sheet], pairs: Pairs) -> dict[Sheet, Int64s]:
         """Returns the offsets of the rows that mean what they should, but are spelt otherwise."""
-        respelt, first = {}, 0
+        respelt, first, overlaps = {}, 0, False
         # One more, for the place -1.
         offsets = np.append(window.wanted.offsets, -1)
         for sheet in sheets:
@@ -201,15 +235,17 @@ class Trail:
             )
             if is_respelt.any():
                 respelt[sheet] = offsets[records[is_respelt]]
-            if (is_late := fates == OUT_OF_ORDER).any():
-                self.findings.out_of_order(sheet, offsets[records[is_late]], rows["print"][is_late])
-            if (is_changed := fates == CHANGED).any():
-                self.findings.problem("changed", offsets[records[is_changed]], sheet)
+            for fate, kind in _FAULTS.items():
+                if (is_so := fates == fate).any():
+                    self.findings.problem(kind, offsets[records[is_so]], sheet)
+            overlaps |= offsets[records.max(initial=-1)] >= sheet.end
             is_left = records < 0
             self._report.read_back(len(rows) - int(is_left.sum()))
             self._keep(
                 sheet, is_left, fates[is_left] == SKIPPED, offsets[pairs.twins[own][is_left]]
             )
+        if overlaps:
+            self.findings.note_overlap(window.wanted.prints)
         self._tell_missing(window, pairs)
         return respelt
 
@@ -257,7 +293,7 @@ class Trail:
 
     async def _shed(self) -> None:
         """Forget the files that are done with, and bound the rows that wait in idle ones."""
-        holding, closed = self._holding, set()
+        holding, closed = self._holding, set[Sheet]()
         held = sum(len(sheet.rows) for sheet in holding)
         superseded = sum(len(sheet.rows) for sheet in holding if sheet.end < NEVER)
         most = MAX_ROWS if self._ground.interleaves else WINDOW
@@ -272,8 +308,7 @@ class Trail:
             if not len(sheet.rows):
                 del holding[sheet]
                 closed |= {sheet} if sheet.is_read else set()
-        for lane in {sheet.lane for sheet in closed}:
-            self._lanes[lane] = [sheet for sheet in self._lanes[lane] if sheet not in closed]
+        self._forget(closed)
 
 
 def _note_ends(sheets: list[Sheet]) -> None:
