@@ -87,6 +87,7 @@ class _Runner:
         self._post = post
         self._handover = handover
         self._failures = 0
+        self._could_not_join = False
         self._shift: Shift | None = None
         self._member = Member(
             post.home,
@@ -170,7 +171,10 @@ class _Runner:
 
     async def _back_off(self, error: TailraceError) -> None:
         post, shift = self._post, self._shift
-        self._failures = 1 if shift and shift.is_well else self._failures + 1
+        # Kafka is back once the task has joined, so what is left to settle need not wait long.
+        is_new_fault = shift and (shift.is_well or self._could_not_join)
+        self._failures = 1 if is_new_fault else self._failures + 1
+        self._could_not_join = shift is None
         is_fence = isinstance(error, Fenced)
         metrics.FAULTS.labels(post.plan.settings.name, "fenced" if is_fence else "transient").inc()
         if is_fence and self._failures < QUIET_FENCES:

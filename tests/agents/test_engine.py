@@ -7,10 +7,11 @@ from confluent_kafka import Consumer, TopicPartition
 
 from tailrace.agents import long_details, stored
 from tailrace.agents.store import PositionStore
-from tailrace.core.errors import Fatal
+from tailrace.core.errors import Fatal, Transient
 from tailrace.core.positions import Pending, Position
 from tailrace.targets.objects.uploads import Uploader
 from tailrace.testing.events import events
+from tailrace.wire.group import Member
 from tests.support import kafka as client
 from tests.support import s3
 from tests.support.tasks import RunningTask
@@ -63,6 +64,27 @@ def sink(kafka, minio, bucket, unique):
     topic = unique("sink")
     client.create_topic(kafka.bootstrap, topic)
     return Sink(kafka, minio, bucket, topic)
+
+
+def test_the_backoff_of_an_outage_ends_once_the_task_is_in_its_group_again(sink, monkeypatch):
+    def fail_at_first(owner, name, times):
+        faults, real = [Transient("away")] * times, getattr(owner, name)
+
+        async def flaky(*arguments):
+            if faults:
+                raise faults.pop()
+            return await real(*arguments)
+
+        monkeypatch.setattr(owner, name, flaky)
+
+    counts = []
+    monkeypatch.setattr("tailrace.agents.task.backoff", lambda count: counts.append(count) or 0)
+    fail_at_first(Member, "join", 4)
+    fail_at_first(PositionStore, "load", 3)
+    sink.produce([b"v"])
+    with sink.task():
+        eventually(sink.files)
+    assert counts[:7] == [1, 2, 3, 4, 1, 2, 3]
 
 
 def test_work_interrupted_under_old_settings_is_finished_under_them(sink, monkeypatch):
