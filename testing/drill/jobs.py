@@ -152,8 +152,8 @@ class Iceberg(InStore):
             "iceberg.tables": self._TABLE,
             # With a commit each second, the metadata would otherwise outgrow the rows.
             "iceberg.tables.auto-create-props.write.metadata.delete-after-commit.enabled": "true",
-            "tailrace.iceberg.retention.ms": "120000",
-            "tailrace.iceberg.retention.grace.ms": "300000",
+            "tailrace.iceberg.retention.ms": "60000",
+            "tailrace.iceberg.retention.grace.ms": "120000",
         }
 
     @contextmanager
