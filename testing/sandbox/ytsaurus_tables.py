@@ -136,7 +136,8 @@ class Commands:
             # Any fixed order serves for pages.
             names = re.findall(r"\[(.+?)\]", order)
             keyed = {tuple(row[name] for name in names): row for row in rows}
-            last = tuple(map(_packed, given["placeholder_values"].values())) if after else ()
+            given_key = given["placeholder_values"].values() if after else ()
+            last = tuple(yson.dumps(value, "binary") for value in given_key)
             rows = [keyed[key] for key in sorted(keyed) if key > last][: int(limit)]
         return rows
 
