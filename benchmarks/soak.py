@@ -32,9 +32,16 @@ class Gauge:
     slack: float
 
 
+def _anonymous_mb(process: psutil.Process) -> float:
+    """Without mapped files, whose share in the other two moves with the machine's other work."""
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
 GAUGES = {
     "RSS, MB": Gauge(lambda process: process.memory_info().rss / 1e6, 10),
     "USS, MB": Gauge(lambda process: process.memory_full_info().uss / 1e6, 10),
+    "anonymous, MB": Gauge(_anonymous_mb, 10),
     "sockets": Gauge(lambda process: len(process.net_connections("all")), 2),
     "descriptors": Gauge(psutil.Process.num_fds, 2),
     "threads": Gauge(psutil.Process.num_threads, 2),

@@ -9,7 +9,6 @@ from contextlib import (
     asynccontextmanager,
     closing,
     contextmanager,
-    suppress,
 )
 from typing import Any
 
@@ -40,13 +39,18 @@ class Job(ABC):
     def watching(self) -> AbstractContextManager[object]:
         """The other methods are called inside it."""
 
-    def reached(self) -> int:
-        """How far the target holds the records of every partition, at a cost that stays flat."""
-        self._catch_up()
-        return min(self._reached.values())
+    def has_reached(self, count: int) -> bool:
+        """Whether every partition has got that far in the target. It reads only what is new."""
+        for partition in self._reached:
+            if self._reached[partition] < count:
+                self._catch_up(partition)
+            if self._reached[partition] < count:
+                return False
+        return True
 
     @abstractmethod
-    def _catch_up(self) -> None: ...
+    def _catch_up(self, partition: int) -> None:
+        """Bring `_reached` up to date, at least for this partition."""
 
     @abstractmethod
     def read(self) -> Iterator[Record]:
@@ -67,7 +71,7 @@ class Mirror(Job):
         with self._servers.background.within(self._consuming()) as self._follower:
             yield
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, partition: int) -> None:
         for record in self._take(self._follower):
             self._reached[record["part"]] = record["number"] + 1
 
@@ -121,19 +125,20 @@ class Archive(InStore):
             "tailrace.flush.interval.ms": "1000",
         }
 
-    def _catch_up(self) -> None:
-        """A record's number is its offset, so each file tells the name of the next."""
-        for partition in self._reached:
-            with suppress(self._client.exceptions.NoSuchKey):
-                while True:
-                    key = f"{TOPIC}/{partition}/{self._reached[partition]:020}.gz"
-                    self._reached[partition] += len(self._records(key))
+    def _catch_up(self, partition: int) -> None:
+        """A record's number is its offset, and so tells which names are new."""
+        folder = f"{TOPIC}/{partition}/"
+        if new := list(self._keys(folder, f"{folder}{self._reached[partition]:020}")):
+            self._reached[partition] = self._records(new[-1])[-1]["number"] + 1
 
     def read(self) -> Iterator[Record]:
+        for key in self._keys(f"{TOPIC}/", f"{TOPIC}/"):
+            yield from self._records(key)
+
+    def _keys(self, prefix: str, after: str) -> Iterator[str]:
         listing = self._client.get_paginator("list_objects_v2")
-        for page in listing.paginate(Bucket=BUCKET, Prefix=f"{TOPIC}/"):
-            for file in page.get("Contents", []):
-                yield from self._records(file["Key"])
+        for page in listing.paginate(Bucket=BUCKET, Prefix=prefix, StartAfter=after):
+            yield from (file["Key"] for file in page.get("Contents", []))
 
     def _records(self, key: str) -> list[Record]:
         lines = gzip.decompress(self._object(key)).splitlines()
@@ -164,7 +169,7 @@ class Iceberg(InStore):
         with closing(self._tables), super().watching():
             yield
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, partition: int) -> None:
         """By the offsets that each commit stores in the table. `read` goes by the rows alone."""
         with closing(sqlite3.connect(self._catalog, timeout=0.1)) as catalog:
             try:
@@ -216,10 +221,9 @@ class Transfer(Job):
             self._connection.execute(f"CREATE INDEX ON {TOPIC} (part, number)")
             yield
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, partition: int) -> None:
         query = f"SELECT coalesce(max(number) + 1, 0) FROM {TOPIC} WHERE part = %s"
-        for partition in self._reached:
-            [(self._reached[partition],)] = self._connection.execute(query, [partition])
+        [(self._reached[partition],)] = self._connection.execute(query, [partition])
 
     def read(self) -> Iterator[Record]:
         with self._connection.cursor(row_factory=psycopg.rows.dict_row) as cursor:

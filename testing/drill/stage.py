@@ -124,7 +124,7 @@ class Stage:
             time.sleep(POLL_SECONDS)
             self.look_after()
             for name in late:
-                if self.jobs[name].reached() >= count:
+                if self.jobs[name].has_reached(count):
                     waits[name] = time.monotonic() - began
         return waits
 
