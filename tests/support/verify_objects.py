@@ -69,7 +69,7 @@ class Archive:
                 (position,) = group.committed([TopicPartition(topic, 0)], client.TIMEOUT)
             except KafkaException:  # A new broker has no coordinator yet.
                 return False
-            return bool(task.error) or position.offset == end
+            return bool(task.error) or position.offset >= end
 
         with self.running() as task, closing(Consumer(settings)) as group:
             eventually(is_done)

@@ -63,7 +63,7 @@ def archived(rng, contents, shapes=1):
     records, files, current = [], Bucket(), {}
     for offset in range(COUNT):
         shape = rng.randrange(shapes)
-        content = (rng.randrange(contents) if contents else offset) * 2 + shape
+        content = rng.randrange(contents) if contents else offset
         records.append(record := Record(offset, (rng.randrange(lanes) + 1) << 40, shape, content))
         place = record.lane, shape, offset // CUT
         if place not in current or len(current[place]) == most:

@@ -83,7 +83,9 @@ NAMINGS = {
     "event-time": aiven("csv", **BY_EVENT, **{"file.name.template": HOUR + PLACE}),
     "by-key": aiven("avro", **{"file.name.template": "{{key}}/" + PLACE, "file.max.records": "3"}),
     "prefix": aiven(
-        "jsonl", **{"aws.s3.prefix": "{{utc_date}}/", "file.name.template": "{{key}}/" + PLACE}
+        "jsonl",
+        fields="key,value",
+        **{"aws.s3.prefix": "{{utc_date}}/", "file.name.template": "{{key}}/" + PLACE},
     ),
     "schemas": aiven("parquet", **TYPED, **{"file.max.records": "4"}),
     "routed": aiven("jsonl", **ROUTER),
@@ -236,6 +238,7 @@ async def test_filters_dead_letters_transactions_and_retention_raise_no_alarm(ar
     sink.config["errors.deadletterqueue.topic.name"] = f"{topic}-letters"
     sink.config["errors.deadletterqueue.topic.replication.factor"] = "1"
     client.produce(kafka.bootstrap, topic, [b"3"], transaction="abort")
+    eventually(lambda: len(client.read_to_end(kafka.bootstrap, topic)) == 6)
     client.produce(kafka.bootstrap, topic, [b"4"])
     report = await sink.copy().verify()
     assert_ok(report, 5)

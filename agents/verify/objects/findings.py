@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailrace.agents.verify.objects.contents import Contents
+from tailrace.agents.verify.objects.pairing import Pairs
 from tailrace.agents.verify.objects.sheets import NEVER, Rows, Sheet, Shelf
 from tailrace.agents.verify.prints import Prints
 from tailrace.agents.verify.report import Problem, Report
@@ -50,16 +51,14 @@ class Findings:
             kind, self._ground.tp, offsets, self._shelf.url(sheet) if sheet else ""
         )
 
-    def note_overlap(self, prints: Prints) -> None:
+    def note_overlap(self, prints: Prints, pairs: Pairs) -> None:
         """One of these was found in a file that another of its lane and schema had followed."""
         ground = self._ground
-        if (
-            self._is_in_doubt
-            or self._contents.is_distinct
-            or not (ground.interleaves and self.unseen)
-        ):
+        if self._is_in_doubt or self._contents.is_distinct or not ground.interleaves:
             return
-        self._is_in_doubt = len(np.unique(prints)) < len(prints)
+        has_spares = ((pairs.records < 0) & (pairs.twins >= 0)).any()
+        is_repeated = len(np.unique(prints)) < len(prints)
+        self._is_in_doubt = is_repeated or bool(has_spares and self.unseen)
         if self._is_in_doubt:
             self._report.doubt(REPEATED, ground.tp, problems=["doubled", "reordered", "unexpected"])
 

@@ -50,8 +50,19 @@ def pair(
     codes, count = encoded.indices.to_numpy(), len(encoded.dictionary)
     wanted, held = codes[: len(expected)], codes[len(expected) :]
     owners = np.repeat(np.arange(len(sheets)), sheets["stop"] - sheets["first"])
-    records, is_taken = np.full(len(found), -1), np.zeros(len(expected), np.bool_)
-    _pair_in_order(wanted, offsets, held, count, was_skipped, owners, sheets, records, is_taken)
+
+    def in_order(sheets: Table) -> tuple[Int64s, Flags]:
+        records, is_taken = np.full(len(found), -1), np.zeros(len(expected), np.bool_)
+        _pair_in_order(wanted, offsets, held, count, was_skipped, owners, sheets, records, is_taken)
+        return records, is_taken
+
+    records, is_taken = in_order(sheets)
+    if not is_taken.all():
+        # The files of a lane may run side by side.
+        endless = sheets.copy()
+        endless["end"] = offsets.max() + 1
+        if (other := in_order(endless))[1].all():
+            records, is_taken = other
     fates = np.where(records >= 0, IN_ORDER, WAITING)
     twins = np.full(count, -1)
     if not is_taken.all():

@@ -245,7 +245,7 @@ class Trail:
                 sheet, is_left, fates[is_left] == SKIPPED, offsets[pairs.twins[own][is_left]]
             )
         if overlaps:
-            self.findings.note_overlap(window.wanted.prints)
+            self.findings.note_overlap(window.wanted.prints, pairs)
         self._tell_missing(window, pairs)
         return respelt
 
