@@ -29,7 +29,7 @@ from pyiceberg.types import (
 )
 
 from tailrace.agents.verify import spill
-from tailrace.agents.verify.iceberg import audit
+from tailrace.agents.verify.iceberg import audit, scan
 from tailrace.targets.iceberg import manifest_entries
 from tailrace.targets.iceberg.catalogs import open_catalog
 from tailrace.targets.iceberg.manifests import live_files
@@ -376,6 +376,11 @@ def test_equality_deletes_apply_to_earlier_files_only(copy, monkeypatch):
     commit([], [3])
     assert problems(copy.verify()) == [("missing", 0, 3, 3)]
 
+    monkeypatch.setattr(scan, "MAX_EQUALITIES", 2)
+    report = copy.verify()
+    assert (report["verdict"], report["findings"]) == ("incomplete", [])
+    assert "equality deletes" in report["unchecked"][0]["why"]
+
 
 async def test_what_the_java_sink_has_yet_to_commit_is_said(kafka, minio, bucket, unique, tmp_path):
     java = JavaSink(kafka.bootstrap, unique("java"), minio, bucket, tmp_path)
@@ -416,3 +421,9 @@ def test_a_transfer_with_its_table_of_bad_rows(copy, has_key):
     copy.tamper(lambda rows: [], "db.t_unparsed")
     found = [("missing", 1), ("doubled", 2), ("changed", 4), ("missing", 5)]
     assert problems(copy.verify()) == [(kind, 0, at, at) for kind, at in found]
+
+    with copy.table().update_schema() as update:
+        update.rename_column("v", "w")
+    report = copy.verify()
+    assert report["totals"]["changed"] == 0
+    assert any("column v of table db.t was altered" in gap["why"] for gap in report["unchecked"])

@@ -21,6 +21,7 @@ from tests.delivery.source import ROUTES, Source
 from tests.support import iceberg
 from tests.support import kafka as client
 from tests.support.java_sink import group_offsets, set_group_offsets
+from tests.support.verify import ask
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)
@@ -174,3 +175,20 @@ def test_after_a_kill_between_offsets_and_table_and_back(sinks, rewinds, spark):
     condition = f"topic = '{sinks.source.topic}' AND sequence IN ({str(wanted)[1:-1]})"
     found = spark.sql(f"SELECT sequence FROM {table} WHERE {condition} ORDER BY 1")
     assert [row["sequence"] for row in found] == wanted
+
+
+def test_verify_passes_what_the_java_sink_wrote_and_finds_a_loss(sinks):
+    with sinks.source.flowing():
+        sinks.start_java()
+        sinks.prepare_ours()
+        sinks.await_flow()
+        assert ask(sinks.ours, sinks.name)["findings"] == []
+    eventually(lambda: sinks.rows().keys() == sinks.source.records(), 120, 1)
+    sinks.java.stop()
+    report = ask(sinks.ours, sinks.name)
+    assert (report["verdict"], report["totals"]["matched"]) == ("ok", sinks.rows().total()), report
+
+    ours = {"name": "other", "topics": "t", "connector.class": "iceberg"} | sinks.job.config
+    iceberg.other_engine(ours).load_table(ROUTES[0]).delete("sequence = 0 and partition = 0")
+    [finding] = ask(sinks.ours, sinks.name)["findings"]
+    assert (finding["problem"], finding["partition"], finding["count"]) == ("missing", 0, 1)

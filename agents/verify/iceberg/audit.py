@@ -37,7 +37,7 @@ async def auditing(check: Check) -> AsyncIterator["Audit"]:
         with attempting("open the catalog"):
             if catalog := await blocking(open_as_it_is, check.plan.settings):
                 stack.callback(catalog.close)
-        others = check.unordered().others
+        others = check.others()
         appends = stack.enter_context(closing(Appends(check.report, others)))
         upserts = stack.enter_context(closing(Upserts(check.report, others)))
         yield Audit(check, Pins(check, catalog), appends, upserts)
@@ -132,19 +132,21 @@ class Audit:
     async def _read(self, pinned: Pinned) -> None:
         """Give its rows to their comparison."""
 
-        def steps(file: LiveFile) -> Iterator[bool]:
-            pinned.is_shared |= not is_our_data(file.path)
+        def step(file: LiveFile, batches: Iterator[pa.RecordBatch]) -> bool:
             try:
-                for rows in scan.rows(file):
-                    self._found(pinned, rows)
-                    yield True
+                rows = next(batches, None)
             except (OSError, Fatal) as error:
                 self._note_damage(pinned, file, error)
+                return False
+            if rows is not None:
+                self._found(pinned, rows)
+            return rows is not None
 
         async def work_through() -> None:
             while file := await blocking(scan.next_file):
-                reading = steps(file)
-                while await blocking(next, reading, False):
+                pinned.is_shared |= not is_our_data(file.path)
+                batches = scan.rows(file)
+                while await blocking(step, file, batches):
                     pass
 
         try:

@@ -19,6 +19,7 @@ from tailrace.core.kernels import Int64s
 from tailrace.targets.iceberg.deletes import deleted_positions
 from tailrace.targets.iceberg.manifests import LiveFile, files_of, manifests_of, schema_with
 from tailrace.targets.iceberg.reading import constants_of, read_rows, rows_without
+from tailrace.targets.iceberg.storage_settings import S3_SCHEMES
 from tailrace.targets.iceberg.upkeep.marks import file_name
 
 #: How many keys of equality deletes are held at once, at 16 bytes each.
@@ -73,7 +74,7 @@ class Scan:
             for columns in self._equalities.get(each, ()):
                 dropped = np.union1d(dropped, self._equal(file, each, columns))
         dropped = dropped[(dropped >= 0) & (dropped < file.record_count)]
-        return rows_without(table, file, dropped)
+        yield from rows_without(table, file, dropped)
 
     def _files(self, content: ManifestContent) -> Iterator[LiveFile]:
         for manifest in self._manifests:
@@ -125,4 +126,6 @@ def _path(file: LiveFile) -> str:
         raise Unsupported(
             f"its file {file_name(file.path)} is {file.file_format}, and only Parquet is read"
         )
+    if file.path.partition("://")[0] not in S3_SCHEMES:
+        raise Unsupported(f"its file {file_name(file.path)} is not on S3")
     return file.path
