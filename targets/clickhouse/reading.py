@@ -35,7 +35,7 @@ class _Reader(Reader):
     async def shelf(self, table: Table) -> Shelf | None:
         name = await tables.name_of(self._server, table)
         found = await tables.find(self._server, name)
-        return found and _Shelf(self._server, table, name, found, self._days)
+        return _Shelf(self._server, table, name, found, self._days) if found else None
 
 
 class _Shelf(HeldShelf):

@@ -90,7 +90,7 @@ class _SqlReader(Reader):
     async def shelf(self, table: Table) -> Shelf | None:
         named = self._tables.named(table)
         stored = await self._thread.call(self._session.describe, named.namespace, named.name)
-        return stored and _SqlShelf(self._session, self._thread, table, named, stored)
+        return _SqlShelf(self._session, self._thread, table, named, stored) if stored else None
 
     @asynccontextmanager
     async def snapshot(

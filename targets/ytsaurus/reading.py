@@ -31,7 +31,8 @@ class YtsaurusReading(Ytsaurus):
             key = {str(c["name"]): c["type"] for c in schema if "sort_order" in c}
             order = ", ".join(f"[{name}]" for name in key)
             places = ", ".join(f"{{k{number}}}" for number in range(len(key)))
-            where, after, limit = "", {}, FIRST_ROWS
+            after: dict[str, Any] = {}
+            where, limit = "", FIRST_ROWS
             while True:
                 query = f"* FROM [{table.path}]{where} ORDER BY {order} LIMIT {limit}"
                 options = {"query": query, "placeholder_values": after, "output_format": "yson"}

@@ -85,7 +85,7 @@ class _Survey:
                 self._rekeyed |= {table.name} if table.fields else set()
                 continue
             table.learn(changes, is_scanned=self._scanned is not None)
-            fallback = changes.fallback and await self._fallback(changes.fallback)
+            fallback = await self._fallback(changes.fallback) if changes.fallback else None
             work = partial(self._expect, table, shelf, fallback, changes, tp, is_due)
             await self._reader.call(work)
             self._tell_columns(table, shelf)
@@ -193,6 +193,7 @@ class _Survey:
     def _keep(self, table: Compared, page: Columns) -> None:
         found = table.found(page)
         self._found.add(found)
+        self._report.read_back(len(found.keys))
         if table.shelf.table.holds_bad_rows:
             self.bad_rows.add(found.keys)
 

@@ -96,6 +96,8 @@ class Judge:
         self._expect(table, entry, prints, ~is_due | is_late, False)
 
     def found(self, entry: Found) -> None:
+        # They were counted when they were read, and a comparison counts them again.
+        self._check.report.read_back(-len(entry.keys))
         table = self._tables[entry.table]
         prints = table.steady_prints(entry.cells)
         if not table.has_key:
@@ -109,10 +111,11 @@ class Judge:
 
     def _refused(self, entry: Expected, fallback: str, keys: Prints) -> Flags:
         is_refused = self._bad_rows.claim(keys)
-        if (due := is_refused & entry.is_due).any():
-            offsets, nothing = entry.offsets[due], np.zeros(due.sum(), np.uint64)
-            self._check.report.absent("bad", entry.tp, offsets)
-            self._rows.expect(entry.tp, offsets, keys[due], nothing, True, fallback)
+        for is_due in (True, False):
+            if (chosen := is_refused & (entry.is_due == is_due)).any():
+                offsets, nothing = entry.offsets[chosen], np.zeros(chosen.sum(), np.uint64)
+                self._check.report.absent("bad", entry.tp, offsets)
+                self._rows.expect(entry.tp, offsets, keys[chosen], nothing, is_due, fallback)
         return is_refused
 
     def _expect(

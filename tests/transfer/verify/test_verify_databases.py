@@ -50,8 +50,8 @@ TYPES = [
     (field("xml", "string", "data.Xml"), "<a b='1'/>", "<a b='2'/>"),
     (
         field("json", "string", "data.Json"),
-        '{"zz": [1.50, 1e2, null, "\\u044f\\n"], "a": {"x": 1, "x": 2}, "e": {}}',
-        '{"zz": [1e2, 1.50, null, "\\u044f\\n"], "a": {"x": 1, "x": 2}, "e": {}}',
+        '{"zz": [1.50, 1e2, null, "\\u044f\\n"], "a": {"x": 1, "b": 2}, "e": {}}',
+        '{"zz": [1e2, 1.50, null, "\\u044f\\n"], "a": {"x": 1, "b": 2}, "e": {}}',
     ),
     (listed("numbers", "double"), [1.5, None, 0.1], [1.5, 0.1, None]),
     (listed("texts", "string"), ['a"\\', "NULL", ""], ['a"\\', None, ""]),
