@@ -59,6 +59,8 @@ class Comparison:
     def __init__(self, report: Report, others: Presence | None = None) -> None:
         """`others` says why the target may hold rows that no expected record accounts for."""
         self._report, self.others = report, others
+        #: If it is cleared, nothing is settled.
+        self.is_needed = True
         self._expected, self._found = Spill(), Spill()
         self._sources = [*report.tallies]
         self._numbers = {tp: number for number, tp in enumerate(self._sources)}
@@ -70,7 +72,7 @@ class Comparison:
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:
-            if failure is None:
+            if failure is None and self.is_needed:
                 await self._settle_all()
         finally:
             self._close()

@@ -41,12 +41,15 @@ class Copy:
         since: int | None,
     ) -> None:
         """`is_compacted` is None if that is not known."""
-        self.may_compact = is_compacted is not False
         #: How many records have been read from it.
         self.count = 0
         self._check, self._tp, self._target = check, tp, target
         self._is_compacted, self._is_shared, self._since = is_compacted, is_shared, since
         self._has_times = True
+
+    @property
+    def may_compact(self) -> bool:
+        return self._is_compacted is not False
 
     async def locate(self) -> range:
         """Its offsets as they are now, up to any open transaction."""
@@ -67,14 +70,16 @@ class Copy:
         self._order = check.in_order(tp, name)
         # Compaction excuses any record but the last of its key.
         self._lasts = Keyed(check.report, is_log=True)
-        self._order.lacks = "compacted" if self.may_compact else None
         if self._is_shared:
             self._order.others = "foreign"
         async with self._lasts, self._order:
             yield
-        if self._is_compacted is None and (gone := check.report.tallies[tp].absent["compacted"]):
+            self._order.lacks = "compacted" if self.may_compact else None
+            self._lasts.is_needed = self.may_compact
+        gone = check.report.tallies[tp].absent["compacted"] - check.report.having("missing", tp)
+        if gone and self._is_compacted is None:
             why = f"these are not in {name}, and there is no right to see whether it is compacted"
-            check.report.unchecked(why, tp, gone - check.report.having("missing", tp))
+            check.report.unchecked(why, tp, gone)
         if self.may_compact and self._order.foreign:
             why = f"others write to the compacted topic {name}, and may have replaced these"
             check.report.doubt(why, tp, problems=["missing"])
@@ -106,6 +111,8 @@ class Copy:
     def _take(self, raw: RawBatch) -> None:
         for records in to_records(raw, ALL_COLUMNS):
             self.count += len(records)
+            if self._is_compacted is None and records.key.null_count:
+                self._is_compacted = False  # A compacted topic takes no record without a key.
             self._order.found(prints := self._prints(records))
             if self.may_compact:
                 self._lasts.found(of_column(records.key), prints, deletes=_tombstones(records))

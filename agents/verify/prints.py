@@ -6,7 +6,7 @@ They are never stored, and are not proof against someone who sets out to forge a
 import hashlib
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from pyarrow import types
 from tailrace.core.kernels import Bytes, Int64s, inlined, kernel, readonly
 
 Prints = NDArray[np.uint64]
-Column = pa.Array | pa.ChunkedArray | NDArray[Any]
+Column: TypeAlias = pa.Array | pa.ChunkedArray | NDArray[Any]
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tailrace.agents.verify import mirror
 from tailrace.core.positions import TopicPartition
 from tailrace.targets.kafka import stored_by_java as java
 from tests.support import kafka as client
@@ -161,6 +162,20 @@ async def test_a_compacted_copy_may_lack_all_but_the_last_of_a_key(flow):
     report = await flow.verify()
     assert problems(report) == [("missing", 1, 25, 25), ("missing", 2, 30, 30)]
     assert report["partitions"][0]["accounted"] == {"compacted": 22}
+
+
+async def test_where_compaction_is_not_known_only_what_it_could_explain_is_unchecked(
+    flow, monkeypatch
+):
+    async def refused(cluster, topics):
+        return dict.fromkeys(topics)
+
+    monkeypatch.setattr(mirror, "compaction", refused)
+    sources = [RECORDS, *([record(n, key=key) for n in range(9)] for key in (b"k", None))]
+    flow.write(sources, [some[:3] + some[4:] for some in sources])
+    report = await flow.verify()
+    assert problems(report) == [("missing", 0, 3, 3), ("missing", 2, 3, 3)]
+    assert [(gap["partition"], gap["first"]) for gap in report["unchecked"]] == [(1, 3)]
 
 
 async def test_a_copy_may_hold_what_the_compacted_source_has_dropped(flow):
