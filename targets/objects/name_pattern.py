@@ -31,7 +31,7 @@ class NamePattern:
         pieces = self._pieces()
         self._topics = sorted(topics or (), key=len, reverse=True)
         #: Between them they start every name. None starts another.
-        self.prefixes = _outermost({self._prefix(pieces, topic) for topic in topics or [None]})
+        self.prefixes = _outermost({self._prefix(pieces, topic) for topic in topics or [""]})
         parts, self._groups = [re.escape(pieces[0])], set[str]()
         self._passing: list[str] = []
         for variable, text in zip(pieces[1::2], pieces[2::2], strict=True):
@@ -68,10 +68,10 @@ class NamePattern:
         return (template.render(values) + folder + last + naming.suffix).split(_MARK)
 
     @staticmethod
-    def _prefix(pieces: list[str], topic: str | None) -> str:
+    def _prefix(pieces: list[str], topic: str) -> str:
         prefix = pieces[0]
         for variable, text in zip(pieces[1::2], pieces[2::2], strict=True):
-            if variable != "topic" or topic is None:
+            if variable != "topic" or not topic:
                 break
             prefix += topic + text
         return prefix

@@ -5,6 +5,7 @@ import random
 from contextlib import closing
 from typing import NamedTuple
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -160,6 +161,20 @@ def test_json_prints_differ_with_each_byte_that_bears_meaning():
     others += [text.replace(b"1,-2.5", b"-2.5,1"), text.replace(b"[[7],8]", b"[7,[8]]")]
     prints = of_json(pa.array([text, *others]))
     assert prints[0] not in prints[1:]
+
+
+@pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "zstandard", "bzip2", "xz"])
+def test_avro_of_each_codec_is_read_and_any_damage_is_a_known_error(codec):
+    fastavro.writer(out := io.BytesIO(), "long", range(200), codec, sync_interval=100)
+    body = out.getvalue()
+    assert pa.concat_arrays([*readers.avro_rows(io.BytesIO(body))]).to_pylist() == [*range(200)]
+    refused = 0
+    for at in range(0, len(body), 3):
+        try:
+            [*readers.avro_rows(io.BytesIO(body[:at] + bytes([body[at] ^ 0x55]) + body[at + 1 :]))]
+        except readers.MALFORMED:
+            refused += 1
+    assert refused > 20
 
 
 @pytest.mark.parametrize("size", range(3, 12))

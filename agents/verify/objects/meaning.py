@@ -38,7 +38,7 @@ from tailrace.formats.json.syntax import MAX_DEPTH
 #: One exact division turns a fraction of so few digits into the nearest double.
 _SHORT = 15
 _POWERS = np.array([10**power for power in range(_SHORT + 1)], np.float64)
-_strtod = types.ExternalFunction("strtod", types.float64(types.uintp, types.uintp))
+_strtod: Any = types.ExternalFunction("strtod", types.float64(types.uintp, types.uintp))
 
 
 def of_json(lines: pa.Array) -> Prints:

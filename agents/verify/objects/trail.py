@@ -102,7 +102,7 @@ class Trail:
 
     def _gather(self, end: int, *, is_last: bool) -> _Window:
         """The files that start in the window come into play."""
-        new = Wanted(*map(np.concatenate, zip(*self._waiting, strict=True)))
+        new = _joined(self._waiting)
         seen = new.offsets[np.diff(new.offsets, prepend=-1) > 0]
 
         def unseen(offset: int) -> int:
@@ -114,7 +114,7 @@ class Trail:
             sheet.unseen_before = unseen(sheet.start)
             self._lanes[sheet.lane].append(sheet)
         self.findings.unseen, self._reached, self._waiting = unseen(end), end, [_NOTHING]
-        wanted = Wanted(*map(np.concatenate, zip(self._carried, new, strict=True)))
+        wanted = _joined([self._carried, new])
         if (wanted.lanes != wanted.lanes[:1]).any():
             wanted = wanted.take(np.argsort(wanted.lanes, kind="stable"))
         firsts = np.flatnonzero(np.diff(wanted.lanes, prepend=~wanted.lanes[:1])).tolist()
@@ -309,6 +309,10 @@ class Trail:
                 del holding[sheet]
                 closed |= {sheet} if sheet.is_read else set()
         self._forget(closed)
+
+
+def _joined(parts: list[Any]) -> Wanted:
+    return Wanted._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
 
 
 def _note_ends(sheets: list[Sheet]) -> None:
