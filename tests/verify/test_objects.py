@@ -7,6 +7,9 @@ from functools import partial
 
 import pytest
 
+from tailrace.agents.verify.objects import sheets
+from tailrace.service.letters import letter_box
+from tailrace.targets.objects import remote
 from tests.delivery.jobs import s3_keys
 from tests.support import kafka as client
 from tests.support import s3
@@ -142,11 +145,14 @@ def assert_ok(report, matched):
         ),
     ],
 )
-async def test_each_fault_is_found_in_each_format(archive, name, store):
+async def test_each_fault_is_found_in_each_format(archive, monkeypatch, name, store):
     keys, spoil, record = FORMATS[name]
     sink = archive(keys, map(record, range(COUNT)), store).copy()
     assert_ok(await sink.verify(), COUNT)
 
+    # From here on it counts as a large object, which is read in ranges.
+    monkeypatch.setattr(sheets, "READ_BYTES", 0)
+    monkeypatch.setattr(remote, "READ_BYTES", 512)
     ((path, body),) = (await sink.objects()).items()
     await sink.put(path, spoil(body))
     report = await sink.verify()
@@ -245,6 +251,19 @@ async def test_filters_dead_letters_transactions_and_retention_raise_no_alarm(ar
     assert report["accounted"] == {"dead_letter": 1, "filtered": 1}
     client.delete_records(kafka.bootstrap, topic, 0, 4)
     assert_ok(await sink.verify(), 3)
+
+
+async def test_a_replayed_letter_must_be_in_the_replays_file(archive, minio):
+    sink = archive(aiven("csv", **PLAIN, **{"errors.tolerance": "all"}), [b"1", b"{bad", b"2"])
+    bucket = sink.config["name"]
+    sink.config["errors.deadletterqueue.topic.name"] = f"{bucket}-letters"
+    async with letter_box(sink.copy().running().plan) as box:
+        sink.config |= {"value.converter": "string", "tailrace.replay": str(await box.goal())}
+    with sink.running():
+        (name,) = eventually(lambda: s3.list_keys(minio, bucket, f"{bucket}-replay-") or False)
+    assert_ok(await sink.verify(), 3)
+    s3.s3_client(minio).delete_object(Bucket=bucket, Key=name)
+    assert problems(await sink.verify()) == [("missing", 0, 1, 1)]
 
 
 async def test_raw_values_that_hold_line_ends(archive):
