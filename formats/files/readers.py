@@ -33,7 +33,7 @@ PIECE_BYTES = 1 << 20
 MAX_ROW_BYTES = 256 << 20
 MAX_PARQUET_ROWS = 1 << 16
 #: What the readers raise for bytes that are not in their format.
-MALFORMED: tuple[type[Exception], ...] = (
+MALFORMED: tuple[Any, ...] = (
     *(ValueError, EOFError, OSError, KeyError, Rejected, pa.ArrowException),
     *(
         isal_zlib.error,
