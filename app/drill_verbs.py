@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 import click
@@ -56,7 +55,7 @@ def drill(
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     try:
         options = Options(faults, seed, chosen, workers, only, within)
-        report = run_drill(options, partial(click.echo, err=True), keep_logs)
+        report = run_drill(options, lambda line: click.echo(printable(line), err=True), keep_logs)
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The servers are stopped and their data is removed.", err=True)
         context.exit(INTERRUPTED)

@@ -45,10 +45,13 @@ def _drill(stage: Stage, report: Report, say: Say) -> None:
     for number, fault in enumerate(
         series(kinds, [*stage.workers], options.faults, options.seed), 1
     ):
-        struck_at = time.strftime("%X")
+        struck_at, known = time.strftime("%X"), len(stage.findings)
         recovery = _suffer(stage, fault)
         report.recoveries.append(recovery)
         say(f"{struck_at} {number:>{len(str(options.faults))}}/{options.faults} {_told(recovery)}")
+        stage.note_failed_tasks()
+        for finding in stage.findings[known:]:
+            say(f"  {finding}")
         if recovery.seconds is None:
             break
     say("Stopping the traffic, and checking what arrived.")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from tailrace.testing.drill.background import Background
 from tailrace.testing.drill.jobs import JOBS
@@ -91,6 +92,7 @@ class Stage:
 
     def tally(self) -> dict[str, Tally]:
         """The workers stop first, which writes out all that they hold: no late double can hide."""
+        self.note_failed_tasks()
         for name in self.workers:
             self.stop_worker(name)
         return {
@@ -108,6 +110,12 @@ class Stage:
             server.kill()
             self.findings.append(f"{name} exited by itself, with {server.exit_code}")
             server.start(wait=False)
+
+    def note_failed_tasks(self) -> None:
+        """The data would not show them, since the other tasks take over their partitions."""
+        for name in self.jobs:
+            failed = (f"{name}: {_told(t)}" for t in self._tasks(name) if t["state"] == "FAILED")
+            self.findings += [finding for finding in failed if finding not in self.findings]
 
     def keep_logs(self, folder: Path) -> None:
         for name, server in self.servers.by_name.items():
@@ -133,16 +141,20 @@ class Stage:
         return sum(row["position"] or 0 for row in answer["partitions"]) if status == 200 else 0
 
     def _trouble(self, name: str) -> str:
-        try:
-            status, answer = self.any_worker().request("GET", f"/connectors/{name}/status")
-        except OSError as error:
-            return f"its worker does not answer: {error}"
-        if status != 200:
-            return str(answer)
-        return "; ".join(
-            f"task {task['id']} is {task['state']} {task.get('trace', '')}".strip()
-            for task in answer["tasks"]
-        )
+        return "; ".join(map(_told, self._tasks(name))) or "no worker tells of its tasks"
+
+    def _tasks(self, name: str) -> list[dict[str, Any]]:
+        """As the first worker that answers sees them. Another may be starting."""
+        for worker in self.workers.values():
+            with suppress(OSError):
+                status, answer = worker.request("GET", f"/connectors/{name}/status")
+                if status == 200:
+                    return answer["tasks"]
+        return []
+
+
+def _told(task: dict[str, Any]) -> str:
+    return f"task {task['id']} is {task['state']} {task.get('trace', '')}".strip()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ _OF_ONE_HOP = {"expect", "transfer-encoding", "connection"}
 
 
 class StoreProxy:
-    """`answer` may reply in the store's place. An answer is lost after the store has acted."""
+    """`answer` may reply in the store's place. It acts before its own is lost or breaks off."""
 
     def __init__(self, upstream: str) -> None:
         self.upstream = upstream
@@ -48,12 +48,10 @@ class StoreProxy:
             if body.startswith(b"Action="):
                 text = f"<ErrorResponse>{text}</ErrorResponse>"
             return web.Response(status=status, text=code and text)
-        reply = web.Response()
-        if answer in (None, "lose answer"):
-            reply = await self._forward(request, body)
+        reply = web.Response() if answer == "hang up" else await self._forward(request, body)
         if answer and request.transport:
             if answer == "break off":
-                request.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")
+                request.transport.write(_first_half(reply))
                 request.transport.close()
             else:
                 request.transport.abort()
@@ -68,3 +66,11 @@ class StoreProxy:
         async with self._session.request(request.method, url, headers=sent, data=body) as reply:
             kept = {k: v for k, v in reply.headers.items() if k.lower() not in _OF_ONE_HOP}
             return web.Response(status=reply.status, headers=kept, body=await reply.read())
+
+
+def _first_half(reply: web.Response) -> bytes:
+    """Its true head, and half of its body."""
+    assert isinstance(reply.body, bytes)
+    headers = "".join(f"{name}: {value}\r\n" for name, value in reply.headers.items())
+    head = f"HTTP/1.1 {reply.status} {reply.reason}\r\n{headers}\r\n"
+    return head.encode() + reply.body[: len(reply.body) // 2]

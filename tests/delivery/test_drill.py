@@ -196,3 +196,13 @@ def test_damage_to_each_target_and_a_worker_that_exits_are_found(tmp_path):
             "postgresql": Tally(total, changed=4),
         }
     assert "is ready" in (tmp_path / "worker-1.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_failed_task_is_a_finding(tmp_path):
+    with staged(["s3"], 1, 1, tmp_path) as stage:
+        kafka.produce(stage.servers.source.bootstrap, "drill", [b"{no JSON"])
+        eventually(lambda: stage.note_failed_tasks() or bool(stage.findings))
+        stage.note_failed_tasks()
+        [finding] = stage.findings
+        assert finding.startswith("s3: task 0 is FAILED")
