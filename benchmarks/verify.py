@@ -1,6 +1,6 @@
 """Times a job's copy of a backlog, and then `verify` of it: `python -m benchmarks.verify JOB...`.
 
-Any job of `benchmarks.jobs` that drains a backlog can be named.
+Any job that drains a backlog can be named.
 """
 
 import time
@@ -10,10 +10,12 @@ import click
 from benchmarks.jobs import JOBS, TAILRACE, Job, Options
 from benchmarks.measure import Meter, Usage, loaded, say, wait_for
 from benchmarks.rig import BenchmarkError, Rig, running_rig, wait_until
+from benchmarks.transfers import transfer_jobs
 from benchmarks.workers import has_settled, peak_memory_bytes, running_worker
 from tailrace.app.client import Client, connector_path
 from tailrace.testing.sandbox import Worker
 
+_JOBS = JOBS | transfer_jobs()
 HEADINGS = "Job", "Records", "Copy, k/s", "Verify, k/s", "Ratio", "Peak MB: idle", "verifying"
 
 
@@ -56,13 +58,13 @@ def _verify(rig: Rig, worker: Worker, name: str, options: dict[str, str]) -> tup
 
 
 @click.command(help=__doc__)
-@click.argument("jobs", nargs=-1, required=True, type=click.Choice([*JOBS]), metavar="JOB...")
+@click.argument("jobs", nargs=-1, required=True, type=click.Choice([*_JOBS]), metavar="JOB...")
 @click.option("--records", type=click.IntRange(1), help="The backlog, in place of the job's own.")
 @click.option("--interval-ms", default=1000, help="How often sinks flush or commit.")
 def main(jobs: tuple[str, ...], records: int | None, interval_ms: int) -> None:
     options = Options(records, 1, interval_ms, None)
     with running_rig() as rig:
-        rows = [measure_verify(rig, JOBS[name], options) for name in jobs]
+        rows = [measure_verify(rig, _JOBS[name], options) for name in jobs]
     for row in (HEADINGS, ["---"] * len(HEADINGS), *rows):
         click.echo(f"| {' | '.join(row)} |")
 
