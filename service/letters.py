@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 
 from tailrace.agents.letter import Identity, Letter, letters_in
@@ -20,6 +20,7 @@ from tailrace.core.positions import TopicPartition
 from tailrace.core.records import Records
 from tailrace.service.mirror_replay import replayed_until
 from tailrace.service.status import Json
+from tailrace.wire.admin import Edge, list_offsets
 from tailrace.wire.cluster import Cluster
 from tailrace.wire.codes import Denied
 from tailrace.wire.log import read_between
@@ -120,6 +121,15 @@ class LetterBox:
             at[partition] = end
         return self._reply(letters, at, ends)
 
+    async def everything(self) -> AsyncGenerator[tuple[Records, int], None]:
+        """The topic's headers, each batch with the offset that replays have reached there."""
+        replayed = await self._replayed()
+        for partition, end in (await self._ends()).items():
+            assert self._outlet
+            async with aclosing(self._outlet.read(partition, 0, end)) as batches:
+                async for records in batches:
+                    yield records, replayed.get(partition, 0)
+
     async def skipped_offsets(self) -> dict[TopicPartition, set[int]]:
         """Of the records that have become letters, replayed or not."""
         found: dict[TopicPartition, set[int]] = defaultdict(set)
@@ -129,12 +139,14 @@ class LetterBox:
                 if letter.skipped:
                     found[TopicPartition(letter.topic, letter.partition)].add(letter.offset)
 
-        for partition, end in (await self._ends()).items():
-            assert self._outlet
-            async with aclosing(self._outlet.read(partition, 0, end)) as batches:
-                async for records in batches:
-                    await compute(note, records)
+        async with aclosing(self.everything()) as batches:
+            async for records, _ in batches:
+                await compute(note, records)
         return found
+
+    async def has_lost_any(self) -> bool:
+        partitions = [TopicPartition(self._topic, index) for index in await self._ends()]
+        return any((await list_offsets(self._cluster, partitions, Edge.EARLIEST)).values())
 
     async def _last_letters(self, partition: int, start: int, end: int) -> dict[Identity, int]:
         """Where the last letter is of each record that has stopped a task.
