@@ -28,7 +28,7 @@ lint: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/pytest tests/delivery/test_faults.py tests/mirror/test_cluster_faults.py \
-		--capture=no --faults=20 --all-jobs $(ARGS)
+		-m '' --capture=no --faults=20 --all-jobs $(ARGS)
 
 interop: $(INSTALLED)
 	$(BIN)/pytest tests/interop --timeout=1200 $(ARGS)

@@ -83,7 +83,7 @@ def test_the_backoff_of_an_outage_ends_once_the_task_is_in_its_group_again(sink,
     fail_at_first(PositionStore, "load", 3)
     sink.produce([b"v"])
     with sink.task():
-        eventually(sink.files)
+        eventually(lambda: bool(sink.files()))
     assert counts[:7] == [1, 2, 3, 4, 1, 2, 3]
 
 

@@ -14,6 +14,7 @@ from tailrace.tables.log_relay import unpack_lines
 from tailrace.testing.sandbox import Kafka
 from tailrace.testing.sandbox.server import free_port, write_properties
 from tests.support import kafka as broker
+from tests.support.signals import heed_ctrl_c
 from tests.support.waiting import eventually
 
 TOKENS = {"TAILRACE_API_TOKEN": "may-write", "TAILRACE_API_READ_TOKEN": "may-read"}
@@ -150,7 +151,8 @@ def test_records_are_quoted_only_by_their_worker_and_to_the_full_token(
 def test_following_a_quiet_log_writes_nothing_and_leaves_no_row(pair, probe, start, kafka, group):
     start()
     follow = command(pair[0], probe.name, "-f", "-o", "json")
-    with subprocess.Popen(follow, env=CLEAN, stdout=subprocess.PIPE, text=True) as follower:
+    options = {"env": CLEAN, "stdout": subprocess.PIPE, "text": True, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen(follow, **options) as follower:
         try:
             lines = (json.loads(line)["message"] for line in follower.stdout)
             assert next(line for line in lines if "revision" in line)

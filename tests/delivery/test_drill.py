@@ -21,6 +21,7 @@ from tailrace.testing.drill.stage import staged
 from tailrace.testing.drill.traffic import Tally, Traffic
 from tailrace.testing.sandbox.relay import Relay
 from tests.support import kafka
+from tests.support.signals import heed_ctrl_c
 from tests.support.waiting import eventually
 
 DRILL = [Path(sys.executable).with_name("tailrace"), "drill"]
@@ -149,7 +150,8 @@ def test_a_short_drill_passes_and_leaves_nothing_behind(tmp_path):
 def test_ctrl_c_in_a_fault_leaves_no_process_and_no_file(tmp_path, kind):
     command = [*DRILL, "--jobs=s3", "--workers=1", f"--kinds={kind}", "--within=120"]
     env = {**os.environ, "TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as drill:
+    options = {"env": env, "stderr": subprocess.PIPE, "text": True, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen(command, **options) as drill:
         try:
             next(line for line in drill.stderr if kind in line)
             children = psutil.Process(drill.pid).children(recursive=True)

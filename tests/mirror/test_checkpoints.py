@@ -95,6 +95,7 @@ def mapped_runs(flow):
     return [run for value in mine for run in offset_map.decode(value).runs.tolist()]
 
 
+@pytest.mark.slow
 async def test_both_ways_stay_exact_with_cleaners_on_both_sides_and_a_trimmed_map(
     cleaning_kafka, unique, monkeypatch
 ):

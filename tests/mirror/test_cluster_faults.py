@@ -432,6 +432,7 @@ def assert_is_copy(copies, originals, tp):
     assert contents(copies) == contents(originals), tp
 
 
+@pytest.mark.slow
 def test_records_match_and_groups_resume_exactly_after_faults_on_both_sides(
     request, sides, workers
 ):
