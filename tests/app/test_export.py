@@ -38,8 +38,8 @@ class Site:
         self._new_worker = new_worker
 
     @contextmanager
-    def worker(self, env=KEYED):
-        with self._new_worker(self.name, env=env, bootstrap=self.home) as self.running:
+    def worker(self, env=KEYED, properties=None):
+        with self._new_worker(self.name, properties, env, self.home) as self.running:
             yield
         self.delete_topics(lambda topic: topic.startswith(f"__tailrace-{self.name}-"))
 
@@ -341,7 +341,8 @@ def test_five_hundred_connectors(site, tmp_path):
     spec = {"state": "PAUSED", "config": probe}
     items = [{"kind": "connector", "name": f"c{number}", "spec": spec} for number in range(500)]
     site.file.write_bytes(orjson.dumps({"tailrace_export": 1, "items": items}))
-    with site.worker():
+    # The defaults: at the tests' own pace, 500 tasks' heartbeats alone fill a core.
+    with site.worker(properties={"session.timeout.ms": 10_000, "heartbeat.interval.ms": 3000}):
         assert [each["result"] for each in timed("rebuild", site.file)["results"]] == [
             "created"
         ] * 500

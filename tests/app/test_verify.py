@@ -14,6 +14,7 @@ from tailrace.core.errors import Transient
 from tailrace.service import verify as service
 from tailrace.testing.sandbox import MirrorMaker
 from tests.support import kafka as client
+from tests.support.trio import patiently
 from tests.support.verify import ask, problems, verified
 from tests.support.waiting import eventually
 
@@ -223,7 +224,7 @@ async def test_what_mirrormaker_wrote_and_then_wrote_again(kafka, target_kafka, 
     )
 
     def await_copies(count):
-        eventually(lambda: client.end_offsets(mirror.target, mirror.copy).get(0) == count, 120)
+        patiently(lambda: client.end_offsets(mirror.target, mirror.copy).get(0) == count)
 
     client.produce(mirror.source, mirror.topic, RECORDS[:2000])
     with maker:
