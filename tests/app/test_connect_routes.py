@@ -15,7 +15,7 @@ from tailrace.app.logs import set_up_handlers
 from tailrace.config.secrets import MASK, Scrubber
 from tests.app.test_api import SECRET_TEXTS, SECRETS, raw
 from tests.support.checkpointed import Flow
-from tests.support.kafka import create_topic, produce, read_to_end
+from tests.support.kafka import create_topic, delete_topic, produce, read_to_end
 from tests.support.waiting import eventually
 
 VALIDATE = "/connector-plugins/probe/config/validate"
@@ -85,6 +85,12 @@ def test_each_source_has_used_the_topics_that_it_wrote(kafka, worker, unique):
         assert used == [[topic] for topic in writers], statuses
 
     eventually(all_have_written)
+
+    # Every later mirror of this cluster would copy the heartbeats.
+    heart = f"/connectors/{writers['heartbeats']['name']}"
+    worker.request("PUT", f"{heart}/stop")
+    eventually(lambda: worker.request("GET", f"{heart}/status")[1]["tasks"] == [])
+    delete_topic(kafka.bootstrap, "heartbeats")
 
 
 def test_topics_and_levels_reach_every_worker(kafka, worker, new_worker, shared_group, probe):

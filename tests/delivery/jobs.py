@@ -83,6 +83,8 @@ class Mirror(Job):
             "target.cluster.bootstrap.servers": self.server.bootstrap,
             "replication.factor": "1",
             "refresh.topics.interval.seconds": "1",
+            # Another test's heartbeats would be copied, and counted.
+            "heartbeats.replication.enabled": "false",
         }
         self.update = {"refresh.topics.interval.seconds": "2"}
 
